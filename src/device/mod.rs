@@ -79,6 +79,13 @@ pub enum Memory {
     Remote,
 }
 
+impl Memory {
+    #[inline]
+    pub fn is_on_host(self) -> bool {
+        matches!(self, Self::Host | Self::Pinned)
+    }
+}
+
 /// `height` rows of `width` bytes. A pitch is the distance from one row to the next.
 #[derive(Clone, Copy, Debug)]
 pub struct Block {

@@ -24,6 +24,6 @@ pub unsafe extern "C" fn fvm_wait_until(
         let condition = condition.ok_or_else(|| error!(FVM_ERR_INVALID_ARGUMENT, "`condition` is null"))?;
         let settings = settings(options, Settings::from_environment()?)?;
         let outcome = Waiter::new(&settings).until(Watch::condition(), |_| condition(context).then_some(()));
-        outcome.map_err(|stop| stop.error(format_args!("the caller's condition")))
+        outcome.map_err(|stop| stop.error("the caller's condition"))
     })
 }

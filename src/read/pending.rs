@@ -88,10 +88,9 @@ impl<R: Reading> Pending<R> {
         producer.map_or(Ok(()), Producer::may_wait)?;
         let subject = producer.map(|producer| producer as &dyn Subject);
         waiter.until(Watch { subject, ..Watch::condition() }, |_| self.try_lock()).map_err(|stop| {
-            stop.error(format_args!(
-                "{}",
-                subject.map_or("a pending read, which another thread is waiting for too".into(), Subject::describe)
-            ))
+            stop.error(
+                &subject.map_or("a pending read, which another thread is waiting for too".into(), Subject::describe),
+            )
         })
     }
 

@@ -62,9 +62,7 @@ impl Read {
         let instruction = self.instruction();
         instruction.prepare_to_poll();
         let outcome = waiter.until(Watch { subject, ..Watch::device() }, |effort| instruction.poll(effort));
-        outcome.map_err(|stop| {
-            stop.error(format_args!("{}", subject.map_or_else(|| instruction.describe(), Subject::describe)))
-        })?
+        outcome.map_err(|stop| stop.error(&subject.map_or_else(|| instruction.describe(), Subject::describe)))?
     }
 
     #[inline]

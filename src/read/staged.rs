@@ -84,7 +84,5 @@ fn finish(
     slot.seal(stream, bytes)?;
     let done = waiter
         .until(Watch { subject, ..Watch::device() }, |_| slot.finish(&take).map(|done| done.then_some(())).transpose());
-    done.map_err(|stop| {
-        stop.error(format_args!("{}", subject.map_or_else(|| format!("the work on {stream}"), Subject::describe)))
-    })?
+    done.map_err(|stop| stop.error(&subject.map_or_else(|| format!("the work on {stream}"), Subject::describe)))?
 }

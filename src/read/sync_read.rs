@@ -208,7 +208,7 @@ impl SyncRead {
         for (source, memory) in self.sources.iter().zip(&self.memories) {
             // SAFETY: `bytes` has room for every source, and the caller knows that they are valid and written.
             unsafe {
-                if matches!(memory, Memory::Host | Memory::Pinned) {
+                if memory.is_on_host() {
                     next.copy_from_nonoverlapping(source.data.cast(), source.bytes);
                 }
                 next = next.add(source.bytes);

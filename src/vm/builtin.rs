@@ -7,7 +7,6 @@ use std::ptr;
 
 use super::handle::StreamHandle;
 use super::layout::Layout;
-
 use super::op::{Body, Effect, Submission};
 use super::scheduler::Operands;
 use super::stream::Stream;
@@ -77,7 +76,7 @@ impl Tensor {
             dtype.size()
         );
         let value = value.to_vec();
-        self.submitting(|waiter| {
+        self.home().submitting(&[self], |waiter| {
             self.home().submit_builtin(b"fill", None, self, Effect::Overwrites, waiter, move |stream, tensors, _| {
                 let (data, layout) = (tensors[0].data(), &tensors[0].layout);
                 // SAFETY: the blocks are the tensor's, and it is this op's turn.
@@ -94,7 +93,7 @@ impl Tensor {
 
     pub fn write(&self, src: &[u8]) -> Result<()> {
         self.check_size(src.len())?;
-        self.submitting(|waiter| {
+        self.home().submitting(&[self], |waiter| {
             self.check_destination()?;
             if self.is_on_host() || self.layout.is_contiguous() {
                 return self.write_directly(src, Effect::Overwrites, waiter);
@@ -124,7 +123,7 @@ impl Tensor {
             ours.0,
             ours.1
         );
-        self.submitting(|waiter| {
+        self.home().submitting(&[self], |waiter| {
             src.check_vm(&self.home().vm)?;
             self.check_destination()?;
             self.copy(src, Effect::Overwrites, waiter)
@@ -149,15 +148,6 @@ impl Tensor {
         })
     }
 
-    /// What a submit does around its op.
-    fn submitting(&self, submit: impl FnOnce(&mut Waiter) -> Result<()>) -> Result<()> {
-        let StreamHandle { vm, stream, .. } = &**self.home();
-        vm.check_origin()?;
-        let submitted = self.check_writable().and_then(|()| submit(&mut Waiter::new(&vm.settings)));
-        vm.graveyard.sweep_some(stream);
-        submitted
-    }
-
     fn check_destination(&self) -> Result<()> {
         let strides = &self.layout.strides;
         ensure!(
@@ -169,7 +159,7 @@ impl Tensor {
     }
 
     fn is_on_host(&self) -> bool {
-        matches!(self.storage.memory, Memory::Host | Memory::Pinned)
+        self.storage.memory.is_on_host()
     }
 }
 

@@ -10,9 +10,9 @@ use super::lanes::Lanes;
 use super::machine::Vm;
 use super::name::Name;
 use super::op::{Body, Callback, Op, Submission};
-
 use super::scheduler::Runner;
 use super::stream::{Ownership, Stream, Ticket};
+use super::tensor::Tensor;
 use crate::device::cuda::{self, Context};
 use crate::device::{Backend, Device, FVM_DEVICE_CUDA};
 use crate::error::{FVM_ERR_CAPTURING, Result};
@@ -90,25 +90,28 @@ impl StreamHandle {
 
     #[inline]
     pub fn submit(&self, callback: &Callback) -> Result<()> {
+        let Callback { submission, run, release_args } = callback;
+        self.submitting(submission.operands.writes, |waiter| match *release_args {
+            None => self.submit_op(submission, Body::Callback(*run), waiter).map(drop),
+            Some(release) => self.submit_keeping(callback, KeptArgs::new(submission.args, release)?, waiter),
+        })
+    }
+
+    /// What every call that submits does around its ops.
+    #[inline(always)]
+    pub(super) fn submitting(&self, writes: &[&Tensor], submit: impl FnOnce(&mut Waiter) -> Result<()>) -> Result<()> {
         self.vm.check_origin()?;
-        callback.submission.operands.writes.iter().try_for_each(|tensor| tensor.check_writable())?;
-        let submitted = match callback.release_args {
-            None => self
-                .submit_op(&callback.submission, Body::Callback(callback.run), &mut Waiter::new(&self.vm.settings))
-                .map(drop),
-            Some(release) => {
-                KeptArgs::new(callback.submission.args, release).and_then(|args| self.submit_keeping(callback, args))
-            }
-        };
+        writes.iter().try_for_each(|tensor| tensor.check_writable())?;
+        let submitted = submit(&mut Waiter::new(&self.vm.settings));
         self.vm.graveyard.sweep_some(&self.stream);
         submitted
     }
 
     #[inline(never)]
-    fn submit_keeping(&self, callback: &Callback, args: KeptArgs) -> Result<()> {
+    fn submit_keeping(&self, callback: &Callback, args: KeptArgs, waiter: &mut Waiter) -> Result<()> {
         let (submission, body) =
             (Submission { args: &[], ..callback.submission }, Body::CallbackWithKeptArgs(callback.run, args.data()));
-        let number = self.submit_op(&submission, body, &mut Waiter::new(&self.vm.settings))?;
+        let number = self.submit_op(&submission, body, waiter)?;
         let need = Need::finished(Ticket { stream: self.stream.clone(), number });
         self.vm.graveyard.bury([need].into_iter().collect(), Remains::Args(args));
         Ok(())

@@ -7,7 +7,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::builtin::Temporary;
 use super::handle::StreamHandle;
 use super::lanes::Kind;
-
 use super::stream::{Stream, Ticket};
 use super::tensor::Tensor;
 use crate::config::Settings;
@@ -177,7 +176,6 @@ impl Tensor {
         }
         // These bytes go straight to the caller, who keeps the turn meanwhile so that no later write can tear them.
         let (stream, booking, _current) = self.home().book_read(&[self], Kind::Large, waiter)?;
-
         stream.run_here(booking, None, waiter, |inputs, waiter| {
             inputs.and_then(|()| self.storage.check_poison())?;
             // SAFETY: by the contract above, and it is this read's turn.

@@ -126,7 +126,6 @@ impl StreamHandle {
                     continue;
                 }
             };
-
             let booking = request.try_book(stream, &mut step, runner);
             drop(step);
             match booking {

@@ -198,7 +198,7 @@ impl Stream {
     ) -> Result<T> {
         self.vm.may_wait("this call")?;
         let watch = Watch { expect, wake, subject: Some(self) };
-        waiter.until(watch, poll).map_err(|stop| stop.error(format_args!("{}", self.describe())))
+        waiter.until(watch, poll).map_err(|stop| stop.error(&self.describe()))
     }
 }
 

@@ -130,7 +130,7 @@ impl Exits {
 
     pub fn wait(&self, waiter: &mut Waiter) -> Result<()> {
         let exited = waiter.until(Watch::condition(), |_| self.join_exited().then_some(()));
-        exited.map_err(|stop| stop.error(format_args!("the VM's workers to exit")))
+        exited.map_err(|stop| stop.error("the VM's workers to exit"))
     }
 }
 

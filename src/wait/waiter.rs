@@ -1,9 +1,8 @@
 //! The loop that waits, with the caller's timeout, cancel check and lock hooks.
 
 use std::cell::Cell;
-
 use std::time::{Duration, Instant};
-use std::{fmt, hint, thread};
+use std::{hint, thread};
 
 use super::forecast::Forecast;
 use super::hooks::Hooks;
@@ -44,7 +43,7 @@ pub enum Stop {
 
 impl Stop {
     #[cold]
-    pub fn error(self, subject: fmt::Arguments) -> Error {
+    pub fn error(self, subject: &str) -> Error {
         match self {
             Self::TimedOut(timeout) => {
                 error!(

@@ -181,7 +181,6 @@ fn id_of(driver: &Driver, raw: CUcontext) -> Result<u64> {
 pub struct Current {
     /// Set if the context had to be pushed.
     pushed: Option<&'static Driver>,
-
     _this_thread: PhantomData<*const ()>,
 }
 

@@ -29,7 +29,6 @@ impl Stream {
     /// `data` came from [`Self::allocate`]. Every use of it is on this stream already, or has finished.
     pub unsafe fn free(&self, data: *mut u8) -> Result<()> {
         let _relaxed = self.driver().relax()?;
-
         // SAFETY: by the contract above.
         unsafe { self.driver().cuMemFreeAsync(data as u64, self.raw) }.check()
     }

@@ -26,7 +26,6 @@ impl Stream {
     /// A pageable `src` has been read by the time that this returns.
     pub unsafe fn copy_from_host(&self, dst: *mut u8, src: *const u8, bytes: usize) -> Result<()> {
         let _relaxed = self.driver().relax()?;
-
         // SAFETY: the module's contract.
         unsafe { self.driver().cuMemcpyHtoDAsync_v2(dst as u64, src.cast(), bytes, self.raw) }.check()
     }
@@ -41,7 +40,6 @@ impl Stream {
 
     pub unsafe fn copy(&self, block: Block) -> Result<()> {
         let _relaxed = self.driver().relax()?;
-
         // SAFETY: the module's contract.
         let copy_row =
             |(dst, src)| unsafe { self.driver().cuMemcpyAsync(dst as u64, src as u64, block.width, self.raw) }.check();
