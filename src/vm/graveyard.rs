@@ -213,13 +213,14 @@ impl Graveyard {
     }
 
     /// The end of a submit or a release on `stream`. Runs deleters.
-    #[inline]
+    #[inline(always)]
     pub fn sweep_some(&self, stream: &Stream) {
         if self.occupied.load(Relaxed) && Deleters::here() == Deleters::Run {
             self.sweep_in_rotation(stream.id);
         }
     }
 
+    #[inline(never)]
     fn sweep_in_rotation(&self, own: u64) {
         self.sweep_stream(own, Deleters::Run);
         for id in self.change(Graves::rotate).into_iter().filter(|&id| id != own) {

@@ -126,8 +126,10 @@ impl Op {
         self.tensors.extend(operands.writes);
         self.name.set(name);
         let units = args.len().div_ceil(16);
-        self.args.reserve_exact(units);
-        // SAFETY: the room was just reserved, and the units need no initialising.
+        if units > self.args.inline_size() {
+            self.args.grow(units);
+        }
+        // SAFETY: there is room, and the units need no initialising.
         unsafe {
             self.args.set_len(units);
             args.as_ptr().copy_to_nonoverlapping(self.args.as_mut_ptr().cast(), args.len());

@@ -81,15 +81,16 @@ impl<T> Queue<T> {
         &self.popped
     }
 
-    /// Puts `item` in its cell, and lets `finish` complete it there.
+    /// Makes an item in its cell, and lets `finish` complete it there. One made before would be moved by `memcpy`,
+    /// and a load behind those wide stores stalls until the cell's lines have come from the consumer's core.
     ///
     /// # Safety
     /// The claim is of this queue.
     #[inline(always)]
-    pub unsafe fn fill(&self, Claim(position, raised): Claim, item: T, finish: impl FnOnce(&mut T)) {
+    pub unsafe fn fill(&self, Claim(position, raised): Claim, make: impl FnOnce() -> T, finish: impl FnOnce(&mut T)) {
         let cell = self.cell(position);
         // SAFETY: rule 1.
-        cell.item.with_mut(|place| finish(unsafe { &mut *place }.write(item)));
+        cell.item.with_mut(|place| finish(unsafe { &mut *place }.write(make())));
         // Pairs with the load in `has_item`.
         cell.filled.store(position, Release);
         self.claimed.wake(raised);

@@ -32,27 +32,36 @@ impl Stream {
     /// Hands an op that was booked for the worker to it.
     #[inline(always)]
     pub fn enqueue_op(&self, booking: Booking, submission: &Submission, body: Body) {
-        self.enqueue(booking, Work::Op(Op::blank(body)), |work| {
-            if let Work::Op(op) = work {
-                op.fill_in(submission)
-            }
-        });
+        self.enqueue(
+            booking,
+            || Work::Op(Op::blank(body)),
+            |work| {
+                if let Work::Op(op) = work {
+                    op.fill_in(submission)
+                }
+            },
+        );
     }
 
     pub fn enqueue_read(&self, booking: Booking, read: Loan<SyncRead>, tensors: &[&Tensor]) {
-        self.enqueue(booking, Work::Read(read, Tensors::default()), |work| {
-            if let Work::Read(_, own) = work {
-                own.extend(tensors)
-            }
-        });
+        self.enqueue(
+            booking,
+            || Work::Read(read, Tensors::default()),
+            |work| {
+                if let Work::Read(_, own) = work {
+                    own.extend(tensors)
+                }
+            },
+        );
     }
 
     #[inline(always)]
-    fn enqueue(&self, Booking { ticket, dependencies, claim }: Booking, work: Work, fill_in: impl FnOnce(&mut Work)) {
-        let (claim, instruction) =
-            (claim.expect("it was booked for the worker"), Instruction { ticket, dependencies, work });
+    fn enqueue(&self, booking: Booking, blank: impl FnOnce() -> Work, fill_in: impl FnOnce(&mut Work)) {
+        let Booking { ticket, dependencies, claim } = booking;
+        let claim = claim.expect("it was booked for the worker");
+        let make = || Instruction { ticket, dependencies, work: blank() };
         // SAFETY: the booking is of this stream.
-        unsafe { self.queue.fill(claim, instruction, |instruction| fill_in(&mut instruction.work)) };
+        unsafe { self.queue.fill(claim, make, |instruction| fill_in(&mut instruction.work)) };
     }
 
     /// Takes the turn of a booking for [`super::scheduler::Runner::Caller`], who has entered the stream. An error
