@@ -9,6 +9,7 @@ struct Runner {
 };
 
 void read_group(const Runner &runner);
+void causes_group(const Runner &runner);
 void submit_group(const Runner &runner);
 void cpu_group(const Runner &runner);
 void threads_group(const Runner &runner);

@@ -23,6 +23,7 @@ struct Group {
 // They always run in this order, since from "batch" on the context is prepared.
 constexpr Group groups[] = {
     {"read", "one value: ready, behind a tiny kernel, and after idling", true, read_group},
+    {"causes", "where a read's time goes: in fvm, in the driver, and on the device", true, causes_group},
     {"submit", "the caller's cost of an op, and ops a second", true, submit_group},
     {"threads", "eight threads that read at once", true, threads_group},
     {"ladder", "from a callback on a sleeping worker to fvm's read, step by step", true, ladder_group},

@@ -23,16 +23,32 @@ Way pageable_sync(DeviceScalars &scalars) {
 
 static bool has_zero_byte(uint32_t word) { return ((word - 0x01010101) & ~word & 0x80808080) != 0; }
 
-static float copy_and_poll(const DeviceScalars &scalars, size_t index, uint32_t *slot, CUevent event) {
-  __atomic_store_n(slot, 0, __ATOMIC_RELAXED);
-  GPU_CHECK(cu.MemcpyDtoHAsync(slot, scalars.addresses[index], sizeof(float), scalars.stream));
-  GPU_CHECK(cu.EventRecord(event, scalars.stream));
+BarePoll::BarePoll() : slot_(pinned<uint32_t>()) {
+  CUevent created;
+  GPU_CHECK(cu.EventCreate(&created, CU_EVENT_DISABLE_TIMING));
+  event_.reset(created, cu.EventDestroy);
+}
 
+float BarePoll::copy(CUstream stream, const void *address) const {
+  __atomic_store_n(slot_.get(), 0, __ATOMIC_RELAXED);
+  GPU_CHECK(cu.MemcpyDtoHAsync(slot_.get(), address, sizeof(float), stream));
+  return poll(stream);
+}
+
+float BarePoll::publish(CUstream stream, const void *address) const {
+  __atomic_store_n(slot_.get(), 0, __ATOMIC_RELAXED);
+  GPU_CHECK(launch_add_words(&kernels(), stream, slot_.get(), address, nullptr, 0, 1));
+  return poll(stream);
+}
+
+float BarePoll::poll(CUstream stream) const {
+  GPU_CHECK(cu.EventRecord(event_.get(), stream));
+  const uint32_t *slot = slot_.get();
   // The bound is far beyond a read's time. It is for a driver that holds work back until asked.
   uint32_t bits = 0;
   for (int polls = 0; bits == 0 && polls < 1'000'000; ++polls) bits = __atomic_load_n(slot, __ATOMIC_ACQUIRE);
   if (has_zero_byte(bits)) {
-    GPU_CHECK(cu.EventSynchronize(event));
+    GPU_CHECK(cu.EventSynchronize(event_.get()));
     bits = __atomic_load_n(slot, __ATOMIC_RELAXED);
   }
   float value;
@@ -41,12 +57,8 @@ static float copy_and_poll(const DeviceScalars &scalars, size_t index, uint32_t 
 }
 
 Way bare_poll(DeviceScalars &scalars) {
-  CUevent created;
-  GPU_CHECK(cu.EventCreate(&created, CU_EVENT_DISABLE_TIMING));
-  const std::shared_ptr<CUevent_st> event(created, cu.EventDestroy);
-  return {"bare copy + event + poll", &scalars, [&scalars, event, slot = pinned<uint32_t>()](size_t index) {
-            return copy_and_poll(scalars, index, slot.get(), event.get());
-          }};
+  return {"bare copy + event + poll", &scalars,
+          [&scalars, bare = BarePoll()](size_t index) { return bare.copy(scalars.stream, scalars.addresses[index]); }};
 }
 
 Way read_call(DeviceScalars &scalars) {

@@ -12,6 +12,20 @@ struct Way {
   void read_and_check(size_t index) const { scalars->expect(index, read(index)); }
 };
 
+// Fetches a float into a pinned word, records an event, and polls the word.
+class BarePoll {
+ public:
+  BarePoll();
+  float copy(CUstream stream, const void *address) const;
+  float publish(CUstream stream, const void *address) const;  // By a kernel, in place of the copy.
+
+ private:
+  float poll(CUstream stream) const;
+
+  std::shared_ptr<uint32_t> slot_;
+  std::shared_ptr<CUevent_st> event_;
+};
+
 Way pinned_sync(DeviceScalars &scalars);    // PyTorch's and OneFlow's.
 Way pageable_sync(DeviceScalars &scalars);  // CuPy's and Thrust's.
 Way bare_poll(DeviceScalars &scalars);      // fvm's copy, event and poll, with no check of context, capture or pointer.

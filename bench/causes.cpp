@@ -1,0 +1,84 @@
+// Where a read's time goes: the bare poll, with one of fvm's circumstances added at a time.
+#include "groups.hpp"
+#include "ways.hpp"
+
+namespace {
+
+// What fvm_read asks the driver before its copy, with nothing of fvm's around it.
+Way bare_with_checks(DeviceScalars &scalars) {
+  return {"bare, with fvm_read's five checks", &scalars, [&scalars, bare = BarePoll()](size_t index) {
+            CUcontext context;
+            unsigned long long id;
+            int answer;
+            GPU_CHECK(cu.CtxGetCurrent(&context));
+            GPU_CHECK(cu.StreamGetCtx(scalars.stream, &context));
+            GPU_CHECK(cu.CtxGetId(context, &id));
+            GPU_CHECK(cu.StreamIsCapturing(scalars.stream, &answer));
+            GPU_CHECK(cu.PointerGetAttribute(&answer, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, scalars.addresses[index]));
+            return bare.copy(scalars.stream, scalars.addresses[index]);
+          }};
+}
+
+CUstream native(const TensorScalars &scalars) {
+  void *stream;
+  check(fvm_stream_native(scalars.stream, &stream));
+  return static_cast<CUstream>(stream);
+}
+
+Way bare_of_tensor(std::string name, TensorScalars &scalars, CUstream stream) {
+  const void *address = fvm_tensor_describe(scalars.tensors[0])->data;
+  return {std::move(name), &scalars, [=, bare = BarePoll()](size_t) { return bare.copy(stream, address); }};
+}
+
+Section where_the_time_goes(GpuWays &gpu) {
+  const Way bare = bare_poll(gpu.plain), checked = bare_with_checks(gpu.plain);
+  const Way pooled = bare_of_tensor("bare, of an inline stream's tensor", gpu.on_inline, native(gpu.on_inline));
+  const Way behind = bare_of_tensor("bare, on a worker's stream", gpu.on_worker, native(gpu.on_worker));
+  const Way beside = bare_of_tensor("bare, beside a worker's stream", gpu.on_worker, gpu.plain.stream);
+  Section section = {"GPU, where a ready read's time goes",
+                     "A bare case runs no code of fvm's while it is timed. A tensor's memory is from cuMemAllocAsync, "
+                     "and the first case's from cuMemAlloc.",
+                     {100, 40, 10},
+                     {ready(bare)}};
+  const std::pair<Way, Way> steps[] = {{checked, bare},           {gpu.read, checked}, {pooled, bare},
+                                       {gpu.item_inline, pooled}, {behind, pooled},    {beside, pooled},
+                                       {gpu.item_worker, beside}};
+  for (const auto &[way, baseline] : steps) {
+    section.cases.push_back(ready(way));
+    section.rows.push_back({figure::excess, way.name, baseline.name});
+  }
+  return section;
+}
+
+Case behind_kernel(const Way &way, int microseconds) {
+  return {way.name + ", behind " + std::to_string(microseconds) + " us", [=, length = microseconds * us] {
+            return timed([&] {
+                     way.scalars->write(0, length);
+                     way.read_and_check(0);
+                   }) -
+                   length;
+          }};
+}
+
+Section behind_a_running_kernel(GpuWays &gpu) {
+  const Way kernel = {"a publishing kernel", &gpu.plain, [&plain = gpu.plain, bare = BarePoll()](size_t index) {
+                        return bare.publish(plain.stream, plain.addresses[index]);
+                      }};
+  Section section = {"GPU, a read behind a running kernel",
+                     "Launching a kernel of that length and reading what it wrote, less the length.",
+                     {10, 50, 5}};
+  for (int microseconds : {0, 2, 5, 8, 12, 18}) {
+    const Case copied = behind_kernel(gpu.read, microseconds), published = behind_kernel(kernel, microseconds);
+    section.cases.insert(section.cases.end(), {copied, published});
+    section.rows.push_back({figure::ratio, published.name, copied.name});
+  }
+  return section;
+}
+
+}  // namespace
+
+void causes_group(const Runner &runner) {
+  GpuWays gpu;
+  runner.run(where_the_time_goes(gpu));
+  runner.run(behind_a_running_kernel(gpu));
+}
