@@ -33,12 +33,12 @@ def recipe(cls: type) -> tuple[Any, ...]:
 
 
 @functools.cache
-def _dlpack_dtype(dtype: Any) -> bytes | None:
-    """A NumPy dtype as the bytes of a DLDataType, if there is one."""
+def _dlpack_dtype(dtype: Any) -> bytes:
+    """A NumPy dtype as the bytes of a DLDataType. If there is none they are zeros, which is no type."""
     code = _DLPACK_BFLOAT if dtype.name == "bfloat16" else _DLPACK_CODES.get(dtype.kind)
     # A type from outside NumPy can share a kind without sharing its format: ml_dtypes' float8_e5m2 is an "f".
     if code is None or not dtype.isnative or (dtype.isbuiltin == 2 and code != _DLPACK_BFLOAT) or dtype.itemsize > 16:
-        return None
+        return bytes(4)
     return bytes([code, 8 * dtype.itemsize]) + (1).to_bytes(2, sys.byteorder)
 
 

@@ -126,26 +126,47 @@ static int find_torch(source_memo *memo, PyObject *array, source *out) {
   return 1;
 }
 
-// The recipe is (CUPY, dtype -> DLDataType's bytes or None, cupy.cuda.get_current_stream). These attributes are all
-// fields of C structs, which makes them several times cheaper than __dlpack__ or __cuda_array_interface__.
+// An array's NumPy dtype as DLPack's, or as zeros if there is none.
+static bool get_dtype(PyObject *translate, PyObject *array, fvm_dtype *out) {
+  // The last that was translated. The GIL guards them.
+  static PyObject *known;
+  static fvm_dtype translation;
+  PyObject *dtype = PyObject_GetAttr(array, names.dtype);
+  if (!dtype) return false;
+  if (dtype != known) {
+    PyObject *code = call(translate, dtype);
+    if (!code) {
+      Py_DECREF(dtype);
+      return false;
+    }
+    memcpy(&translation, PyBytes_AsString(code), sizeof translation);
+    Py_DECREF(code);
+  }
+  *out = translation;
+  PyObject *previous = known;
+  known = dtype;
+  Py_XDECREF(previous);
+  return true;
+}
+
+// The recipe is (CUPY, dtype -> DLDataType's bytes, cupy.cuda.get_current_stream). These attributes are all fields of
+// C structs, which makes them several times cheaper than __dlpack__ or __cuda_array_interface__.
 static int find_cupy(PyObject *recipe, PyObject *array, source *out) {
-  PyObject *dtype = NULL, *code = NULL, *data = NULL, *device = NULL, *stream = NULL;
+  PyObject *data = NULL, *device = NULL, *stream = NULL;
   Py_ssize_t size, address, ordinal, handle;
+  fvm_dtype dtype;
   int found = -1;
-  if (get_integer(array, names.size, &size) &&
-      (code = call(PyTuple_GetItem(recipe, 1), dtype = PyObject_GetAttr(array, names.dtype))) &&
+  if (get_integer(array, names.size, &size) && get_dtype(PyTuple_GetItem(recipe, 1), array, &dtype) &&
       get_integer(data = PyObject_GetAttr(array, names.data), names.ptr, &address) &&
       get_integer(data, names.device_id, &ordinal) &&
       get_integer(stream = call(PyTuple_GetItem(recipe, 2), device = PyLong_FromSsize_t(ordinal)), names.ptr,
                   &handle)) {
-    fvm_tensor_info tensor = {.data = (void *)address, .device = {FVM_DEVICE_CUDA, (int32_t)ordinal}};
-    if (code != Py_None) memcpy(&tensor.dtype, PyBytes_AsString(code), sizeof tensor.dtype);
-    found = size == 1 && code != Py_None && take(&tensor, out);
+    const fvm_tensor_info tensor = {
+        .data = (void *)address, .device = {FVM_DEVICE_CUDA, (int32_t)ordinal}, .dtype = dtype};
+    found = size == 1 && take(&tensor, out);
     out->stream = (void *)handle;
     out->owner = found ? Py_NewRef(array) : NULL;
   }
-  Py_XDECREF(dtype);
-  Py_XDECREF(code);
   Py_XDECREF(data);
   Py_XDECREF(device);
   Py_XDECREF(stream);
