@@ -81,10 +81,19 @@ impl Error {
     }
 }
 
+/// A message borrows its arguments, which would keep them on the stack on the way to success too. A closure copies them.
+#[cold]
+#[inline(never)]
+pub fn out_of_line(make: impl FnOnce() -> Error) -> Error {
+    make()
+}
+
 /// Makes an [`Error`] from the name of a status and a format string.
 macro_rules! error {
     ($status:ident, $($message:tt)+) => {
-        $crate::error::Error::new($crate::error::$status, 0, format_args!($($message)+))
+        $crate::error::out_of_line(move || {
+            $crate::error::Error::new($crate::error::$status, 0, format_args!($($message)+))
+        })
     };
 }
 

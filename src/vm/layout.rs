@@ -55,6 +55,7 @@ impl Layout {
             Some(start + reach.min(0)..end + reach.max(0)).filter(|extent| fits(&(extent.end - extent.start)))
         });
         let extent = extent.ok_or_else(|| {
+            let strides = &strides;
             error!(FVM_ERR_INVALID_ARGUMENT, "the strides {strides:?} reach too far for the shape {shape:?}")
         })?;
         Ok(Self {

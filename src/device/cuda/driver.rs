@@ -211,8 +211,12 @@ impl Outcome<'_> {
 
     /// For a call in which `code` means that the caller's argument, `what`, was wrong.
     #[inline]
-    pub fn blame(self, code: i32, what: std::fmt::Arguments) -> Result<()> {
-        if self.code == code { Err(self.error(FVM_ERR_INVALID_ARGUMENT).about(what)) } else { self.check() }
+    pub fn blame(self, code: i32, what: impl FnOnce() -> String) -> Result<()> {
+        if self.code == code {
+            Err(out_of_line(move || self.error(FVM_ERR_INVALID_ARGUMENT).about(format_args!("{}", what()))))
+        } else {
+            self.check()
+        }
     }
 
     /// For a query: whether the work is done.

@@ -59,7 +59,7 @@ impl Locator {
                     data as u64,
                 )
             }
-            .blame(INVALID_VALUE, format_args!("{data:p} {NOT_CUDA_MEMORY}"))?;
+            .blame(INVALID_VALUE, move || format!("{data:p} {NOT_CUDA_MEMORY}"))?;
         }
         if kind == CU_MEMORYTYPE_HOST as u32 { self.locate(source) } else { Ok(Memory::Remote) }
     }
@@ -105,7 +105,7 @@ impl Locator {
         unsafe {
             self.context.driver.cuPointerGetAttributes(5, attributes.as_mut_ptr(), outputs.as_mut_ptr(), address as u64)
         }
-        .blame(INVALID_VALUE, format_args!("{address:#x} {NOT_CUDA_MEMORY}"))?;
+        .blame(INVALID_VALUE, move || format!("{address:#x} {NOT_CUDA_MEMORY}"))?;
         let [kind, for_kernels, for_host, start, size] = values;
         ensure!(kind != 0, FVM_ERR_INVALID_ARGUMENT, "{address:#x} {NOT_CUDA_MEMORY}");
         let memory = match kind == CU_MEMORYTYPE_HOST as usize {

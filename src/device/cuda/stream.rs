@@ -37,7 +37,7 @@ impl Stream {
             let mut context = ptr::null_mut();
             // SAFETY: the output is a local, and the host vouches for its handle.
             unsafe { driver.cuStreamGetCtx(raw, &mut context) }
-                .blame(INVALID_HANDLE, format_args!("{raw:p} is not a CUDA stream"))?;
+                .blame(INVALID_HANDLE, move || format!("{raw:p} is not a CUDA stream"))?;
             Context::of(driver, context)?
         };
         let stream = Self { context, raw };

@@ -20,7 +20,7 @@ impl Stream {
     pub unsafe fn copy_to_host(&self, pinned: *mut u8, Source { data, bytes }: Source) -> Result<()> {
         // SAFETY: the module's contract.
         unsafe { self.driver().cuMemcpyDtoHAsync_v2(pinned.cast(), data as u64, bytes, self.raw) }
-            .blame(INVALID_VALUE, format_args!("{bytes} bytes at {data:p} are not all inside one live allocation"))
+            .blame(INVALID_VALUE, move || format!("{bytes} bytes at {data:p} are not all inside one live allocation"))
     }
 
     /// A pageable `src` has been read by the time that this returns.
