@@ -6,7 +6,7 @@
 
 use std::ptr::NonNull;
 use std::slice;
-use std::sync::atomic::{AtomicU8, Ordering::Acquire};
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Acquire};
 
 use super::pool::Pool;
 use crate::device::cuda::{self, Context, Event};
@@ -57,7 +57,13 @@ impl Buffer {
     #[inline]
     fn refill(&mut self) {
         // SAFETY: every buffer has `SLOT_BYTES`, and callers know that its context lives and the device is done.
-        unsafe { self.data.write_bytes(SENTINEL, std::mem::take(&mut self.dirty).min(SLOT_BYTES)) };
+        unsafe {
+            match std::mem::take(&mut self.dirty) {
+                // Spares a call to `memset`.
+                0..=8 => self.data.write_bytes(SENTINEL, 8),
+                dirty => self.data.write_bytes(SENTINEL, dirty.min(SLOT_BYTES)),
+            }
+        }
     }
 }
 
@@ -152,12 +158,29 @@ impl Slot {
     /// Loads the slot into `value` while the device may be writing it. The bytes from `last` on are due last.
     #[inline]
     pub fn poll(&self, value: &mut [u8], last: usize) -> Arrival {
+        match (last, &mut *value) {
+            (0, value @ [_, _, _, _]) => return self.poll_word::<4>(value),
+            (0, value @ [_, _, _, _, _, _, _, _]) => return self.poll_word::<8>(value),
+            _ => {}
+        }
         let slot = &self.bytes()[..value.len()];
         if slot[last..].iter().all(|byte| load(byte) == SENTINEL) {
             return Arrival::Nothing;
         }
         value.iter_mut().zip(slot).for_each(|(byte, from)| *byte = load(from));
         if value.contains(&SENTINEL) { Arrival::Part } else { Arrival::All }
+    }
+
+    /// The same for the usual sizes, in one load.
+    #[inline(always)]
+    fn poll_word<const SIZE: usize>(&self, value: &mut [u8]) -> Arrival {
+        // SAFETY: as in `bytes`, and a slot is aligned to its size.
+        let word = unsafe { AtomicU64::from_ptr(self.data().cast()) }.load(Acquire).to_ne_bytes();
+        if word == [SENTINEL; 8] {
+            return Arrival::Nothing;
+        }
+        value.copy_from_slice(&word[..SIZE]);
+        if word[..SIZE].contains(&SENTINEL) { Arrival::Part } else { Arrival::All }
     }
 
     /// The same for a value that is followed by its complement. Most large batches hold the sentinel somewhere, and

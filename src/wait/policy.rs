@@ -51,7 +51,8 @@ impl Pace {
         let yield_from = match (policy, expect) {
             _ if crowded => Duration::ZERO,
             (Policy::Spin, Expect::Device) => LONG,
-            (_, Expect::Device) => Duration::from_micros(25),
+            // A yield takes 0.3 µs, and an idle worker's next op often comes just one read later.
+            (_, Expect::Device | Expect::NextInstruction(_)) => Duration::from_micros(25),
             _ => Duration::from_micros(4),
         };
         let (sleep_from, windows_left) = match (policy, expect) {
