@@ -19,6 +19,7 @@ mod config;
 mod counters;
 mod device;
 mod ffi;
+mod prefetch;
 mod process;
 mod read;
 mod scalar;

@@ -24,7 +24,7 @@ pub struct Items {
 }
 
 struct Part {
-    read: TensorRead,
+    read: TensorRead<'static>,
     /// For each of the read's sources: its place in the batch, its type, and the type asked for.
     members: SmallVec<[(usize, DType, DType); FEW]>,
 }
@@ -47,7 +47,7 @@ impl Items {
         }
         let member = |index: usize| (index, own(index), asked(index));
         if one_part {
-            let read = TensorRead::start(first.home(), tensors, timing, waiter)?;
+            let read = TensorRead::start(first.home(), tensors, timing, waiter)?.into_owned();
             items.parts.push(Part { read, members: (0..tensors.len()).map(member).collect() });
             return Ok(items);
         }
@@ -55,7 +55,7 @@ impl Items {
         rest.sort_by_key(|&index| Arc::as_ptr(tensors[index].home()));
         for group in rest.chunk_by(|&a, &b| Arc::ptr_eq(tensors[a].home(), tensors[b].home())) {
             let together: Vec<_> = group.iter().map(|&index| tensors[index]).collect();
-            let read = TensorRead::start(together[0].home(), &together, timing, waiter)?;
+            let read = TensorRead::start(together[0].home(), &together, timing, waiter)?.into_owned();
             items.parts.push(Part { read, members: group.iter().copied().map(member).collect() });
         }
         for index in pinned {
@@ -66,7 +66,7 @@ impl Items {
     }
 
     pub fn producer(&self) -> Box<dyn Producer> {
-        Box::new(Streams(self.parts.iter().map(|part| part.read.ticket.stream.clone()).collect()))
+        Box::new(Streams(self.parts.iter().map(|part| Arc::clone(&part.read.stream)).collect()))
     }
 
     /// Once they have arrived.
@@ -75,7 +75,7 @@ impl Items {
     }
 
     /// Converts each part for which `arrived` holds, and stops at the first for which it does not.
-    fn collect(&mut self, mut arrived: impl FnMut(&mut TensorRead) -> Result<bool>) -> Result<bool> {
+    fn collect(&mut self, mut arrived: impl FnMut(&mut TensorRead<'static>) -> Result<bool>) -> Result<bool> {
         while let Some(Part { read, members }) = self.parts.last_mut() {
             if !arrived(read)? {
                 return Ok(false);

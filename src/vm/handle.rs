@@ -118,11 +118,10 @@ impl StreamHandle {
     }
 
     /// Returns the op's ticket. An error is a refusal: the op will never run.
+    #[inline]
     pub(super) fn submit_op(&self, submission: &Submission, body: Body, waiter: &mut Waiter) -> Result<u64> {
         let (stream, operands) = (&self.stream, submission.operands);
-        for tensors in [operands.reads, operands.writes] {
-            tensors.iter().try_for_each(|tensor| tensor.check_vm(&self.vm))?;
-        }
+        operands.reads.iter().chain(operands.writes).try_for_each(|tensor| tensor.check_vm(&self.vm))?;
         if self.runner == Runner::Worker {
             let booking = stream.book_op(operands, Runner::Worker, waiter)?;
             let ticket = booking.ticket;

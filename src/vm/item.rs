@@ -1,8 +1,8 @@
 //! Reading tensors: one value, or a whole tensor.
 
+use std::borrow::Cow;
 use std::slice;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use super::builtin::Temporary;
 use super::handle::StreamHandle;
@@ -13,28 +13,31 @@ use crate::config::Settings;
 use crate::counters::Count;
 use crate::device::Memory;
 use crate::error::Result;
+use crate::prefetch;
 use crate::read::{self, Read, Reading, SLOT_BYTES, SyncRead, Timing};
 use crate::scalar::{DType, Scalar};
 use crate::trace;
 use crate::wait::{Effort, Waiter};
 
 /// The read of some contiguous tensors of one home stream, with its ticket.
-pub(super) struct TensorRead {
+pub(super) struct TensorRead<'a> {
     pub read: Read,
-    pub ticket: Ticket,
+    /// Borrowed where it can be, since counting a reference takes a locked instruction.
+    pub stream: Cow<'a, Arc<Stream>>,
+    ticket: u64,
 }
 
-impl TensorRead {
+impl<'a> TensorRead<'a> {
     /// Launches the read if its writes have been launched, and queues it otherwise. No tensor is in pinned memory.
     #[inline]
-    pub fn start(home: &StreamHandle, tensors: &[&Tensor], timing: Timing, waiter: &mut Waiter) -> Result<Self> {
+    pub fn start(home: &'a StreamHandle, tensors: &[&Tensor], timing: Timing, waiter: &mut Waiter) -> Result<Self> {
         let mut read = Read::new(home.stream.native());
         let instruction = read.instruction();
         tensors.iter().for_each(|tensor| instruction.push(tensor.source(), tensor.storage.memory));
         instruction.stage(waiter.settings.route)?;
         let kind = if timing == Timing::Now { Kind::Blocking } else { Kind::Pending };
         let (stream, booking, _current) = home.book_read(tensors, kind, waiter)?;
-        let number = booking.ticket;
+        let ticket = booking.ticket;
         if booking.claim.is_none() {
             stream.run_here(booking, None, waiter, |inputs, _| stream.launch_read(instruction, tensors, inputs))?;
         } else {
@@ -43,20 +46,19 @@ impl TensorRead {
                 stream.start_worker()?;
             }
         }
-        Ok(Self { read, ticket: Ticket { stream: stream.clone(), number } })
+        Ok(Self { read, stream: Cow::Borrowed(stream), ticket })
     }
 
-    #[inline]
-    fn note_delivery(&self) {
-        self.ticket.stream.delivered.fetch_max(self.ticket.number, Relaxed);
+    pub fn into_owned(self) -> TensorRead<'static> {
+        TensorRead { stream: Cow::Owned(self.stream.into_owned()), read: self.read, ticket: self.ticket }
     }
 }
 
-impl Reading for TensorRead {
+impl Reading for TensorRead<'_> {
     fn test(&mut self) -> Result<bool> {
         let arrived = self.read.test()?;
         if arrived {
-            self.note_delivery();
+            self.stream.note_delivery(self.ticket);
         }
         Ok(arrived)
     }
@@ -64,17 +66,17 @@ impl Reading for TensorRead {
     /// The caller itself polls the slot, and the worker goes on.
     #[inline]
     fn wait(&mut self, waiter: &mut Waiter) -> Result<()> {
-        if let Err(deadlock) = self.ticket.stream.vm.may_wait("fvm_pending_wait") {
+        if let Err(deadlock) = self.stream.vm.may_wait("fvm_pending_wait") {
             return if self.test()? { Ok(()) } else { Err(deadlock) };
         }
-        let Ticket { stream, number } = &self.ticket;
-        stream.wait_for_turn_of(*number, waiter, |effort| match self.read.is_lent() {
+        let stream: &Stream = &self.stream;
+        stream.wait_for_turn_of(self.ticket, waiter, |effort| match self.read.is_lent() {
             // The worker sits out a capture, which may be this very thread's.
             true if effort == Effort::Thorough => stream.events.as_ref()?.refusal().map(Err),
             lent => (!lent).then_some(Ok(())),
         })?;
-        self.read.arrival(waiter, Some(&**stream))?;
-        self.note_delivery();
+        self.read.arrival(waiter, Some(stream))?;
+        self.stream.note_delivery(self.ticket);
         Ok(())
     }
 }
@@ -128,6 +130,8 @@ impl Tensor {
         if self.storage.memory != Memory::Host {
             return Ok(None);
         }
+        // Taking the lock would otherwise hold this load back.
+        prefetch::for_reading(self.data());
         let mut step = self.home().vm.step()?;
         if !self.storage.uses.get(&mut step).write.as_ref().is_none_or(Ticket::is_known_finished) {
             return Ok(None);

@@ -175,7 +175,9 @@ impl StreamHandle {
                 Place::Lane(Lane::Large, Runner::Caller)
             };
         }
-        if !in_the_way && !writes.unfinished_elsewhere {
+        // The driver's state for a worker's stream is in the cache of the worker's core, which slows a copy from here.
+        let lane_is_faster = writes.finished && self.runner == Runner::Worker && self.stream.events.is_some();
+        if !lane_is_faster && !in_the_way && !writes.unfinished_elsewhere {
             if self.stream.obstacle_to_caller(step).is_none() {
                 return Place::Home(Runner::Caller);
             }

@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{ptr, slice};
 
-use smallvec::SmallVec;
+use smallvec::{Array, SmallVec};
 
 use super::machine::Vm;
 use super::name::Name;
@@ -59,8 +59,13 @@ unsafe impl Send for Tensors {}
 
 impl Tensors {
     #[inline(always)]
-    pub fn extend(&mut self, tensors: &[&Tensor]) {
-        tensors.iter().for_each(|&tensor| self.0.push(tensor));
+    pub fn set(&mut self, Operands { reads, writes }: Operands) {
+        // SAFETY: both lists together fill the room, and a reference has the layout of a pointer.
+        unsafe {
+            let room = resize(&mut self.0, reads.len() + writes.len());
+            room.copy_from_nonoverlapping(reads.as_ptr().cast(), reads.len());
+            room.add(reads.len()).copy_from_nonoverlapping(writes.as_ptr().cast(), writes.len());
+        }
     }
 
     /// # Safety
@@ -70,6 +75,20 @@ impl Tensors {
         // SAFETY: the pointers were references, and by the contract above the graveyard still keeps their tensors.
         unsafe { slice::from_raw_parts(self.0.as_ptr().cast(), self.0.len()) }
     }
+}
+
+/// Makes room for `count` items. Every submit does this, and `SmallVec`'s own ways cost it a tenth of its time.
+///
+/// # Safety
+/// The caller writes the items before any is read.
+#[inline(always)]
+unsafe fn resize<A: Array<Item: Copy>>(list: &mut SmallVec<A>, count: usize) -> *mut A::Item {
+    if count > A::size() {
+        list.grow(count);
+    }
+    // SAFETY: there is room, and the rest is by the contract above.
+    unsafe { list.set_len(count) };
+    list.as_mut_ptr()
 }
 
 pub type Builtin = Box<dyn FnOnce(&Stream, &[&Tensor], &mut Waiter) -> Result<()> + Send>;
@@ -122,18 +141,12 @@ impl Op {
     pub fn fill_in(&mut self, &Submission { name, operands, args, effect }: &Submission) {
         const { assert!(align_of::<u128>() == 16) };
         (self.effect, self.read_count) = (effect, operands.reads.len() as u32);
-        self.tensors.extend(operands.reads);
-        self.tensors.extend(operands.writes);
+        self.tensors.set(operands);
         self.name.set(name);
-        let units = args.len().div_ceil(16);
-        if units > self.args.inline_size() {
-            self.args.grow(units);
-        }
-        // SAFETY: there is room, and the units need no initialising.
+        // SAFETY: the units hold all the bytes, and they need no initialising.
         unsafe {
-            self.args.set_len(units);
-            args.as_ptr().copy_to_nonoverlapping(self.args.as_mut_ptr().cast(), args.len());
-        }
+            args.as_ptr().copy_to_nonoverlapping(resize(&mut self.args, args.len().div_ceil(16)).cast(), args.len())
+        };
     }
 
     /// Call in the op's turn. `inputs` is a device fault that keeps it from running.

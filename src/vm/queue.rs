@@ -13,6 +13,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crossbeam_utils::CachePadded;
 
 use crate::error::Result;
+use crate::prefetch;
 use crate::sync::{Arc, AtomicU64, UnsafeCell};
 use crate::wait::{Counter, Raised};
 
@@ -94,20 +95,8 @@ impl<T> Queue<T> {
         // Pairs with the load in `has_item`.
         cell.filled.store(position, Release);
         self.claimed.wake(raised);
-        // Not the next cell, which the consumer may be polling.
-        prefetch_for_writing(self.cell(position + 3));
-    }
-}
-
-/// Starts moving the cell's lines here from the consumer's core, so that a later submit does not stall on them.
-#[inline(always)]
-fn prefetch_for_writing<T>(cell: &Cell<T>) {
-    for _line in (0..size_of_val(cell)).step_by(64).map(|offset| std::ptr::from_ref(cell).wrapping_byte_add(offset)) {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: a hint, with no effect on memory.
-        unsafe {
-            std::arch::asm!("prefetchw [{}]", in(reg) _line, options(nostack, preserves_flags, readonly))
-        };
+        // So that a later submit does not stall. Not a near cell, which the consumer may be about to look at.
+        prefetch::for_writing(self.cell(position + 6));
     }
 }
 
@@ -145,6 +134,12 @@ impl<T> Consumer<T> {
     #[inline]
     pub fn has_item(&self) -> bool {
         self.queue.cell(self.popped + 1).filled.load(Acquire) == self.popped + 1
+    }
+
+    /// Call before something slow, by the end of which the next item will be wanted.
+    #[inline]
+    pub fn prefetch(&self) {
+        prefetch::for_reading(self.queue.cell(self.popped + 1));
     }
 
     /// What to sleep on until it is ready.

@@ -5,7 +5,8 @@
 use std::sync::Arc;
 
 use super::op::{Body, Op, Submission, Tensors};
-use super::scheduler::{Booking, Dependencies};
+use super::queue::Consumer;
+use super::scheduler::{Booking, Dependencies, Operands};
 use super::stream::{Ownership, Stream, Ticket};
 use super::tensor::Tensor;
 use crate::counters::Count;
@@ -49,7 +50,7 @@ impl Stream {
             || Work::Read(read, Tensors::default()),
             |work| {
                 if let Work::Read(_, own) = work {
-                    own.extend(tensors)
+                    own.set(Operands { reads: tensors, writes: &[] })
                 }
             },
         );
@@ -92,7 +93,7 @@ impl Stream {
     pub fn run_on_worker(
         &self,
         Instruction { ticket, dependencies, mut work }: Instruction,
-        more_is_queued: impl Fn() -> bool,
+        queue: Option<&Consumer<Instruction>>,
         waiter: &mut Waiter,
     ) -> Result<()> {
         // A read that its caller launches may have the turn before this one.
@@ -105,6 +106,8 @@ impl Stream {
         let is_op = matches!(work, Work::Op(_));
         self.cover_earlier(ticket, is_op, &dependencies);
         let inputs = self.await_dependencies(&dependencies, waiter)?;
+        // The read of an op's result is often queued by now, and a launch hides the time to fetch it.
+        queue.inspect(|queue| queue.prefetch());
         match work {
             Work::Op(ref mut op) => op.run(self, inputs, waiter)?,
             Work::Read(mut loan, tensors) => {
@@ -114,7 +117,7 @@ impl Stream {
             }
             Work::Nothing => {}
         }
-        self.mark_launched(ticket, is_op && more_is_queued());
+        self.mark_launched(ticket, is_op && queue.is_some_and(Consumer::has_item));
         Ok(())
     }
 

@@ -244,10 +244,10 @@ impl Uses {
 
     #[inline(always)]
     fn write(&mut self, stream: &Arc<Stream>, ticket: u64, dependencies: &mut Dependencies) {
+        // A delivered read stays listed for the graveyard. Waiting for it would have the worker touch its lane.
+        let is_out_of_the_way = |read: &Ticket| read.is_on(stream) || read.is_delivered();
         match &mut self.write {
-            Some(write) if write.is_on(stream) && self.reads.iter().all(|read| read.is_on(stream)) => {
-                write.number = ticket
-            }
+            Some(write) if write.is_on(stream) && self.reads.iter().all(is_out_of_the_way) => write.number = ticket,
             _ => self.write_after_others(stream, ticket, dependencies),
         }
     }

@@ -1,6 +1,7 @@
 //! A stream: how far its tickets have come, and waiting for them.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
 
 use crossbeam_utils::CachePadded;
@@ -47,7 +48,7 @@ pub struct Stream {
     pub journal: CachePadded<Journal>,
     /// The first failure that no synchronise has reported.
     pub failure: Mutex<Option<Error>>,
-    /// The last read whose value has arrived. Its event may lag, so this is only a hint for placing reads.
+    /// A recent read whose value has arrived. It is done with its source, but its event may lag, and a free waits for that.
     pub delivered: CachePadded<AtomicU64>,
 }
 
@@ -73,6 +74,13 @@ impl Ticket {
     #[inline]
     pub fn is_ready_for(&self, consumer: &Stream) -> bool {
         if consumer.events.is_some() { self.is_launched() } else { self.is_known_finished() }
+    }
+
+    /// Whether it is known to be done with what it reads.
+    #[inline]
+    pub fn is_delivered(&self) -> bool {
+        // Pairs with the store in `note_delivery`.
+        self.number <= self.stream.delivered.load(Acquire)
     }
 
     /// Without asking the driver.
@@ -153,6 +161,14 @@ impl Stream {
             return None;
         }
         self.events.as_ref().map_or(Some(Ok(())), |events| events.poll(ticket))
+    }
+
+    /// A race may leave an earlier read's ticket, which is true too. That spares a read a locked instruction.
+    #[inline]
+    pub fn note_delivery(&self, ticket: u64) {
+        if ticket > self.delivered.load(Relaxed) {
+            self.delivered.store(ticket, Release);
+        }
     }
 
     pub fn note_failure(&self, error: Error) {

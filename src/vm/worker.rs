@@ -47,7 +47,7 @@ impl Stream {
     #[cold]
     pub fn run_detached(self: &Arc<Self>, instruction: Instruction) {
         // Without a thread the stream stays stuck, and its waits time out. The caller has an error to report already.
-        if let Ok(thread) = self.spawn(move |stream| stream.run_unattended(instruction, || false)) {
+        if let Ok(thread) = self.spawn(move |stream| stream.run_unattended(instruction, None)) {
             self.vm.exits.add(thread);
         }
     }
@@ -82,15 +82,15 @@ impl Stream {
                 fruitless = if idled > online { FRUITLESS_SPELLS.min(fruitless + 1) } else { 0 };
             }
             let Some(instruction) = consumer.pop() else { return };
-            self.run_unattended(instruction, || consumer.has_item());
+            self.run_unattended(instruction, Some(&consumer));
         }
     }
 
     #[inline]
-    fn run_unattended(&self, instruction: Instruction, more_is_queued: impl Fn() -> bool) {
+    fn run_unattended(&self, instruction: Instruction, queue: Option<&Consumer<Instruction>>) {
         let settings = Settings::unattended(self.vm.settings.policy);
         process::unless_exiting(|| {
-            let run = AssertUnwindSafe(|| self.run_on_worker(instruction, more_is_queued, &mut Waiter::new(&settings)));
+            let run = AssertUnwindSafe(|| self.run_on_worker(instruction, queue, &mut Waiter::new(&settings)));
             if !matches!(catch_unwind(run), Ok(Ok(()))) {
                 self.note_failure(error!(
                     FVM_ERR_INTERNAL,
