@@ -13,7 +13,6 @@ use crate::config::Settings;
 use crate::counters::Count;
 use crate::device::Memory;
 use crate::error::Result;
-use crate::prefetch;
 use crate::read::{self, Read, Reading, SLOT_BYTES, SyncRead, Timing};
 use crate::scalar::{DType, Scalar};
 use crate::trace;
@@ -40,6 +39,10 @@ impl<'a> TensorRead<'a> {
         let ticket = booking.ticket;
         if booking.claim.is_none() {
             stream.run_here(booking, None, waiter, |inputs, _| stream.launch_read(instruction, tensors, inputs))?;
+            if !Arc::ptr_eq(stream, &home.stream) {
+                // A capture is refused wherever the read ran. Asking while the copy is in flight costs no time.
+                home.stream.enter()?;
+            }
         } else {
             stream.enqueue_read(booking, read.lend(), tensors);
             if !Arc::ptr_eq(stream, &home.stream) {
@@ -130,8 +133,6 @@ impl Tensor {
         if self.storage.memory != Memory::Host {
             return Ok(None);
         }
-        // Taking the lock would otherwise hold this load back.
-        prefetch::for_reading(self.data());
         let mut step = self.home().vm.step()?;
         if !self.storage.uses.get(&mut step).write.as_ref().is_none_or(Ticket::is_known_finished) {
             return Ok(None);

@@ -82,7 +82,7 @@ impl Stream {
 
 impl StreamHandle {
     /// Books a read of tensors that are at home here, and says on which stream. If the caller is to launch it, the
-    /// stream has been entered.
+    /// context is current and that stream is not capturing.
     #[inline]
     pub(super) fn book_read(
         &self,
@@ -90,9 +90,9 @@ impl StreamHandle {
         kind: Kind,
         waiter: &mut Waiter,
     ) -> Result<(&Arc<Stream>, Booking, Option<cuda::Current>)> {
-        // A read that will be queued keeps out of the driver, where it would contend with the worker.
-        let may_be_queued = self.runner == Runner::Worker && self.stream.launched.get() < self.stream.submitted();
-        let mut current = if may_be_queued { None } else { self.stream.enter()? };
+        let guess = self.likely_stream();
+        let mut current = guess.map_or(Ok(None), |stream| stream.enter())?;
+        let mut entered_home = guess.is_some_and(|stream| Arc::ptr_eq(stream, &self.stream));
         let mut request = Request::new(Operands { reads: tensors, writes: &[] });
         // Enough to wait for a launch and then for its end. More would let a busy writer starve the read.
         let mut patience = if kind == Kind::Pending { 1 } else { 2 };
@@ -102,9 +102,14 @@ impl StreamHandle {
             let last_op = self.stream.tail.get(&mut step).last_op;
             let in_the_way = last_op > writes.at_home && !self.stream.has_passed(last_op);
             let place = self.place(&step, &writes, in_the_way, kind, patience > 0);
-            if current.is_none() && self.stream.events.is_some() && !matches!(place, Place::Home(Runner::Worker)) {
-                drop(step);
-                current = self.stream.enter()?;
+            let entered_enough = match place {
+                Place::Home(Runner::Worker) => true,
+                Place::Lane(Lane::Ready, _) => current.is_some(),
+                _ => entered_home,
+            };
+            if !entered_enough && self.stream.events.is_some() {
+                drop((step, current));
+                (current, entered_home) = (self.stream.enter()?, true);
                 continue;
             }
             let (stream, runner) = match place {
@@ -141,6 +146,18 @@ impl StreamHandle {
                     request.wait_out(obstacle, stream, waiter)?;
                 }
             }
+        }
+    }
+
+    /// The stream to enter before the read's place is known, since no driver call may run under the VM's lock.
+    #[inline]
+    fn likely_stream(&self) -> Option<&Arc<Stream>> {
+        let (home, last) = (&self.stream, self.stream.submitted());
+        match self.runner {
+            Runner::Worker if home.finished() >= last => Some(self.lanes.get(Lane::Ready).unwrap_or(home)),
+            // A read that will be queued keeps out of the driver, where it would contend with the worker.
+            Runner::Worker if home.launched.get() < last => None,
+            _ => Some(home),
         }
     }
 
