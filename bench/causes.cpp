@@ -32,17 +32,16 @@ Way bare_of_tensor(std::string name, TensorScalars &scalars, CUstream stream) {
 
 Section where_the_time_goes(GpuWays &gpu) {
   const Way bare = bare_poll(gpu.plain), checked = bare_with_checks(gpu.plain);
-  const Way pooled = bare_of_tensor("bare, of an inline stream's tensor", gpu.on_inline, native(gpu.on_inline));
+  const Way on_inline = bare_of_tensor("bare, on an inline stream", gpu.on_inline, native(gpu.on_inline));
   const Way behind = bare_of_tensor("bare, on a worker's stream", gpu.on_worker, native(gpu.on_worker));
   const Way beside = bare_of_tensor("bare, beside a worker's stream", gpu.on_worker, gpu.plain.stream);
   Section section = {"GPU, where a ready read's time goes",
-                     "A bare case runs no code of fvm's while it is timed. A tensor's memory is from cuMemAllocAsync, "
-                     "and the first case's from cuMemAlloc.",
-                     {100, 40, 10},
+                     "A bare case runs no code of fvm's while it is timed.",
+                     {25, 160, 20, 10 * ms},
                      {ready(bare)}};
-  const std::pair<Way, Way> steps[] = {{checked, bare},           {gpu.read, checked}, {pooled, bare},
-                                       {gpu.item_inline, pooled}, {behind, pooled},    {beside, pooled},
-                                       {gpu.item_worker, beside}};
+  const std::pair<Way, Way> steps[] = {
+      {checked, bare},     {gpu.read, checked}, {on_inline, bare},        {gpu.item_inline, on_inline},
+      {behind, on_inline}, {beside, on_inline}, {gpu.item_worker, beside}};
   for (const auto &[way, baseline] : steps) {
     section.cases.push_back(ready(way));
     section.rows.push_back({figure::excess, way.name, baseline.name});

@@ -2,10 +2,12 @@
 #include "groups.hpp"
 #include "ways.hpp"
 
+// For some milliseconds after a worker wakes, the driver's calls are slower on it.
+constexpr Plan steady = {25, 160, 20, 25 * ms};
+
 static Section value_ready(GpuWays &gpu) {
   Section section = {"GPU, value ready",
-                     "Before each read, a kernel writes a new value and the stream is synchronised.",
-                     {25, 160, 20}};
+                     "Before each read, a kernel writes a new value and the stream is synchronised.", steady};
   const Way pageable = pageable_sync(gpu.plain), bare = bare_poll(gpu.plain);
   for (const Way &way : {pageable, gpu.pinned, bare}) section.cases.push_back(ready(way));
   for (const Way &way : gpu.ours) {
@@ -38,13 +40,22 @@ static Section tiny_kernel(GpuWays &gpu) {
   const Way bare = bare_poll(gpu.plain), synced = read_call(gpu.plain, sync_route);
   return {"GPU, tiny kernel then read",
           "Launching or submitting a one-thread kernel, and reading what it wrote.",
-          {25, 160, 20},
+          steady,
           {op_then_read(pageable_sync(gpu.plain)), op_then_read(gpu.pinned), op_then_read(bare), op_then_read(gpu.read),
            op_then_read(gpu.item_inline), op_then_read(gpu.item_worker), op_then_read(synced)},
           {{figure::ratio, gpu.read.name, gpu.pinned.name, 0.85},
            {figure::ratio, gpu.item_inline.name, gpu.pinned.name, 0.85},
            {figure::ratio, gpu.item_worker.name, gpu.pinned.name, 0.90},
            {figure::ratio, synced.name, gpu.pinned.name}}};
+}
+
+static Section in_short_spells(GpuWays &gpu) {
+  Section section = tiny_kernel(gpu);
+  section.title += ", in short spells";
+  section.method = "The same without the 25 ms of warm-up, so the worker is awake for only 2 ms at a time.";
+  section.plan.warm_up_time = 0;
+  for (Row &row : section.rows) row.target.reset();
+  return section;
 }
 
 static Section first_after_idling(GpuWays &gpu) {
@@ -65,5 +76,6 @@ void read_group(const Runner &runner) {
   runner.run(value_ready(gpu));
   runner.run(one_after_another(gpu, in_a_row));
   runner.run(tiny_kernel(gpu));
+  runner.run(in_short_spells(gpu));
   runner.run(first_after_idling(gpu));
 }

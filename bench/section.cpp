@@ -51,7 +51,8 @@ static void run_round(Case &subject, const Plan &plan) {
   subject.samples.reserve(plan.rounds * plan.trials);
   const double cpu_start = process_cpu_time();
   subject.wall_time += timed([&] {
-    for (int i = 0; i < plan.warm_ups; ++i) subject.trial();
+    const double warm = now() + plan.warm_up_time;
+    for (int i = 0; i < plan.warm_ups || now() < warm; ++i) subject.trial();
     for (int i = 0; i < plan.trials; ++i) subject.samples.push_back(subject.trial());
   });
   // Lets this case's workers fall asleep. The kernel books a running thread's time late, which would bill the next

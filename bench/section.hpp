@@ -61,6 +61,7 @@ struct Row {
 // In each round, each case in turn runs its warm-ups and then its trials, so drift in the machine touches all alike.
 struct Plan {
   int rounds, trials, warm_ups;
+  double warm_up_time = 0;  // The warm-ups go on for at least this long.
 };
 
 struct Section {
