@@ -33,6 +33,17 @@ TEST_WITH(ON_CUDA, a_small_copy_from_pageable_memory_is_staged_without_waiting) 
   CHECK_EQ(words[0], 1);
 }
 
+TEST_WITH(ON_CUDA, a_plain_allocation_does_not_wait_for_the_device) {
+  static void *allocations[5000];  // More than fit in one of the driver's blocks.
+  CUstream stream = new_stream();
+  gate closed = close_gate(stream);
+  for (size_t i = 0; i < COUNT(allocations); i++) GPU_CHECK(cu.MemAlloc(&allocations[i], 16));
+  CHECK_EQ(cu.StreamQuery(stream), CUDA_ERROR_NOT_READY);
+  open_gate(closed);
+  end_stream(stream);
+  for (size_t i = 0; i < COUNT(allocations); i++) GPU_CHECK(cu.MemFree(allocations[i]));
+}
+
 typedef struct {
   int type, access, managed;
   char *start;

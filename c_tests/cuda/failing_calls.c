@@ -10,7 +10,7 @@ static const char *const call_names[] = {DRIVER_FUNCTIONS(CALL_NAME)};
 
 // The exceptions. These calls undo something, when the result is already right or nobody is left to tell.
 static const char clean_up_calls[] =
-    "cuCtxPopCurrent cuThreadExchangeStreamCaptureMode cuMemFreeAsync cuStreamDestroy ";
+    "cuCtxPopCurrent cuThreadExchangeStreamCaptureMode cuMemFreeAsync cuStreamQuery cuStreamDestroy ";
 // The VM also makes these on its way to a free or a destroy, which it then skips.
 static const char entering_calls[] = "cuCtxGetCurrent cuCtxPushCurrent cuStreamIsCapturing cuCtxGetId ";
 // And when this one fails for a primary context, fvm retains the context again and carries on.
@@ -149,7 +149,7 @@ static bool run_with_failure(const char *call, uint64_t nth) {
   }
 
   const standin_stats after = standin()->stats();
-  const uint64_t leaks = after.streams - before.streams + (after.device_bytes != before.device_bytes);
+  const uint64_t leaks = after.streams - before.streams + (after.pooled_bytes != before.pooled_bytes);
   if (run.status == FVM_OK) {
     CHECK(is_among(clean_up_calls, call) || is_among(run.failed_at_level_one ? retried_calls : entering_calls, call));
     CHECK_LE(leaks, 1);

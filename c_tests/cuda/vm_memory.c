@@ -1,6 +1,17 @@
 // The VM's memory on a device: allocated and freed in stream order, wrapped, and imported by DLPack.
 #include "fixture.h"
 
+// One element is among the stream's own scalars, and more are in the driver's pool. Gives a view of the first.
+static fvm_tensor *first_of(fvm_stream *stream, int64_t length) {
+  fvm_tensor *all, *first;
+  CHECK_OK(fvm_tensor_create(stream, WORD, 1, &length, &all));
+  CHECK_OK(fvm_tensor_view(all, 0, NULL, NULL, 0, &first));
+  fvm_tensor_release(all);
+  return first;
+}
+
+static void *address(const fvm_tensor *tensor) { return fvm_tensor_describe(tensor)->data; }
+
 TEST_WITH(ON_CUDA | BOTH_STREAM_KINDS, allocating_and_releasing_never_wait_for_the_stream) {
   fvm_vm *vm = new_vm();
   fvm_stream *stream = vm_stream(vm, test_device);
@@ -8,7 +19,7 @@ TEST_WITH(ON_CUDA | BOTH_STREAM_KINDS, allocating_and_releasing_never_wait_for_t
   CHECK_OK(submit_store(stream, last, 0, 0));
   gate closed = submit_gate(stream);
   for (int i = 0; i < 40; i++) {
-    fvm_tensor *next = new_scalar(stream);
+    fvm_tensor *next = first_of(stream, 1 + i % 2);
     CHECK_OK(submit_add(stream, next, last, 1));
     fvm_tensor_release(last);
     last = next;
@@ -20,24 +31,77 @@ TEST_WITH(ON_CUDA | BOTH_STREAM_KINDS, allocating_and_releasing_never_wait_for_t
 }
 
 TEST_WITH(ON_CUDA | BOTH_STREAM_KINDS, memory_is_not_freed_while_another_stream_has_yet_to_use_it) {
-  fvm_vm *vm = new_vm();
-  fvm_stream *owner = vm_stream(vm, test_device), *user = vm_stream(vm, test_device);
-  fvm_tensor *term = new_scalar(owner), *sum = new_scalar(user);
-  CHECK_OK(submit_store(owner, term, 1, 0));
-  gate closed = submit_gate(user);
-  CHECK_OK(submit_add(user, sum, term, 1));
-  CHECK_OK(fvm_stream_flush(user));
-  fvm_tensor_release(term);
+  for (int64_t length = 1; length <= 2; length++) {
+    fvm_vm *vm = new_vm();
+    fvm_stream *owner = vm_stream(vm, test_device), *user = vm_stream(vm, test_device);
+    fvm_tensor *term = first_of(owner, length), *sum = new_scalar(user);
+    CHECK_OK(submit_store(owner, term, 1, 0));
+    gate closed = submit_gate(user);
+    CHECK_OK(submit_add(user, sum, term, 1));
+    CHECK_OK(fvm_stream_flush(user));
+    fvm_tensor_release(term);
 
-  // A pool would hand the same address to this one.
-  fvm_tensor *successor = new_scalar(owner);
-  CHECK_OK(submit_store(owner, successor, 100, 0));
+    // It would get the same address.
+    fvm_tensor *successor = first_of(owner, length);
+    CHECK_OK(submit_store(owner, successor, 100, 0));
+    CHECK_OK(fvm_stream_flush(owner));
+    sleep_for(5 * MILLISECOND);
+    open_gate(closed);
+    CHECK_EQ(item(sum), 2);
+    fvm_stream_release(user);
+    END_VM(vm, owner, sum, successor);
+  }
+}
+
+TEST_WITH(ON_CUDA | BOTH_STREAM_KINDS, a_scalar_that_its_stream_has_yet_to_use_is_reused_there_alone) {
+  fvm_vm *vm = new_vm();
+  fvm_stream *owner = vm_stream(vm, test_device), *other = vm_stream(vm, test_device);
+  fvm_tensor *released = new_scalar(owner);
+  const void *freed = address(released);
+  gate closed = submit_gate(owner);
+  CHECK_OK(submit_store(owner, released, 1, 0));
   CHECK_OK(fvm_stream_flush(owner));
-  sleep_for(5 * MILLISECOND);
+  fvm_tensor_release(released);
+
+  fvm_tensor *elsewhere = new_scalar(other), *successor = new_scalar(owner);
+  CHECK(address(elsewhere) != freed);
+  CHECK(address(successor) == freed);
+  CHECK_OK(submit_store(other, successor, 2, 0));
   open_gate(closed);
-  CHECK_EQ(item(sum), 2);
-  fvm_stream_release(user);
-  END_VM(vm, owner, sum, successor);
+  CHECK_OK(fvm_stream_synchronize(owner));
+  CHECK_EQ(item(successor), 2);
+  fvm_stream_release(other);
+  END_VM(vm, owner, elsewhere, successor);
+}
+
+TEST_WITH(ON_CUDA, a_scalar_is_not_reused_while_the_hosts_own_work_is_on_its_released_stream) {
+  fvm_vm *vm = new_vm();
+  fvm_stream *brief = vm_stream(vm, test_device), *other = vm_stream(vm, test_device);
+  fvm_tensor *released = new_scalar(brief);
+  const void *freed = address(released);
+  void *native;
+  CHECK_OK(fvm_stream_native(brief, &native));
+  CHECK_OK(fvm_stream_synchronize(brief));
+  gate closed = close_gate(native);
+  fvm_tensor_release(released);
+  fvm_stream_release(brief);
+
+  fvm_tensor *next = new_scalar(other);
+  CHECK(address(next) != freed);
+  open_gate(closed);
+  END_VM(vm, other, next);
+}
+
+TEST_WITH(ON_CUDA | ISOLATED, scalars_beyond_those_that_a_context_keeps_come_from_the_pool) {
+  enum { KEPT = 2048, MORE = 100 };
+  static fvm_tensor *tensors[KEPT + MORE];
+  fvm_vm *vm = new_vm();
+  fvm_stream *stream = vm_stream(vm, test_device);
+  for (uint32_t i = 0; i < COUNT(tensors); i++) CHECK_OK(submit_store(stream, tensors[i] = new_scalar(stream), i, 0));
+  for (uint32_t i = 0; i < COUNT(tensors); i++) CHECK_EQ(item(tensors[i]), i);
+  if (standin()) CHECK_EQ(standin()->stats().pooled_bytes, MORE * 4);
+  end_vm(vm, stream, tensors, COUNT(tensors));
+  if (standin()) CHECK_EQ(standin()->stats().pooled_bytes, 0);
 }
 
 TEST_WITH(ON_CUDA | BOTH_STREAM_KINDS, another_stream_waits_for_a_tensors_allocation) {
@@ -76,7 +140,7 @@ TEST_WITH(ON_STANDIN | ISOLATED | BOTH_STREAM_KINDS, device_memory_and_streams_a
   CHECK_OK(fvm_vm_destroy(vm));
   fvm_tensor_release(survivor);
   fvm_stream_release(stream);
-  CHECK_EQ(standin()->stats().device_bytes, 0);
+  CHECK_EQ(standin()->stats().pooled_bytes, 0);
   CHECK_EQ(standin()->stats().streams, 0);
 }
 

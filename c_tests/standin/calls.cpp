@@ -136,10 +136,11 @@ bool inside() { return self.inside; }
 
 standin_stats stats() {
   const Guard guard;
-  standin_stats stats = {0, 0, driver.streams.live.size(), driver.events.live.size()};
+  standin_stats stats = {0, 0, 0, driver.streams.live.size(), driver.events.live.size()};
   for (const auto &[address, allocation] : driver.allocations) {
     if (allocation.released) continue;
     (allocation.kind == Allocation::pinned ? stats.pinned_bytes : stats.device_bytes) += allocation.size;
+    if (allocation.pooled) stats.pooled_bytes += allocation.size;
   }
   return stats;
 }

@@ -188,6 +188,7 @@ CUresult cuMemAllocAsync(CUdeviceptr *pointer, size_t bytes, CUstream handle) {
   TRY(check_legacy_use(*stream));
   TRY(allocate(stream->context, Allocation::device, bytes, pointer));
   Allocation *allocation = find_allocation(*pointer, bytes);
+  allocation->pooled = true;
   allocation->born = false;
   return enqueue(*stream, {[address = *pointer] {
     const Guard guard;

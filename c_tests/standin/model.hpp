@@ -79,6 +79,7 @@ struct Allocation {
   size_t size;
   char *bytes = nullptr;  // Where the contents are.
   bool accessible = true;
+  bool pooled = false;
   bool born = true;       // For stream-ordered memory, not until its stream gets there.
   bool released = false;  // The caller has freed it, though its stream may not have got there.
 };

@@ -35,7 +35,8 @@ typedef struct standin_launch {
 typedef void (*standin_kernel)(const standin_launch *launch);
 
 typedef struct standin_stats {
-  uint64_t pinned_bytes, device_bytes, streams, events;  // Created and not yet released.
+  // Created and not yet released. Pooled bytes, from cuMemAllocAsync, are device bytes too.
+  uint64_t pinned_bytes, device_bytes, pooled_bytes, streams, events;
 } standin_stats;
 
 // Driver calls are named as in cuda.h, without a version suffix: "cuMemcpyDtoHAsync". A null name means any call.

@@ -130,7 +130,8 @@ VM_TEST_WITH(ON_STANDIN | ISOLATED | BOTH_STREAM_KINDS, a_vm_leaves_nothing_in_t
     GPU_CHECK(cu.CtxSynchronize());
     after[round] = standin()->stats();
   }
-  CHECK_EQ(after[1].device_bytes, 0);
+  CHECK_EQ(after[1].pooled_bytes, 0);
+  CHECK_EQ(after[1].device_bytes, after[0].device_bytes);
   CHECK_EQ(after[1].pinned_bytes, after[0].pinned_bytes);
   CHECK_LE(after[1].streams, after[0].streams + 2);
   CHECK_LE(after[1].events, after[0].events + 4);
@@ -160,6 +161,6 @@ VM_TEST_WITH(ON_STANDIN | ISOLATED, a_tensor_is_freed_after_the_host_has_destroy
     open_all_gates();
     CHECK_OK(destroy_vm());
     GPU_CHECK(cu.CtxSynchronize());
-    CHECK_EQ(standin()->stats().device_bytes, 0);
+    CHECK_EQ(standin()->stats().pooled_bytes, 0);
   }
 }

@@ -37,6 +37,8 @@ pub enum Owner {
     Heap(#[allow(dead_code, reason = "freed when dropped")] Buffer),
     /// Allocated on the home stream.
     Device,
+    /// The same, from that stream's own scalars.
+    Scalar,
     /// The deleter is set last, so that a wrap which fails never runs it.
     Host(OnceLock<Deleter>),
 }
@@ -118,7 +120,7 @@ impl Storage {
     }
 
     pub fn is_device_allocation(&self) -> bool {
-        matches!(self.owner, Owner::Device)
+        matches!(self.owner, Owner::Device | Owner::Scalar)
     }
 
     fn is_freed_at_home(&self) -> bool {
@@ -153,6 +155,8 @@ impl Drop for Storage {
             (Owner::Host(deleter), _) => deleter.take().into_iter().for_each(Deleter::call),
             // SAFETY: the graveyard has met its needs. In a context that is gone or has faulted, nothing can free it.
             (Owner::Device, Some(home)) => drop(unsafe { self.free(home) }),
+            // SAFETY: the graveyard has met its needs.
+            (Owner::Scalar, _) => unsafe { self.home.stream.scalars.give_back(self.bytes.start) },
             _ => {}
         }
     }

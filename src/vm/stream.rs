@@ -36,6 +36,7 @@ pub struct Stream {
     /// `None` on the CPU, where launched is finished.
     pub events: Option<Events>,
     pub ownership: Ownership,
+    pub scalars: cuda::Scalars,
     pub tail: Guarded<Tail>,
     /// Set while the next ticket is kept for a submitter that others keep overtaking.
     pub reserved: AtomicBool,
@@ -107,6 +108,7 @@ impl Stream {
                 vm: vm.clone(),
                 events: native.map(Events::new),
                 ownership,
+                scalars: cuda::Scalars::default(),
                 tail: Guarded::new(Tail { producer, last_op: 0 }),
                 reserved: AtomicBool::new(false),
                 submitted: CachePadded::default(),
@@ -129,6 +131,7 @@ impl Stream {
         self.stop_worker();
         self.vm.step_even_if_closed().streams.remove(&self.id);
         self.events.iter().for_each(Events::close);
+        self.native().inspect(|native| self.scalars.close(native));
         // SAFETY: no handle is left to launch or free on it, and its events are closed.
         unsafe { destroy_native(self.native().copied(), self.ownership) };
     }

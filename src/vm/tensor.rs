@@ -11,6 +11,7 @@ use super::layout::Layout;
 use super::machine::Vm;
 use super::op::{self, Effect};
 use super::storage::{Deleter, Owner, Storage};
+use super::stream::{Ownership, Stream};
 use crate::config::Settings;
 use crate::device::cpu::Buffer;
 use crate::device::cuda::{self, Locator};
@@ -78,7 +79,8 @@ impl Tensor {
         let bytes = layout.count * dtype.check()?.size();
         let (data, memory, owner) = match home.stream.native() {
             None => Buffer::new(bytes).map(|buffer| (buffer.data(), Memory::Host, Owner::Heap(buffer)))?,
-            Some(native) => (allocate(&home.vm, native, bytes.max(1), waiter)?, Memory::Device, Owner::Device),
+            Some(native) => allocate(&home.stream, native, layout.count, bytes, waiter)
+                .map(|(data, owner)| (data, Memory::Device, owner))?,
         };
         let storage = Storage::new(home, reach(data, dtype, &layout), memory, owner, false);
         Self::new(storage, data, dtype, layout).first_write(b"allocate", waiter)
@@ -239,11 +241,26 @@ fn reach(data: *mut u8, dtype: DType, layout: &Layout) -> Range<*mut u8> {
 }
 
 /// A caller that runs ahead of its worker holds released memory. So before giving up, this waits for that.
-fn allocate(vm: &Vm, native: &cuda::Stream, bytes: usize, waiter: &mut Waiter) -> Result<*mut u8> {
+fn allocate(
+    home: &Stream,
+    native: &cuda::Stream,
+    count: usize,
+    bytes: usize,
+    waiter: &mut Waiter,
+) -> Result<(*mut u8, Owner)> {
+    // An adopted stream may be gone by the time that its scalars would pass to others.
+    let is_scalar = count == 1 && home.ownership == Ownership::Owned;
+    let attempt = || {
+        let _current = native.enter()?;
+        if is_scalar && let Some(data) = home.scalars.take(native)? {
+            return Ok((data, Owner::Scalar));
+        }
+        native.allocate(bytes.max(1)).map(|data| (data, Owner::Device))
+    };
     loop {
-        let outcome = native.enter().and_then(|_current| native.allocate(bytes));
+        let outcome = attempt();
         let exhausted = outcome.as_ref().is_err_and(|error| error.status() == FVM_ERR_OUT_OF_MEMORY);
-        if !exhausted || op::in_callback() || !vm.graveyard.wait_for_device_memory(waiter)? {
+        if !exhausted || op::in_callback() || !home.vm.graveyard.wait_for_device_memory(waiter)? {
             return outcome;
         }
     }

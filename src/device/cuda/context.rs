@@ -16,6 +16,7 @@ use super::driver::Driver;
 use super::event::Event;
 use super::gather::Gather;
 use super::platform;
+use super::scalars::Reserve;
 use crate::config::Route;
 use crate::counters::Count;
 use crate::error::Result;
@@ -29,6 +30,7 @@ pub struct Context {
     pub default_route: Route,
     pub(super) gather: OnceCell<Gather>,
     pub(super) spare_events: Mutex<Vec<Event>>,
+    pub(super) scalars: Mutex<Reserve>,
     pinned_bytes: AtomicI64,
 }
 
@@ -97,6 +99,7 @@ impl Context {
             default_route: if platform::polling_is_measured(concurrent != 0) { Route::Poll } else { Route::Sync },
             gather: OnceCell::new(),
             spare_events: Mutex::default(),
+            scalars: Mutex::default(),
             pinned_bytes: AtomicI64::new(0),
         }));
         contexts.push(context);

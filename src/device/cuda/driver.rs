@@ -81,6 +81,7 @@ functions! {
     cuEventRecord(event: CUevent, stream: CUstream);
     cuEventQuery(event: CUevent);
     cuMemHostAlloc(data: *mut *mut c_void, bytes: usize, flags: u32);
+    cuMemAlloc_v2(data: *mut CUdeviceptr, bytes: usize);
     cuMemAllocAsync(data: *mut CUdeviceptr, bytes: usize, stream: CUstream);
     cuMemFreeAsync(data: CUdeviceptr, stream: CUstream);
     cuPointerGetAttribute(value: *mut c_void, attribute: CUpointer_attribute, data: CUdeviceptr);

@@ -9,6 +9,7 @@ mod event;
 mod gather;
 mod memory;
 mod platform;
+mod scalars;
 mod stream;
 mod transfer;
 
@@ -16,4 +17,5 @@ pub use context::{Context, Current};
 pub use event::Event;
 pub(crate) use gather::GATHER_MAX_BYTES;
 pub use memory::Locator;
+pub use scalars::Scalars;
 pub use stream::Stream;
