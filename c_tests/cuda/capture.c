@@ -122,6 +122,26 @@ TEST_WITH(ON_CUDA, the_threads_capture_mode_is_left_as_it_was) {
   }
 }
 
+// From the second time on, such a read is launched beside the stream before fvm asks about a capture.
+TEST_WITH(ON_CUDA, a_read_of_a_ready_value_is_refused_while_its_workers_stream_captures) {
+  fvm_vm *vm = new_vm();
+  fvm_stream *stream = vm_stream(vm, test_device);
+  fvm_tensor *tensor = new_scalar(stream);
+  void *native;
+  uint32_t out = UNTOUCHED;
+  CHECK_OK(fvm_stream_native(stream, &native));
+  for (uint32_t round = 0; round < 3; round++) {
+    CHECK_OK(submit_store(stream, tensor, round, 0));
+    CHECK_OK(fvm_stream_synchronize(stream));
+    begin_capture(native);
+    CHECK_ERROR(fvm_tensor_item(tensor, WORD, NULL, &out), FVM_ERR_CAPTURING, "captur");
+    end_capture(native);
+    CHECK_EQ(out, UNTOUCHED);
+    CHECK_EQ(item(tensor), round);
+  }
+  END_VM(vm, stream, tensor);
+}
+
 // The worker waits for the capture to end, so a read that waited for the worker would wait for its own thread.
 TEST_WITH(ON_CUDA, a_read_behind_ops_that_wait_out_a_capture_is_refused) {
   fvm_vm *vm = new_vm();
