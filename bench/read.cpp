@@ -2,8 +2,7 @@
 #include "groups.hpp"
 #include "ways.hpp"
 
-// For some milliseconds after a worker wakes, the driver's calls are slower on it.
-constexpr Plan steady = {25, 160, 20, 25 * ms};
+constexpr Plan steady = {25, 160, 20, settling_time};
 
 static Section value_ready(GpuWays &gpu) {
   Section section = {"GPU, value ready",

@@ -64,6 +64,9 @@ struct Plan {
   double warm_up_time = 0;  // The warm-ups go on for at least this long.
 };
 
+// For some milliseconds after a worker wakes, it and its caller are both slower.
+constexpr double settling_time = 25 * ms;
+
 struct Section {
   std::string title, method;
   Plan plan;

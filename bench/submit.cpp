@@ -57,7 +57,7 @@ void submit_group(const Runner &runner) {
               "Each op has 3 operands and 32 bytes of arguments, and launches a kernel. A burst of 16 goes into an "
               "empty queue while the worker is awake, between two clock readings, and its time is divided by 16. "
               "One alone includes a clock reading.",
-              {10, 100, 10},
+              {10, 100, 10, settling_time},
               {launches(gpu.pinned, 16, false), submit_burst(to_worker, gpu.on_worker, 16),
                submit_burst(alone, gpu.on_worker, 1), submit_burst(to_inline, gpu.on_inline, 16)},
               {{figure::median, to_worker, launch, 120},

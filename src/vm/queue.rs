@@ -3,7 +3,7 @@
 //! That order is for speed. Filling a cell writes lines that the worker's core holds, and a locked instruction or a
 //! fence after it would stall until they have moved.
 //!
-//! Position `p` counts from 1, and owns cell `p % capacity` from its claim until it is popped:
+//! Position `p` counts from 1, and owns its cell from its claim until it is popped:
 //! 1. Only the holder of the [`Claim`] touches the cell until `filled` is `p`.
 //! 2. Then only the [`Consumer`] does, until `popped` is `p`.
 
@@ -55,6 +55,10 @@ pub struct Consumer<T> {
 }
 
 impl<T> Queue<T> {
+    /// Puts each position a page after the last, or the consumer's hardware prefetcher would take the very cells that
+    /// are about to be filled. It is odd, so every cell is used.
+    const STRIDE: usize = 4096usize.div_ceil(size_of::<Cell<T>>()) | 1;
+
     pub fn new(capacity: usize) -> Result<(Arc<Self>, Producer<T>, Consumer<T>)> {
         let (mut cells, count) = (Vec::new(), capacity.next_power_of_two());
         cells
@@ -74,7 +78,7 @@ impl<T> Queue<T> {
 
     #[inline]
     fn cell(&self, position: u64) -> &Cell<T> {
-        &self.cells[position as usize & (self.cells.len() - 1)]
+        &self.cells[(position as usize).wrapping_mul(Self::STRIDE) & (self.cells.len() - 1)]
     }
 
     /// How many items have been popped, for a producer to wait on.
