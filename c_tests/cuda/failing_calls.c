@@ -10,9 +10,11 @@ static const char *const call_names[] = {DRIVER_FUNCTIONS(CALL_NAME)};
 
 // The exceptions. These calls undo something, when the result is already right or nobody is left to tell.
 static const char clean_up_calls[] =
-    "cuCtxPopCurrent cuThreadExchangeStreamCaptureMode cuMemFreeAsync cuStreamQuery cuStreamDestroy ";
+    "cuCtxPopCurrent cuThreadExchangeStreamCaptureMode cuMemFreeAsync cuStreamDestroy ";
 // The VM also makes these on its way to a free or a destroy, which it then skips.
 static const char entering_calls[] = "cuCtxGetCurrent cuCtxPushCurrent cuStreamIsCapturing cuCtxGetId ";
+// These also hand on the scalars of a stream that has been released.
+static const char closing_calls[] = "cuEventCreate cuEventRecord ";
 // And when this one fails for a primary context, fvm retains the context again and carries on.
 static const char retried_calls[] = "cuCtxGetId ";
 
@@ -100,7 +102,7 @@ static fvm_status use_a_vm(handles *held) {
 
 typedef struct {
   fvm_status status;  // The first error.
-  bool failed_at_level_one;
+  bool failed_at_level_one, failed_before_releasing;
 } outcome;
 
 static outcome run_scenario(void) {
@@ -114,6 +116,7 @@ static outcome run_scenario(void) {
     CHECK_EQ(fvm_last_native_error(), CUDA_ERROR_UNKNOWN);
   }
 
+  const bool failed_before_releasing = standin()->failed() != NULL;
   fvm_tensor *tensors[] = {held.vector, held.wrapped,   held.remote,   held.scalar,
                            held.column, held.narrow[0], held.narrow[1]};
   fvm_stream *streams[] = {held.first, held.second, held.other_device};
@@ -121,7 +124,7 @@ static outcome run_scenario(void) {
   for (size_t i = 0; i < COUNT(tensors); i++) fvm_tensor_release(tensors[i]);
   for (size_t i = 0; i < COUNT(streams); i++) fvm_stream_release(streams[i]);
   const fvm_status end = held.vm ? fvm_vm_destroy(held.vm) : FVM_OK;
-  return (outcome){status == FVM_OK ? end : status, failed_at_level_one};
+  return (outcome){status == FVM_OK ? end : status, failed_at_level_one, failed_before_releasing};
 }
 
 static bool is_among(const char *calls, const char *call) {
@@ -151,7 +154,8 @@ static bool run_with_failure(const char *call, uint64_t nth) {
   const standin_stats after = standin()->stats();
   const uint64_t leaks = after.streams - before.streams + (after.pooled_bytes != before.pooled_bytes);
   if (run.status == FVM_OK) {
-    CHECK(is_among(clean_up_calls, call) || is_among(run.failed_at_level_one ? retried_calls : entering_calls, call));
+    CHECK(is_among(clean_up_calls, call) || is_among(run.failed_at_level_one ? retried_calls : entering_calls, call) ||
+          (!run.failed_before_releasing && is_among(closing_calls, call)));
     CHECK_LE(leaks, 1);
   } else {
     CHECK_EQ(leaks, 0);

@@ -92,6 +92,33 @@ TEST_WITH(ON_CUDA, a_scalar_is_not_reused_while_the_hosts_own_work_is_on_its_rel
   END_VM(vm, other, next);
 }
 
+TEST_WITH(ON_STANDIN | ISOLATED, the_scalars_of_a_stream_that_was_busy_when_it_ended_are_reused) {
+  fvm_vm *vm = new_vm();
+  for (int round = 0; round < 5; round++) {
+    fvm_stream *brief = vm_stream(vm, test_device);
+    fvm_tensor *scalar = new_scalar(brief);
+    void *native;
+    CHECK_OK(fvm_stream_native(brief, &native));
+    CHECK_OK(fvm_stream_synchronize(brief));
+    gate closed = close_gate(native);
+    fvm_tensor_release(scalar);
+    fvm_stream_release(brief);
+    open_gate(closed);
+    GPU_CHECK(cu.CtxSynchronize());
+  }
+  CHECK_EQ(standin()->stats().device_bytes, 16);
+  CHECK_OK(fvm_vm_destroy(vm));
+}
+
+TEST_WITH(ON_STANDIN | ISOLATED, a_scalar_comes_from_the_pool_if_only_that_has_memory) {
+  fvm_vm *vm = new_vm();
+  fvm_stream *stream = vm_stream(vm, test_device);
+  standin()->fail("cuMemAlloc", 1, CUDA_ERROR_OUT_OF_MEMORY);
+  fvm_tensor *tensor = new_scalar(stream);
+  CHECK_EQ(standin()->stats().pooled_bytes, 4);
+  END_VM(vm, stream, tensor);
+}
+
 TEST_WITH(ON_CUDA | ISOLATED, scalars_beyond_those_that_a_context_keeps_come_from_the_pool) {
   enum { KEPT = 2048, MORE = 100 };
   static fvm_tensor *tensors[KEPT + MORE];

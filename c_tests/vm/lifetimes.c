@@ -131,7 +131,7 @@ VM_TEST_WITH(ON_STANDIN | ISOLATED | BOTH_STREAM_KINDS, a_vm_leaves_nothing_in_t
     after[round] = standin()->stats();
   }
   CHECK_EQ(after[1].pooled_bytes, 0);
-  CHECK_EQ(after[1].device_bytes, after[0].device_bytes);
+  CHECK_LE(after[1].device_bytes, after[0].device_bytes + 4 * 16);
   CHECK_EQ(after[1].pinned_bytes, after[0].pinned_bytes);
   CHECK_LE(after[1].streams, after[0].streams + 2);
   CHECK_LE(after[1].events, after[0].events + 4);

@@ -77,7 +77,7 @@ impl Tensors {
     }
 }
 
-/// Makes room for `count` items. Every submit does this, and `SmallVec`'s own ways cost it a tenth of its time.
+/// Makes room for `count` items in an empty list. Every submit does this, and `SmallVec`'s own ways are slower.
 ///
 /// # Safety
 /// The caller writes the items before any is read.

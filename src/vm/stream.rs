@@ -49,7 +49,8 @@ pub struct Stream {
     pub journal: CachePadded<Journal>,
     /// The first failure that no synchronise has reported.
     pub failure: Mutex<Option<Error>>,
-    /// A recent read whose value has arrived. It is done with its source, but its event may lag, and a free waits for that.
+    /// A recent read whose value has arrived. It and every earlier ticket are done with what they read, but its event may
+    /// lag, and a free waits for that.
     pub delivered: CachePadded<AtomicU64>,
 }
 
@@ -131,7 +132,8 @@ impl Stream {
         self.stop_worker();
         self.vm.step_even_if_closed().streams.remove(&self.id);
         self.events.iter().for_each(Events::close);
-        self.native().inspect(|native| self.scalars.close(native));
+        // Nobody is left to tell of an error.
+        let _ = self.native().map(|native| self.scalars.close(native));
         // SAFETY: no handle is left to launch or free on it, and its events are closed.
         unsafe { destroy_native(self.native().copied(), self.ownership) };
     }

@@ -3,8 +3,13 @@
 //! Freeing a plain allocation waits for the whole device, so these are reused and never freed. A stream reuses its own
 //! at once, which is in stream order. They pass to other streams when it has ended.
 
+use std::{iter, mem};
+
 use parking_lot::Mutex;
 
+use super::context::Context;
+use super::driver::OUT_OF_MEMORY;
+use super::event::Event;
 use super::stream::Stream;
 use crate::error::Result;
 
@@ -17,7 +22,23 @@ const MAX_IN_A_CONTEXT: usize = 2048;
 #[derive(Default)]
 pub(super) struct Reserve {
     spare: Vec<u64>,
+    /// Those of streams that have been closed, each with an event behind all that was on it.
+    closing: Vec<(Event, Vec<u64>)>,
     allocated: usize,
+}
+
+impl Reserve {
+    fn take(&mut self, context: &Context) -> Result<Option<u64>> {
+        // Queries never block, so they may run under the lock.
+        for index in (0..self.closing.len()).rev() {
+            if context.is_done(self.closing[index].0)? {
+                let (event, scalars) = self.closing.swap_remove(index);
+                context.return_events(iter::once(event));
+                self.spare.extend(scalars);
+            }
+        }
+        Ok(self.spare.pop())
+    }
 }
 
 /// One stream's spare allocations.
@@ -25,22 +46,24 @@ pub(super) struct Reserve {
 pub struct Scalars(Mutex<Vec<u64>>);
 
 impl Scalars {
-    /// `None` if the context has its most. It must be current.
+    /// `None` leaves it to the pool, which may have memory even if the device has none. The context must be current.
     pub fn take(&self, stream: &Stream) -> Result<Option<*mut u8>> {
+        let reserve = &stream.context.scalars;
         let own = self.0.lock().pop();
-        let mut reserve = stream.context.scalars.lock();
-        if let Some(data) = own.or_else(|| reserve.spare.pop()) {
+        if let Some(data) = if own.is_some() { own } else { reserve.lock().take(stream.context)? } {
             return Ok(Some(data as *mut u8));
         }
-        if reserve.allocated >= MAX_IN_A_CONTEXT {
+        if reserve.lock().allocated >= MAX_IN_A_CONTEXT {
             return Ok(None);
         }
-        drop(reserve);
         let (mut data, _relaxed) = (0, stream.driver().relax()?);
         // SAFETY: the output is a local.
         let outcome = unsafe { stream.driver().cuMemAlloc_v2(&mut data, BYTES) };
-        outcome.check().map_err(|error| error.about(format_args!("cannot allocate a scalar for {stream}")))?;
-        stream.context.scalars.lock().allocated += 1;
+        if outcome.code == OUT_OF_MEMORY {
+            return Ok(None);
+        }
+        outcome.check()?;
+        reserve.lock().allocated += 1;
         Ok(Some(data as *mut u8))
     }
 
@@ -50,11 +73,14 @@ impl Scalars {
         self.0.lock().push(data as u64);
     }
 
-    /// Call before destroying the stream. If the host's own work is still on it, they are never used again.
-    pub fn close(&self, stream: &Stream) {
-        let mut own = std::mem::take(&mut *self.0.lock());
-        if !own.is_empty() && stream.has_stopped() {
-            stream.context.scalars.lock().spare.append(&mut own);
+    /// Call before destroying the stream, which may still hold the host's own work. After an error they are lost.
+    pub fn close(&self, stream: &Stream) -> Result<()> {
+        let own = mem::take(&mut *self.0.lock());
+        if !own.is_empty() {
+            let (_current, event) = (stream.enter()?, stream.context.take_event()?);
+            stream.record(event)?;
+            stream.context.scalars.lock().closing.push((event, own));
         }
+        Ok(())
     }
 }

@@ -89,9 +89,9 @@ impl Stream {
         Ok(current)
     }
 
-    /// Work on a capturing stream joins the graph, and a copy there would never arrive.
+    /// Work on a capturing stream joins the graph, and a copy there would never arrive. The context must be current.
     #[inline]
-    fn refuse_capture(&self) -> Result<()> {
+    pub fn refuse_capture(&self) -> Result<()> {
         let mut status = 0;
         // SAFETY: the output is a local.
         let outcome = unsafe { self.driver().cuStreamIsCapturing(self.raw, &mut status) };
