@@ -283,7 +283,7 @@ typedef struct fvm_counters {
   uint64_t reads_ahead;
   // Batches that the gather kernel fetched.
   uint64_t reads_gathered;
-  // Reads given up while in flight: by a timeout, a cancellation or a dropped result.
+  // Reads given up while in flight: by a timeout, a cancellation, a capture or a dropped result.
   uint64_t reads_abandoned;
   // Read instructions allocated. A thread reuses its own for each device, so this stays flat.
   uint64_t read_instructions;
@@ -448,12 +448,13 @@ fvm_status fvm_stream_create(struct fvm_vm *vm,
                              struct fvm_stream **out);
 
 // Sets `*out` to the stream's `CUstream`, or to null for the CPU. It stays valid while the stream or one of its
-// tensors does. Call `fvm_stream_flush` before you launch or capture on it. fvm does not see such work, so a write to a
-// tensor must be declared by an op that is submitted after it.
+// tensors does. Call `fvm_stream_flush` before you launch or capture on it. fvm does not see such work, so it is not
+// ordered with other streams' ops, and a write to a tensor must be declared by an op that is submitted after it.
 fvm_status fvm_stream_native(struct fvm_stream *stream, void **out);
 
 // Waits until every op submitted so far has been launched: its callback has returned, though the device may still
-// be running it. `FVM_ERR_WOULD_DEADLOCK` in one of the VM's callbacks.
+// be running it. So have the reads of the stream's tensors, and what you launch on the stream next comes after them.
+// `FVM_ERR_WOULD_DEADLOCK` in one of the VM's callbacks.
 fvm_status fvm_stream_flush(struct fvm_stream *stream);
 
 // Waits until every op submitted so far has finished, and on an adopted stream the host's work too. Runs deleters.

@@ -86,6 +86,30 @@ TEST_WITH(ON_CUDA | BOTH_STREAM_KINDS, a_read_waits_for_its_last_write_and_not_f
   end_vm(vm, stream, tensors, COUNT(tensors));
 }
 
+// As a loop does that replays a graph on the stream, and logs its result a step behind.
+TEST_WITH(ON_CUDA | BOTH_STREAM_KINDS, a_pending_read_stays_ahead_of_what_the_host_launches_after_a_flush) {
+  fvm_vm *vm = new_vm();
+  fvm_stream *stream = vm_stream(vm, test_device), *other = vm_stream(vm, test_device);
+  fvm_tensor *tensor = new_scalar(stream);
+  void *native;
+  CHECK_OK(fvm_stream_native(stream, &native));
+  for (int round = 0; round < 40; round++) {
+    // A value that is ready is read on the stream itself, and one that another stream is writing on a lane.
+    fvm_pending *pending = NULL;
+    CHECK_OK(submit_store(round % 2 ? other : stream, tensor, 1, round % 2 * MILLISECOND));
+    CHECK_OK(fvm_stream_synchronize(stream));
+    CHECK_OK(fvm_tensor_item_start(&tensor, NULL, 1, NULL, &pending));
+    CHECK_OK(fvm_stream_flush(stream));
+    store(native, fvm_tensor_describe(tensor)->data, 2, 0);
+    CHECK_OK(submit_add(stream, tensor, tensor, 0));
+    CHECK_EQ(wait_word(pending), 1);
+    fvm_pending_release(pending);
+    CHECK_EQ(item(tensor), 2);
+  }
+  fvm_stream_release(other);
+  END_VM(vm, stream, tensor);
+}
+
 TEST_WITH(ON_CUDA | BOTH_STREAM_KINDS, a_read_does_not_wait_for_work_behind_a_write_that_is_not_yet_launched) {
   fvm_vm *vm = new_vm();
   fvm_stream *stream = vm_stream(vm, test_device);

@@ -22,7 +22,7 @@ pub struct fvm_counters {
     pub reads_ahead: u64,
     /// Batches that the gather kernel fetched.
     pub reads_gathered: u64,
-    /// Reads given up while in flight: by a timeout, a cancellation or a dropped result.
+    /// Reads given up while in flight: by a timeout, a cancellation, a capture or a dropped result.
     pub reads_abandoned: u64,
     /// Read instructions allocated. A thread reuses its own for each device, so this stays flat.
     pub read_instructions: u64,

@@ -64,8 +64,8 @@ pub unsafe extern "C" fn fvm_stream_create(
 }
 
 /// Sets `*out` to the stream's `CUstream`, or to null for the CPU. It stays valid while the stream or one of its
-/// tensors does. Call `fvm_stream_flush` before you launch or capture on it. fvm does not see such work, so a write to a
-/// tensor must be declared by an op that is submitted after it.
+/// tensors does. Call `fvm_stream_flush` before you launch or capture on it. fvm does not see such work, so it is not
+/// ordered with other streams' ops, and a write to a tensor must be declared by an op that is submitted after it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_stream_native(stream: *mut fvm_stream, out: *mut *mut c_void) -> Status {
     // SAFETY: the header's contract.
@@ -73,7 +73,8 @@ pub unsafe extern "C" fn fvm_stream_native(stream: *mut fvm_stream, out: *mut *m
 }
 
 /// Waits until every op submitted so far has been launched: its callback has returned, though the device may still
-/// be running it. `FVM_ERR_WOULD_DEADLOCK` in one of the VM's callbacks.
+/// be running it. So have the reads of the stream's tensors, and what you launch on the stream next comes after them.
+/// `FVM_ERR_WOULD_DEADLOCK` in one of the VM's callbacks.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_stream_flush(stream: *mut fvm_stream) -> Status {
     // SAFETY: the header's contract.

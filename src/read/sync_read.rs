@@ -13,7 +13,7 @@ use crate::device::{Memory, Source};
 use crate::error::{Error, Result};
 use crate::wait::Effort;
 
-/// At about this many values, one kernel overtakes a copy for each. See `docs/performance.md`.
+/// For this many ready values, one kernel is within a microsecond of a copy for each. Behind running work it is faster.
 const GATHER_FROM: usize = 3;
 /// A larger batch's lists are not kept for the next read.
 const KEEP_BYTES: usize = 16 << 10;

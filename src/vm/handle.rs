@@ -141,13 +141,14 @@ impl StreamHandle {
         self.vm.check_open()?;
         self.vm.may_wait("fvm_stream_flush")?;
         let last = self.stream.submitted();
-        self.stream.wait_launched(last, &mut Waiter::new(&self.vm.settings))?;
+        let waiter = &mut Waiter::new(&self.vm.settings);
+        self.stream.wait_launched(last, waiter)?;
         // The host may launch its own work next, which these ops' event should not be behind.
         if let Some(events) = self.stream.events.as_ref().filter(|events| events.is_put_off(last)) {
             let _current = events.native.enter()?;
             events.cover(last);
         }
-        Ok(())
+        self.order_behind_lanes(waiter)
     }
 
     pub fn synchronize(&self) -> Result<()> {

@@ -11,7 +11,7 @@ use super::stream::{Stream, Ticket};
 use super::tensor::Tensor;
 use crate::config::Settings;
 use crate::counters::Count;
-use crate::device::Memory;
+use crate::device::{Memory, cuda};
 use crate::error::Result;
 use crate::read::{self, Read, Reading, SLOT_BYTES, SyncRead, Timing};
 use crate::scalar::{DType, Scalar};
@@ -41,7 +41,7 @@ impl<'a> TensorRead<'a> {
             stream.run_here(booking, None, waiter, |inputs, _| stream.launch_read(instruction, tensors, inputs))?;
             if !Arc::ptr_eq(stream, &home.stream) {
                 // A capture is refused wherever the read ran. Asking while the copy is in flight costs no time.
-                home.stream.enter()?;
+                home.stream.native().map_or(Ok(()), cuda::Stream::refuse_capture)?;
             }
         } else {
             stream.enqueue_read(booking, read.lend(), tensors);

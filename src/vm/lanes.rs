@@ -62,6 +62,26 @@ enum Place {
     Undecided,
 }
 
+/// The stream that a reader has entered. Each will do for those before it.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Entry {
+    /// A read that will be queued keeps out of the driver, where it would contend with the worker.
+    None,
+    ReadyLane,
+    Home,
+}
+
+impl Place {
+    #[inline]
+    fn entry(&self) -> Entry {
+        match self {
+            Self::Home(Runner::Worker) => Entry::None,
+            Self::Lane(Lane::Ready, _) => Entry::ReadyLane,
+            _ => Entry::Home,
+        }
+    }
+}
+
 /// How far the last writes of a read's tensors have come.
 struct Writes {
     /// The latest that is on the home stream.
@@ -82,7 +102,7 @@ impl Stream {
 
 impl StreamHandle {
     /// Books a read of tensors that are at home here, and says on which stream. If the caller is to launch it, the
-    /// context is current and that stream is not capturing.
+    /// context is current. On a lane, the caller has still to refuse a capture of the home stream.
     #[inline]
     pub(super) fn book_read(
         &self,
@@ -90,9 +110,8 @@ impl StreamHandle {
         kind: Kind,
         waiter: &mut Waiter,
     ) -> Result<(&Arc<Stream>, Booking, Option<cuda::Current>)> {
-        let guess = self.likely_stream();
-        let mut current = guess.map_or(Ok(None), |stream| stream.enter())?;
-        let mut entered_home = guess.is_some_and(|stream| Arc::ptr_eq(stream, &self.stream));
+        let mut entry = self.likely_entry(kind);
+        let mut current = self.enter(entry)?;
         let mut request = Request::new(Operands { reads: tensors, writes: &[] });
         // Enough to wait for a launch and then for its end. More would let a busy writer starve the read.
         let mut patience = if kind == Kind::Pending { 1 } else { 2 };
@@ -102,14 +121,10 @@ impl StreamHandle {
             let last_op = self.stream.tail.get(&mut step).last_op;
             let in_the_way = last_op > writes.at_home && !self.stream.has_passed(last_op);
             let place = self.place(&step, &writes, in_the_way, kind, patience > 0);
-            let entered_enough = match place {
-                Place::Home(Runner::Worker) => true,
-                Place::Lane(Lane::Ready, _) => current.is_some(),
-                _ => entered_home,
-            };
-            if !entered_enough && self.stream.events.is_some() {
+            if entry < place.entry() && self.stream.events.is_some() {
                 drop((step, current));
-                (current, entered_home) = (self.stream.enter()?, true);
+                entry = place.entry();
+                current = self.enter(entry)?;
                 continue;
             }
             let (stream, runner) = match place {
@@ -149,16 +164,33 @@ impl StreamHandle {
         }
     }
 
-    /// The stream to enter before the read's place is known, since no driver call may run under the VM's lock.
+    /// A guess, since no driver call may run under the lock that finds the read's place.
     #[inline]
-    fn likely_stream(&self) -> Option<&Arc<Stream>> {
-        let (home, last) = (&self.stream, self.stream.submitted());
-        match self.runner {
-            Runner::Worker if home.finished() >= last => Some(self.lanes.get(Lane::Ready).unwrap_or(home)),
-            // A read that will be queued keeps out of the driver, where it would contend with the worker.
-            Runner::Worker if home.launched.get() < last => None,
-            _ => Some(home),
+    fn likely_entry(&self, kind: Kind) -> Entry {
+        let last = self.stream.submitted();
+        if self.prefers_ready_lane(kind) && self.stream.finished() >= last {
+            Entry::ReadyLane
+        } else if self.runner == Runner::Worker && self.stream.launched.get() < last {
+            Entry::None
+        } else {
+            Entry::Home
         }
+    }
+
+    #[inline]
+    fn enter(&self, entry: Entry) -> Result<Option<cuda::Current>> {
+        match entry {
+            Entry::None => Ok(None),
+            Entry::ReadyLane => self.lanes.get(Lane::Ready).unwrap_or(&self.stream).enter(),
+            Entry::Home => self.stream.enter(),
+        }
+    }
+
+    /// The driver's state for a worker's stream is in the cache of the worker's core, which slows a copy from here.
+    /// A pending read gains nothing by a lane, for which the next write would have to wait.
+    #[inline]
+    fn prefers_ready_lane(&self, kind: Kind) -> bool {
+        kind == Kind::Blocking && self.runner == Runner::Worker && self.stream.events.is_some()
     }
 
     #[inline]
@@ -192,9 +224,10 @@ impl StreamHandle {
                 Place::Lane(Lane::Large, Runner::Caller)
             };
         }
-        // The driver's state for a worker's stream is in the cache of the worker's core, which slows a copy from here.
-        let lane_is_faster = writes.finished && self.runner == Runner::Worker && self.stream.events.is_some();
-        if !lane_is_faster && !in_the_way && !writes.unfinished_elsewhere {
+        if writes.finished && self.prefers_ready_lane(kind) {
+            return Place::Lane(Lane::Ready, Runner::Caller);
+        }
+        if !in_the_way && !writes.unfinished_elsewhere {
             if self.stream.obstacle_to_caller(step).is_none() {
                 return Place::Home(Runner::Caller);
             }
@@ -225,6 +258,20 @@ impl StreamHandle {
             _ if !write.is_launched() => write.stream.wait_launched(write.number, waiter),
             _ => write.stream.wait_finished(write.number, waiter).map(drop),
         })
+    }
+
+    /// Puts whatever is launched on the home stream from now on behind the reads that were started on lanes.
+    pub(super) fn order_behind_lanes(&self, waiter: &mut Waiter) -> Result<()> {
+        for lane in self.lanes.iter() {
+            let last = lane.submitted();
+            lane.wait_launched(last, waiter)?;
+            if let (Some(home), Some(events), false) = (self.stream.native(), &lane.events, lane.has_passed(last)) {
+                let _current = home.enter()?;
+                // A read has its event unless the device has faulted.
+                events.hold(last, home)?;
+            }
+        }
+        Ok(())
     }
 
     #[cold]
