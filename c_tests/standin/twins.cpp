@@ -29,7 +29,9 @@ void add_words(const standin_launch *launch) {
     if (!terms) return;
     for (uint32_t i = 0; i < count; ++i) sums[i] += terms[i];
   }
-  if (uint32_t *target = words(launch, 0, count)) std::copy(sums.begin(), sums.end(), target);
+  uint32_t *target = words(launch, 0, count);
+  // Atomic, since the benchmark polls a word that this writes. Relaxed, so that it hides no race.
+  for (uint32_t i = 0; target && i < count; ++i) __atomic_store_n(&target[i], sums[i], __ATOMIC_RELAXED);
 }
 
 void gate(const standin_launch *launch) {
