@@ -53,9 +53,10 @@ static void check_scaling(const char *what, void (*workload)(int count), int cou
   CHECK_LE(large.bytes, MOST_MEMORY * small.bytes + (256 << 10));
 }
 
+// Each is in an allocation of two words: a context keeps its first scalars, which would make the smaller run's free.
 static void many_tensors(int count) {
   fvm_tensor **tensors = malloc(count * sizeof *tensors);
-  for (int i = 0; i < count; i++) tensors[i] = new_word(stream, i);
+  for (int i = 0; i < count; i++) tensors[i] = new_element(new_range(stream, i, 2), 0);
   for (int i = 0; i < count; i++) CHECK_WORD(tensors[i], i);
   note_peak();
   free(tensors);
