@@ -5,7 +5,6 @@
 //! cannot.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use once_cell::sync::OnceCell;
 
@@ -96,7 +95,7 @@ impl Stream {
     /// Whether the ticket is known to be out of a read's way.
     #[inline]
     fn has_passed(&self, ticket: u64) -> bool {
-        ticket <= self.delivered.load(Relaxed) || ticket <= self.finished()
+        ticket <= self.delivered() || ticket <= self.finished()
     }
 }
 

@@ -51,7 +51,7 @@ pub struct Stream {
     pub failure: Mutex<Option<Error>>,
     /// A recent read whose value has arrived. It and every earlier ticket are done with what they read, but its event may
     /// lag, and a free waits for that.
-    pub delivered: CachePadded<AtomicU64>,
+    delivered: CachePadded<AtomicU64>,
 }
 
 /// An instruction's place on its stream.
@@ -81,8 +81,7 @@ impl Ticket {
     /// Whether it is known to be done with what it reads.
     #[inline]
     pub fn is_delivered(&self) -> bool {
-        // Pairs with the store in `note_delivery`.
-        self.number <= self.stream.delivered.load(Acquire)
+        self.number <= self.stream.delivered()
     }
 
     /// Without asking the driver.
@@ -166,6 +165,12 @@ impl Stream {
             return None;
         }
         self.events.as_ref().map_or(Some(Ok(())), |events| events.poll(ticket))
+    }
+
+    #[inline]
+    pub fn delivered(&self) -> u64 {
+        // Pairs with the store in `note_delivery`.
+        self.delivered.load(Acquire)
     }
 
     /// A race may leave an earlier read's ticket, which is true too. That spares a read a locked instruction.
