@@ -50,13 +50,7 @@ Section where_the_time_goes(GpuWays &gpu) {
 }
 
 Case behind_kernel(const Way &way, int microseconds) {
-  return {way.name + ", behind " + std::to_string(microseconds) + " us", [=, length = microseconds * us] {
-            return timed([&] {
-                     way.scalars->write(0, length);
-                     way.read_and_check(0);
-                   }) -
-                   length;
-          }};
+  return named(way.name + ", behind " + std::to_string(microseconds) + " us", op_then_read(way, microseconds * us));
 }
 
 Section behind_a_running_kernel(GpuWays &gpu) {

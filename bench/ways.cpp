@@ -110,12 +110,13 @@ Case ready(const Way &way, size_t count) {
           }};
 }
 
-Case op_then_read(const Way &way) {
+Case op_then_read(const Way &way, double length) {
   return {way.name, [=] {
-            return timed([&] {
-              way.scalars->write(0);
+            const double time = timed([&] {
+              way.scalars->write(0, length);
               way.read_and_check(0);
             });
+            return time - length;
           }};
 }
 

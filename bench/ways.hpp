@@ -58,8 +58,8 @@ struct GpuWays {
 // Reading `count` values one after another, once their writes have finished.
 Case ready(const Way &way, size_t count = 1);
 
-// Queueing an op that takes no time, and reading its result.
-Case op_then_read(const Way &way);
+// Queueing an op and reading its result, less the time that the op is told to take.
+Case op_then_read(const Way &way, double length = 0);
 
 // The same case, with a pause before each trial that is long enough for a worker to fall asleep.
 Case after_idling(Case busy);
