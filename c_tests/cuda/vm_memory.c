@@ -74,18 +74,25 @@ TEST_WITH(ON_CUDA | BOTH_STREAM_KINDS, a_scalar_that_its_stream_has_yet_to_use_i
   END_VM(vm, owner, elsewhere, successor);
 }
 
-TEST_WITH(ON_CUDA, a_scalar_is_not_reused_while_the_hosts_own_work_is_on_its_released_stream) {
-  fvm_vm *vm = new_vm();
-  fvm_stream *brief = vm_stream(vm, test_device), *other = vm_stream(vm, test_device);
-  fvm_tensor *released = new_scalar(brief);
-  const void *freed = address(released);
+// Makes a stream and a scalar, and releases both while a gate of the host's own is on that stream.
+static gate release_a_busy_stream(fvm_vm *vm, const void **scalar_address) {
+  fvm_stream *brief = vm_stream(vm, test_device);
+  fvm_tensor *scalar = new_scalar(brief);
+  *scalar_address = address(scalar);
   void *native;
   CHECK_OK(fvm_stream_native(brief, &native));
   CHECK_OK(fvm_stream_synchronize(brief));
   gate closed = close_gate(native);
-  fvm_tensor_release(released);
+  fvm_tensor_release(scalar);
   fvm_stream_release(brief);
+  return closed;
+}
 
+TEST_WITH(ON_CUDA, a_scalar_is_not_reused_while_the_hosts_own_work_is_on_its_released_stream) {
+  fvm_vm *vm = new_vm();
+  fvm_stream *other = vm_stream(vm, test_device);
+  const void *freed;
+  gate closed = release_a_busy_stream(vm, &freed);
   fvm_tensor *next = new_scalar(other);
   CHECK(address(next) != freed);
   open_gate(closed);
@@ -95,15 +102,7 @@ TEST_WITH(ON_CUDA, a_scalar_is_not_reused_while_the_hosts_own_work_is_on_its_rel
 TEST_WITH(ON_STANDIN | ISOLATED, the_scalars_of_a_stream_that_was_busy_when_it_ended_are_reused) {
   fvm_vm *vm = new_vm();
   for (int round = 0; round < 5; round++) {
-    fvm_stream *brief = vm_stream(vm, test_device);
-    fvm_tensor *scalar = new_scalar(brief);
-    void *native;
-    CHECK_OK(fvm_stream_native(brief, &native));
-    CHECK_OK(fvm_stream_synchronize(brief));
-    gate closed = close_gate(native);
-    fvm_tensor_release(scalar);
-    fvm_stream_release(brief);
-    open_gate(closed);
+    open_gate(release_a_busy_stream(vm, &(const void *){NULL}));
     GPU_CHECK(cu.CtxSynchronize());
   }
   CHECK_EQ(standin()->stats().device_bytes, 16);
@@ -168,6 +167,7 @@ TEST_WITH(ON_STANDIN | ISOLATED | BOTH_STREAM_KINDS, device_memory_and_streams_a
   fvm_tensor_release(survivor);
   fvm_stream_release(stream);
   CHECK_EQ(standin()->stats().pooled_bytes, 0);
+  CHECK_EQ(standin()->stats().device_bytes, 16);  // The context keeps the one scalar.
   CHECK_EQ(standin()->stats().streams, 0);
 }
 

@@ -161,6 +161,6 @@ VM_TEST_WITH(ON_STANDIN | ISOLATED, a_tensor_is_freed_after_the_host_has_destroy
     open_all_gates();
     CHECK_OK(destroy_vm());
     GPU_CHECK(cu.CtxSynchronize());
-    CHECK_EQ(standin()->stats().pooled_bytes, 0);
+    CHECK_EQ(standin()->stats().device_bytes, 0);
   }
 }
