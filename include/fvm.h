@@ -460,7 +460,8 @@ fvm_status fvm_stream_flush(struct fvm_stream *stream);
 // Waits until every op submitted so far has finished, and on an adopted stream the host's work too. Runs deleters.
 //
 // `FVM_ERR_OP_FAILED` reports, once, the first op that failed or was skipped since the last call; the stream lives
-// on. `FVM_ERR_WOULD_DEADLOCK` in one of the VM's callbacks. `FVM_ERR_CAPTURING` if a capture is in the way.
+// on. A device fault ends the stream, and is reported every time. `FVM_ERR_WOULD_DEADLOCK` in one of the VM's
+// callbacks. `FVM_ERR_CAPTURING` if a capture is in the way.
 fvm_status fvm_stream_synchronize(struct fvm_stream *stream);
 
 // Releases the handle, and never waits. Queued ops still run, and a tensor keeps its stream alive. Runs deleters.

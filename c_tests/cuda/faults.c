@@ -64,6 +64,26 @@ TEST_WITH(ON_CUDA | ISOLATED | BOTH_STREAM_KINDS, a_faulted_op_fails_its_readers
   CHECK(is_ok_or_device_error(fvm_vm_destroy(vm)));
 }
 
+static void synchronize(void *stream) { CHECK_OK(fvm_stream_synchronize(stream)); }
+
+static void synchronize_on_another_thread(void *stream) { join(spawn(synchronize, stream)); }
+
+TEST_WITH(ON_STANDIN | ISOLATED | BOTH_STREAM_KINDS, a_fault_is_reported_though_another_thread_saw_the_last_op_finish) {
+  fvm_vm *vm = new_vm();
+  fvm_stream *stream = vm_stream(vm, test_device);
+  fvm_tensor *tensor = new_scalar(stream);
+  CHECK_OK(submit_store(stream, tensor, 1, 0));
+  CHECK_OK(fvm_stream_flush(stream));
+
+  standin()->fail("cuEventQuery", 1, CUDA_ERROR_LAUNCH_FAILED);
+  standin()->while_failing(synchronize_on_another_thread, stream);
+  CHECK_FAULTED(fvm_stream_synchronize(stream));
+  CHECK_FAULTED(fvm_stream_synchronize(stream));
+  CHECK_FAULTED(fvm_vm_destroy(vm));
+  fvm_tensor_release(tensor);
+  fvm_stream_release(stream);
+}
+
 static void reset_device(void) {
   const CUcontext before = current_context();
   GPU_CHECK(cu.DevicePrimaryCtxReset(0));

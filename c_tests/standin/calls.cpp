@@ -18,6 +18,7 @@ struct Ledger {
   std::string fail_name;
   uint64_t fail_in = 0;
   CUresult fail_with = CUDA_SUCCESS;
+  std::function<void()> while_failing;
   const char *failed = nullptr;
 };
 Ledger &ledger = *new Ledger;
@@ -90,7 +91,13 @@ CUresult admit(const char *function) {
 
   if (ledger.fail_in && (ledger.fail_name.empty() || ledger.fail_name == name) && --ledger.fail_in == 0) {
     ledger.failed = count->first.c_str();
-    return ledger.fail_with;
+    const CUresult result = ledger.fail_with;
+    if (const auto run = ledger.while_failing) {
+      driver.mutex.unlock();
+      run();
+      driver.mutex.lock();
+    }
+    return result;
   }
   if (name == "cuDriverGetVersion") return CUDA_SUCCESS;
   if (driver.shut_down) return CUDA_ERROR_DEINITIALIZED;
@@ -155,7 +162,13 @@ void fail(const char *name, uint64_t nth, CUresult result) {
   ledger.fail_name = name ? name : "";
   ledger.fail_in = nth;
   ledger.fail_with = result;
+  ledger.while_failing = nullptr;
   ledger.failed = nullptr;
+}
+
+void while_failing(void (*run)(void *), void *argument) {
+  const Guard guard;
+  ledger.while_failing = [=] { run(argument); };
 }
 
 const char *failed() {
@@ -180,7 +193,7 @@ void shut_down() {
   for (size_t i = 0; i < driver.contexts.size(); ++i) tear_down(driver.contexts[i]);
 }
 
-EXPORT const standin_api standin_controls = {emulate, inside,       stats,       calls,    fail,
-                                             failed,  forbid_waits, hold_events, shut_down};
+EXPORT const standin_api standin_controls = {emulate,       inside, stats,        calls,       fail,
+                                             while_failing, failed, forbid_waits, hold_events, shut_down};
 
 }  // namespace controls

@@ -50,6 +50,8 @@ typedef struct standin_api {
   uint64_t (*calls)(const char *name);
   // Makes the `nth` such call from now, counting from 1, return `result` and do nothing. Zero disarms.
   void (*fail)(const char *name, uint64_t nth, CUresult result);
+  // Until the next `fail`, has the failing call run this before it returns. Other threads may use the driver meanwhile.
+  void (*while_failing)(void (*run)(void *argument), void *argument);
   // The name of the call that failed since the last `fail`, or NULL.
   const char *(*failed)(void);
   // While set, a call that would wait for a stream or the device aborts, even if these are idle.

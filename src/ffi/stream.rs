@@ -84,7 +84,8 @@ pub unsafe extern "C" fn fvm_stream_flush(stream: *mut fvm_stream) -> Status {
 /// Waits until every op submitted so far has finished, and on an adopted stream the host's work too. Runs deleters.
 ///
 /// `FVM_ERR_OP_FAILED` reports, once, the first op that failed or was skipped since the last call; the stream lives
-/// on. `FVM_ERR_WOULD_DEADLOCK` in one of the VM's callbacks. `FVM_ERR_CAPTURING` if a capture is in the way.
+/// on. A device fault ends the stream, and is reported every time. `FVM_ERR_WOULD_DEADLOCK` in one of the VM's
+/// callbacks. `FVM_ERR_CAPTURING` if a capture is in the way.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_stream_synchronize(stream: *mut fvm_stream) -> Status {
     // SAFETY: the header's contract.

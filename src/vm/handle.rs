@@ -173,7 +173,8 @@ impl StreamHandle {
         refusal.filter(|error| error.status() == FVM_ERR_CAPTURING).map_or(Ok(()), Err)?;
         stream.wait_finished(last, waiter)??;
         // Reads of its tensors too, so that their deleters are due.
-        self.lanes.iter().try_for_each(|lane| lane.wait_finished(lane.submitted(), waiter)?)
+        self.lanes.iter().try_for_each(|lane| lane.wait_finished(lane.submitted(), waiter)?.and(lane.fault()))?;
+        stream.fault()
     }
 
     pub fn release(self: Arc<Self>) {

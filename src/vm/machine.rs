@@ -133,17 +133,13 @@ impl Vm {
             step.streams.values().cloned().collect()
         };
         let mut waiter = Waiter::new(&self.settings);
-        let mut faults = Ok(());
-        let finished = streams.iter().try_for_each(|stream| {
-            let fault = stream.wait_finished(stream.submitted(), &mut waiter)?;
-            faults = faults.clone().and(fault);
-            Ok(())
-        });
+        let finished =
+            streams.iter().try_for_each(|stream| stream.wait_finished(stream.submitted(), &mut waiter).map(drop));
         self.abandoned.store(finished.is_err(), Relaxed);
         streams.iter().for_each(|stream| stream.stop_worker());
         let joined = finished.and_then(|()| self.exits.wait(&mut waiter));
         drop(waiter);
         self.graveyard.sweep_all();
-        joined.and(faults)
+        joined.and_then(|()| streams.iter().try_for_each(|stream| stream.fault()))
     }
 }

@@ -213,6 +213,11 @@ impl Stream {
         self.poll(ticket).map_or_else(|| self.wait(waiter, Expect::Device, None, |_| self.poll(ticket)), Ok)
     }
 
+    /// A finished ticket does not rule out a fault: one thread's query may have failed while another's succeeded.
+    pub fn fault(&self) -> Result<()> {
+        self.events.as_ref().map_or(Ok(()), Events::fault)
+    }
+
     /// Waits with this stream's progress, and says where it is stuck if the wait fails.
     #[inline]
     pub fn wait<T>(
