@@ -71,16 +71,15 @@ static void synchronize_on_another_thread(void *stream) { join(spawn(synchronize
 TEST_WITH(ON_STANDIN | ISOLATED | BOTH_STREAM_KINDS, a_fault_is_reported_though_another_thread_saw_the_last_op_finish) {
   fvm_vm *vm = new_vm();
   fvm_stream *stream = vm_stream(vm, test_device);
-  fvm_tensor *tensor = new_scalar(stream);
-  CHECK_OK(submit_store(stream, tensor, 1, 0));
+  gate closed = submit_gate(stream);  // Or a slow flush could see the op finish, and leave no query to fail.
   CHECK_OK(fvm_stream_flush(stream));
 
   standin()->fail("cuEventQuery", 1, CUDA_ERROR_LAUNCH_FAILED);
   standin()->while_failing(synchronize_on_another_thread, stream);
+  open_gate(closed);
   CHECK_FAULTED(fvm_stream_synchronize(stream));
   CHECK_FAULTED(fvm_stream_synchronize(stream));
   CHECK_FAULTED(fvm_vm_destroy(vm));
-  fvm_tensor_release(tensor);
   fvm_stream_release(stream);
 }
 
