@@ -37,7 +37,7 @@ Section where_the_time_goes(GpuWays &gpu) {
   const Way beside = bare_of_tensor("bare, beside a worker's stream", gpu.on_worker, gpu.plain.stream);
   Section section = {"GPU, where a ready read's time goes",
                      "A bare case runs no code of fvm's while it is timed.",
-                     {25, 160, 20, settling_time},
+                     steady,
                      {ready(bare)}};
   const std::pair<Way, Way> steps[] = {
       {checked, bare},     {gpu.read, checked}, {on_inline, bare},        {gpu.item_inline, on_inline},

@@ -2,8 +2,6 @@
 #include "groups.hpp"
 #include "ways.hpp"
 
-constexpr Plan steady = {25, 160, 20, settling_time};
-
 static Section value_ready(GpuWays &gpu) {
   Section section = {"GPU, value ready",
                      "Before each read, a kernel writes a new value and the stream is synchronised.", steady};

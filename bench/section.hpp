@@ -66,6 +66,8 @@ struct Plan {
 
 // For some milliseconds after a worker wakes, it and its caller are both slower.
 constexpr double settling_time = 25 * ms;
+// For the tables of a single read, whose figures are compared with each other.
+constexpr Plan steady = {25, 160, 20, settling_time};
 
 struct Section {
   std::string title, method;
