@@ -20,10 +20,10 @@ set(FVM_CARGO_TARGET_DIR "${PROJECT_BINARY_DIR}/cargo" CACHE PATH "Where cargo b
 option(FVM_INSTALL "Install the library, its headers and its package files" ON)
 option(FVM_BUILD_PROGRAMS "Build the tests, the demo, the benchmark and the examples" ${PROJECT_IS_TOP_LEVEL})
 
-include(cmake/library.cmake)
+include(scripts/cmake/library.cmake)
 
 if(FVM_INSTALL)
-  include(cmake/install.cmake)
+  include(scripts/cmake/install.cmake)
 endif()
 
 add_subdirectory(integrations/pytorch)
@@ -31,11 +31,9 @@ add_subdirectory(integrations/pytorch)
 if(FVM_BUILD_PROGRAMS)
   enable_language(CXX)
   enable_testing()
-  include(cmake/programs.cmake)
+  include(scripts/cmake/programs.cmake)
 
-  add_subdirectory(support)
   add_subdirectory(c_tests)
-  add_subdirectory(demo)
   add_subdirectory(bench)
   add_subdirectory(examples)
   add_subdirectory(integrations/oneflow)

@@ -1,6 +1,7 @@
 # The tests of the C ABI, and the two functions that build and register them.
 find_package(Threads REQUIRED)
 
+add_subdirectory(support)
 add_subdirectory(standin)
 
 add_library(fvm_harness STATIC harness.c host.c)

@@ -1,5 +1,7 @@
 # The examples. Each checks its own result, and is a test on the GPU and on the stand-in driver.
 
+add_subdirectory(demo)
+
 function(test_example name)
   add_test(NAME example.${name}.gpu COMMAND ${ARGN})
   set_tests_properties(example.${name}.gpu PROPERTIES LABELS gpu SKIP_RETURN_CODE 77)

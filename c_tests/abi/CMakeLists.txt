@@ -1,4 +1,3 @@
 # Old programs run against this library. scripts/abi keeps the baseline, and runs abidiff.
 fvm_test_program(fvm_abi_tests pins.c struct_size.c)
-target_include_directories(fvm_abi_tests PRIVATE "${PROJECT_SOURCE_DIR}/abi")
 fvm_add_test(abi PROGRAM fvm_abi_tests ON cpu)

@@ -1,4 +1,4 @@
-// Holds the header to every constant, offset and signature in abi/pins.inc. If this does not compile, the ABI broke.
+// Holds the header to every constant, offset and signature in pins.inc. If this does not compile, the ABI broke.
 #include <fvm.h>
 
 #define HAS_TYPE(expression, ...) __builtin_types_compatible_p(__typeof__(expression), __VA_ARGS__)

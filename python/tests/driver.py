@@ -5,7 +5,7 @@ import ctypes
 from ctypes import byref, c_int, c_size_t, c_uint32, c_uint64, c_void_p
 from pathlib import Path
 
-KERNELS = Path(__file__).parents[2] / "support/kernels.ptx"
+KERNELS = Path(__file__).parents[2] / "c_tests/support/kernels.ptx"
 NON_BLOCKING = 1
 
 

@@ -1,4 +1,4 @@
-# A project that uses fvm. ../run copies it out of the checkout, with support/driver.c.
+# A project that uses fvm. ../run copies it out of the checkout, with c_tests/support/driver.c.
 cmake_minimum_required(VERSION 3.21...4.0)
 project(user C)
 
