@@ -74,7 +74,8 @@ struct DLManagedTensorVersioned;
 // Route: wait for an event, which relies only on what CUDA documents. About 2 microseconds slower.
 #define FVM_ROUTE_SYNC 2
 
-// Policy: spin through short waits and sleep through long ones, waking just before the value is due. The default.
+// Policy: save CPU only where that costs no time. A wait sleeps through the time that the thread's recent waits have
+// all lasted, and is spinning when the value is due. A wait that nothing foretold spins for about 25 ms. The default.
 #define FVM_WAIT_ADAPTIVE 1
 
 // Policy: never sleep. Lowest latency, one core.

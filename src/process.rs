@@ -45,22 +45,20 @@ pub fn set_up() {
     ONE_CORE.store(thread::available_parallelism().is_ok_and(|cores| cores.get() == 1), Relaxed);
 }
 
-/// Whether spinning may take the core from the very thread that it waits for.
+/// Whether the process has one core's time or less, by its affinity or its quota.
 #[inline]
-pub fn is_crowded(now: Instant) -> bool {
-    const STALE_AFTER: Duration = Duration::from_millis(100);
-    thread_local!(static PINNED: Cell<Option<(Instant, bool)>> = const { Cell::new(None) });
-    let (asked, pinned) = PINNED.get().filter(|(asked, _)| now - *asked < STALE_AFTER).unwrap_or_else(|| {
-        // SAFETY: an all-zero set is valid, and the call gets its true size.
-        let cores = unsafe {
-            let mut set = std::mem::zeroed();
-            libc::sched_getaffinity(0, size_of::<libc::cpu_set_t>(), &mut set);
-            libc::CPU_COUNT(&set)
-        };
-        (now, cores == 1)
-    });
-    PINNED.set(Some((asked, pinned)));
-    pinned || ONE_CORE.load(Relaxed)
+pub fn has_one_core() -> bool {
+    ONE_CORE.load(Relaxed)
+}
+
+/// Whether this thread may run on only one core.
+pub fn is_thread_pinned() -> bool {
+    // SAFETY: an all-zero set is valid, and the call gets its true size.
+    unsafe {
+        let mut set = std::mem::zeroed();
+        libc::sched_getaffinity(0, size_of::<libc::cpu_set_t>(), &mut set);
+        libc::CPU_COUNT(&set) == 1
+    }
 }
 
 /// The process that made something. A forked child must not touch it: its threads are gone and its locks may be held.

@@ -13,7 +13,8 @@ pub const FVM_ROUTE_POLL: u32 = 1;
 /// Route: wait for an event, which relies only on what CUDA documents. About 2 microseconds slower.
 pub const FVM_ROUTE_SYNC: u32 = 2;
 
-/// Policy: spin through short waits and sleep through long ones, waking just before the value is due. The default.
+/// Policy: save CPU only where that costs no time. A wait sleeps through the time that the thread's recent waits have
+/// all lasted, and is spinning when the value is due. A wait that nothing foretold spins for about 25 ms. The default.
 pub const FVM_WAIT_ADAPTIVE: u32 = 1;
 /// Policy: never sleep. Lowest latency, one core.
 pub const FVM_WAIT_SPIN: u32 = 2;

@@ -30,17 +30,14 @@ impl Forecast {
         self
     }
 
-    /// The first span from `after` on that is worth being awake for: one in which two waits have ended.
-    pub fn next_window(&self, after: Duration) -> Option<Range<Duration>> {
-        let jitter = |length: Duration| (length / 128).min(MAX_JITTER);
-        let window = |due: Duration| due.saturating_sub(LEAD + jitter(due))..due + LAG + jitter(due);
-        let repeats = |window: &Range<Duration>| {
-            self.0.iter().filter(|&length| !length.is_zero() && window.contains(length)).count() >= 2
-        };
-        self.0
-            .into_iter()
-            .map(window)
-            .filter(|window| window.start >= after && repeats(window))
-            .min_by_key(|window| window.start)
+    /// The span in which the next wait should end. It starts well before every recent wait did. One wait says nothing.
+    pub fn window(mut self) -> Option<Range<Duration>> {
+        self.0.sort_unstable();
+        let lengths = &self.0[self.0.partition_point(Duration::is_zero)..];
+        let [shortest, _, ..] = *lengths else { return None };
+        // Taken from the median, so that one wait in which the thread was preempted does not count.
+        let spread = 2 * (lengths[lengths.len() / 2] - shortest);
+        let margin = spread + (shortest / 128).min(MAX_JITTER);
+        Some(shortest.saturating_sub(margin + LEAD)..shortest + spread + margin + LAG)
     }
 }

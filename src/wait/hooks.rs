@@ -29,6 +29,8 @@ pub fn in_hook() -> InHook {
 pub struct Hooks<'a> {
     settings: &'a Settings,
     pub holding_turn: bool,
+    /// False while neither a cancellation nor a timeout may end a wait.
+    pub(super) may_stop: bool,
     due: Option<Instant>,
     /// What the hook that released the host's lock returned.
     released: Option<*mut c_void>,
@@ -37,7 +39,7 @@ pub struct Hooks<'a> {
 impl<'a> Hooks<'a> {
     #[inline]
     pub fn new(settings: &'a Settings) -> Self {
-        Self { settings, holding_turn: false, due: None, released: None }
+        Self { settings, holding_turn: false, may_stop: true, due: None, released: None }
     }
 
     #[inline]
@@ -51,15 +53,20 @@ impl<'a> Hooks<'a> {
         if !self.due_in(Instant::now()).is_zero() {
             return false;
         }
+        self.release_lock();
+        let cancel = self.settings.cancel.filter(|_| self.may_stop);
+        // SAFETY: the host's callback, with its own context.
+        let cancelled = cancel.is_some_and(|cancel| self.call(|| unsafe { (cancel.check)(cancel.context) }));
+        self.due = Some(Instant::now() + CANCEL_EVERY);
+        cancelled
+    }
+
+    /// Does nothing if the lock is released already.
+    pub fn release_lock(&mut self) {
         if let (Some(hooks), None) = (self.settings.hooks, self.released) {
             // SAFETY: the host's callback, with its own context.
             self.released = Some(self.call(|| unsafe { (hooks.release)(hooks.context) }));
         }
-        // SAFETY: as above.
-        let cancelled =
-            self.settings.cancel.is_some_and(|cancel| self.call(|| unsafe { (cancel.check)(cancel.context) }));
-        self.due = Some(Instant::now() + CANCEL_EVERY);
-        cancelled
     }
 
     #[inline]

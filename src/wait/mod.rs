@@ -1,11 +1,12 @@
 //! The one waiter, for callers, workers and full queues.
 //!
-//! `policy` says when to spin, yield and sleep, `parker` is what a thread sleeps on, and `waiter` runs the loop with
-//! the caller's timeout and `hooks`. A wait that fails returns a bare outcome: only its caller knows
-//! what it was waiting for.
+//! `policy` says when to spin, yield and sleep, from the thread's `forecast` and its `neighbours`. `parker` is what a
+//! thread sleeps on, and `waiter` runs the loop with the caller's timeout and `hooks`. A wait that fails returns a
+//! bare outcome: only its caller knows what it was waiting for.
 
 mod forecast;
 mod hooks;
+mod neighbours;
 mod parker;
 mod policy;
 mod waiter;

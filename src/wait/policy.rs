@@ -1,23 +1,33 @@
 //! When to spin, to yield and to sleep. This reads no clock and makes no call, so tests can run it in pretend time.
+//!
+//! A nap ends late, and a late host leaves the device idle. So a wait naps only through time that the thread's recent
+//! waits have all lasted, or once a nap is a negligible part of the time so far.
 
+use std::cell::LazyCell;
 use std::ops::Range;
 use std::time::Duration;
 
 use super::forecast::Forecast;
+use super::neighbours::Neighbours;
 use crate::config::Policy;
 
-/// A wait is long after this. Few instructions can still be one long kernel, so spinning stops here.
+/// A wait is long after this. It never sleeps earlier unless asked to, or behind a backlog.
 pub const LONG: Duration = Duration::from_micros(200);
 /// About what sleeping and being woken costs. A backlog that clears sooner is not worth sleeping through.
 const WAKE_UP: Duration = Duration::from_micros(50);
 const SHORTEST_NAP: Duration = Duration::from_micros(30);
-/// The CPU budget: past [`LONG`], a wait spins through at most this many of the forecast's windows.
-const MAX_WINDOWS: u32 = 2;
+/// How much longer than asked a nap may take.
+const OVERSHOOT: Duration = Duration::from_micros(100);
+/// Less sleep than this does not repay the risk that the wait is shorter than forecast.
+const WORTH_SLEEPING: Duration = Duration::from_micros(500);
+/// The widest window that a wait spins through when it could nap instead, and when it could be woken instead.
+const WIDEST_WINDOW: Duration = Duration::from_millis(15);
+const WIDEST_WINDOW_IF_WOKEN: Duration = Duration::from_millis(1);
 
 /// What a wait is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Expect {
-    /// The device, which needs no core.
+    /// The device, which needs no core. Such a wait never yields.
     Device,
     /// Another thread, which may need this core.
     Thread,
@@ -35,133 +45,201 @@ pub enum Step {
     Sleep(Duration),
 }
 
+type Window = Option<Range<Duration>>;
+
 /// The plan of one wait.
 pub struct Pace {
-    yield_from: Duration,
-    sleep_from: Duration,
+    policy: Policy,
+    expect: Expect,
     /// Whether somebody will end a sleep. Otherwise the waiter takes naps.
     woken: bool,
-    windows_left: u32,
-    window: Option<Range<Duration>>,
+    window: LazyCell<Window>,
 }
 
 impl Pace {
     #[inline]
-    pub fn new(policy: Policy, expect: Expect, woken: bool, crowded: bool) -> Self {
-        let yield_from = match (policy, expect) {
-            _ if crowded => Duration::ZERO,
-            (Policy::Spin, Expect::Device) => LONG,
-            // A yield takes 0.3 µs, and an idle worker's next op often comes just one read later.
-            (_, Expect::Device | Expect::NextInstruction(_)) => Duration::from_micros(25),
-            _ => Duration::from_micros(4),
-        };
-        let (sleep_from, windows_left) = match (policy, expect) {
-            (_, Expect::NextInstruction(online)) => (online, 0),
-            (Policy::Spin, _) => (Duration::MAX, 0),
-            (Policy::Block, _) => (Duration::ZERO, 0),
-            (Policy::Adaptive, Expect::Backlog) => (WAKE_UP, 0),
-            (Policy::Adaptive, _) => (LONG, MAX_WINDOWS),
-        };
-        Self { yield_from: yield_from.min(sleep_from), sleep_from, woken, windows_left, window: None }
+    pub fn new(policy: Policy, expect: Expect, woken: bool) -> Self {
+        Self { policy, expect, woken, window: LazyCell::new(|| Forecast::of_this_thread().window()) }
     }
 
     /// Whether this kind of wait uses the forecast, and so should add to it.
     pub fn forecasts(&self) -> bool {
-        self.windows_left > 0 || self.window.is_some()
+        self.policy == Policy::Adaptive && matches!(self.expect, Expect::Device | Expect::Thread)
     }
 
     #[inline]
-    pub fn step(&mut self, waited: Duration, forecast: impl FnOnce() -> Forecast) -> Step {
-        if waited < self.yield_from {
-            Step::Spin
-        } else if waited < self.sleep_from {
-            Step::Yield
-        } else {
-            self.long_step(waited, forecast)
+    pub fn step(&self, waited: Duration, neighbours: Neighbours) -> Step {
+        match self.sleep(waited, neighbours) {
+            Some(limit) => Step::Sleep(limit),
+            None if waited < self.gives_way_from(neighbours) => Step::Spin,
+            None if neighbours.stranger && self.policy != Policy::Spin => Step::Sleep(self.nap(waited)),
+            None => Step::Yield,
         }
     }
 
-    fn long_step(&mut self, waited: Duration, forecast: impl FnOnce() -> Forecast) -> Step {
-        if self.windows_left > 0 && self.window.as_ref().is_none_or(|window| window.end <= waited) {
-            self.windows_left -= 1;
-            let after = self.window.as_ref().map_or(Duration::ZERO, |window| window.end);
-            self.window = Some(forecast().next_window(after).unwrap_or(Duration::MAX..Duration::MAX));
-        }
-        let sleep = if self.woken { Duration::MAX } else { nap(waited) };
-        match &self.window {
-            Some(window) if waited < window.start => Step::Sleep(sleep.min(window.start - waited)),
-            Some(window) if waited < window.end => Step::Yield,
-            _ => Step::Sleep(sleep),
+    /// When to start letting the awaited thread have this core.
+    #[inline]
+    fn gives_way_from(&self, Neighbours { one_core, pinned, shared, stranger }: Neighbours) -> Duration {
+        match self.expect {
+            Expect::Device => Duration::MAX,
+            // Giving way to a stranger on a mere guess is cheap only if somebody will wake us.
+            _ if shared || ((one_core || pinned) && (self.woken || !stranger)) => Duration::ZERO,
+            _ if stranger => LONG,
+            // A yield takes 0.3 µs, and an idle worker's next op often comes just one read later.
+            Expect::NextInstruction(_) => Duration::from_micros(25),
+            _ => Duration::from_micros(4),
         }
     }
-}
 
-/// Naps grow with the wait, so that it ends about 1% late at worst, and about 0.1% once it has lasted a second.
-fn nap(waited: Duration) -> Duration {
-    let longest = (waited / 1000).clamp(Duration::from_millis(1), Duration::from_millis(10));
-    (SHORTEST_NAP + waited / 100).min(longest)
+    #[inline]
+    fn sleep(&self, waited: Duration, neighbours: Neighbours) -> Option<Duration> {
+        let from = match (self.policy, self.expect) {
+            (_, Expect::NextInstruction(online)) => online,
+            (Policy::Spin, _) => Duration::MAX,
+            (Policy::Block, _) => Duration::ZERO,
+            (Policy::Adaptive, Expect::Backlog) => WAKE_UP,
+            (Policy::Adaptive, _) if waited >= LONG => return self.sleep_if_it_costs_no_time(waited, neighbours),
+            (Policy::Adaptive, _) => LONG,
+        };
+        (waited >= from).then(|| self.nap(waited))
+    }
+
+    fn sleep_if_it_costs_no_time(&self, waited: Duration, neighbours: Neighbours) -> Option<Duration> {
+        let nap = self.nap(waited);
+        let widest = if self.woken { WIDEST_WINDOW_IF_WOKEN } else { WIDEST_WINDOW };
+        match self.window.as_ref().filter(|window| waited < window.end) {
+            Some(Range { start, .. }) if waited < *start && *start >= LONG + WORTH_SLEEPING => {
+                Some(nap.min(*start - waited))
+            }
+            Some(window) if window.end - window.start <= widest => None,
+            // To be woken is no later than by a condition variable, and one core is better spent on the awaited thread.
+            _ if self.woken || neighbours.one_core => Some(nap),
+            // With its overshoot, this nap is at most 0.5% of the time so far.
+            _ => {
+                (waited / 200).checked_sub(OVERSHOOT).filter(|&cheap| cheap >= SHORTEST_NAP).map(|cheap| cheap.min(nap))
+            }
+        }
+    }
+
+    /// Naps grow with the wait: 1% of the time so far, and 0.1% once it has lasted a second.
+    fn nap(&self, waited: Duration) -> Duration {
+        let longest = (waited / 1000).clamp(Duration::from_millis(1), Duration::from_millis(10));
+        if self.woken { Duration::MAX } else { (SHORTEST_NAP + waited / 100).min(longest) }
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
 
     const fn us(count: u64) -> Duration {
         Duration::from_micros(count)
     }
 
-    /// Waits for `length` in pretend time, in which a sleep overshoots by 60 µs. Returns the time awake and late.
-    fn simulate(mut pace: Pace, forecast: Forecast, length: Duration) -> (Duration, Duration) {
-        let (mut now, mut awake) = (Duration::ZERO, Duration::ZERO);
-        while now < length {
-            match pace.step(now, || forecast) {
-                Step::Sleep(nap) => now += nap + us(60),
-                _ => (now, awake) = (now + us(1), awake + us(1)),
+    /// Runs a new thread's waits for the device in pretend time, in which a sleep overshoots by 80 µs.
+    /// Returns the shares of their total length that the thread was awake and that it was late, from the third on.
+    fn simulate(lengths: impl IntoIterator<Item = u64> + Send) -> (f64, f64) {
+        let run = || {
+            let [mut total, mut awake, mut late] = [Duration::ZERO; 3];
+            for (index, length) in lengths.into_iter().map(us).enumerate() {
+                let (pace, mut now, mut spun) = (Pace::new(Policy::Adaptive, Expect::Device, false), us(0), us(0));
+                let mut waited = now;
+                while now < length {
+                    waited = now;
+                    match pace.step(now, Neighbours::default()) {
+                        Step::Sleep(nap) => now += nap + us(80),
+                        Step::Spin => (now, spun) = ((now + us(10)).min(length), spun + us(10)),
+                        Step::Yield => panic!("a wait for the device yielded"),
+                    }
+                }
+                if waited >= LONG {
+                    Forecast::record(waited);
+                }
+                if index >= 2 {
+                    (total, awake, late) = (total + length, awake + spun, late + (now - length));
+                }
             }
-        }
-        (awake, now - length)
-    }
-
-    fn adaptive() -> Pace {
-        Pace::new(Policy::Adaptive, Expect::Device, false, false)
-    }
-
-    fn after(lengths: &[u64]) -> Forecast {
-        lengths.iter().fold(Forecast::default(), |forecast, &length| forecast.after(us(length)))
+            (awake.div_duration_f64(total), late.div_duration_f64(total))
+        };
+        std::thread::scope(|scope| scope.spawn(run).join().unwrap())
     }
 
     #[test]
-    fn a_short_wait_never_sleeps_even_after_long_ones() {
-        assert_eq!(simulate(adaptive(), after(&[10_000; 8]), us(199)), (us(199), us(0)));
-    }
-
-    #[test]
-    fn an_unforeseen_wait_ends_within_100_us_and_1_percent() {
-        for length in (201..50_000).step_by(97).map(us) {
-            let (awake, late) = simulate(adaptive(), Forecast::default(), length);
-            assert!(awake == LONG && late <= us(100) + length / 100, "{length:?}: {awake:?}, {late:?}");
-        }
-        assert!(simulate(adaptive(), Forecast::default(), us(1_000_000)).1 < us(1100));
-    }
-
-    #[test]
-    fn waits_that_alternate_are_both_met_awake() {
-        for length in [3_000, 10_000] {
-            let (awake, late) = simulate(adaptive(), after(&[3_020, 10_050, 3_060, 10_090]), us(length));
-            assert!(late < us(1) && awake < us(700), "{length}: {awake:?}, {late:?}");
+    fn steady_waits_sleep_and_end_awake() {
+        for (length, most_awake) in [(1_000, 0.45), (10_000, 0.06), (1_000_000, 0.002)] {
+            let (awake, late) = simulate((0..12).map(|round| length + round % 3 * 5));
+            assert!(awake < most_awake && late < 1e-4, "{length}: {awake}, {late}");
         }
     }
 
     #[test]
-    fn wrong_forecasts_stay_within_the_cpu_budget() {
-        let forecast = after(&[1_000, 1_000, 2_000, 2_000, 3_000, 3_000, 4_000, 4_000]);
-        assert!(simulate(adaptive(), forecast, us(50_000)).0 < us(700));
+    fn waits_that_alternate_are_never_late() {
+        for pair in [[250, 400], [100, 10_000], [3_000, 10_000]] {
+            assert_eq!(simulate(pair.into_iter().cycle().take(40)).1, 0.0, "{pair:?}");
+        }
     }
 
     #[test]
-    fn one_core_is_yielded_from_the_start() {
-        for policy in [Policy::Adaptive, Policy::Spin] {
-            assert_eq!(Pace::new(policy, Expect::Thread, true, true).step(us(0), Forecast::default), Step::Yield);
+    fn one_preempted_wait_does_not_keep_the_next_ones_awake() {
+        assert!(simulate((0..40).map(|round| if round == 20 { 14_000 } else { 10_000 })).0 < 0.08);
+    }
+
+    #[test]
+    fn long_waits_that_vary_sleep_through_their_spread() {
+        let (awake, late) = simulate((0..12).map(|round| 950_000 + round * 37_000 % 100_000));
+        assert!(awake < 0.01 && late < 0.001, "{awake}, {late}");
+    }
+
+    #[test]
+    fn an_unforeseen_wait_is_late_by_half_a_percent_at_most() {
+        for length in (201..200_000).step_by(1997) {
+            assert!(simulate([0, 0, length]).1 <= 0.005, "{length}");
+        }
+        assert!(simulate([0, 0, 1_000_000]).0 < 0.03);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 40, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn waits_of_random_length_lose_next_to_nothing(
+            (a, b) in (200..20_000u64, 200..20_000u64),
+            shares in prop::collection::vec(0..=1000u64, 100),
+        ) {
+            let late = simulate(shares.iter().map(|share| a.min(b) + a.abs_diff(b) * share / 1000)).1;
+            prop_assert!(late < 0.002, "{late}");
+        }
+    }
+
+    #[test]
+    fn a_wait_gives_way_as_its_neighbours_allow() {
+        use {Expect::*, Policy::*, Step::*};
+        let alone = Neighbours::default();
+        let (pinned, stranger) = (Neighbours { pinned: true, ..alone }, Neighbours { stranger: true, ..alone });
+        let both = Neighbours { pinned: true, ..stranger };
+        let parks = || Sleep(Duration::MAX);
+        let table = [
+            (Adaptive, Thread, false, alone, 1, Step::Spin),
+            (Adaptive, Thread, false, alone, 5, Yield),
+            (Adaptive, Thread, false, alone, 5_000, Yield),
+            (Adaptive, Thread, true, alone, 200, parks()),
+            (Adaptive, Thread, true, pinned, 0, Yield),
+            (Adaptive, Thread, false, Neighbours { one_core: true, ..alone }, 200, Sleep(us(32))),
+            (Adaptive, Device, false, both, 5_000, Step::Spin),
+            (Adaptive, Thread, false, both, 199, Step::Spin),
+            (Adaptive, Thread, false, both, 200, Sleep(us(32))),
+            (Adaptive, Thread, true, both, 0, parks()),
+            (Adaptive, Thread, false, Neighbours { shared: true, ..stranger }, 0, Sleep(us(30))),
+            (Adaptive, NextInstruction(LONG), true, stranger, 100, Step::Spin),
+            (Policy::Spin, Device, false, pinned, 1_000_000, Step::Spin),
+            (Policy::Spin, Thread, true, pinned, 1_000_000, Yield),
+            (Block, Device, false, alone, 0, Sleep(us(30))),
+        ];
+        for (row, (policy, expect, woken, neighbours, waited, step)) in table.into_iter().enumerate() {
+            assert_eq!(Pace::new(policy, expect, woken).step(us(waited), neighbours), step, "row {row}");
         }
     }
 }

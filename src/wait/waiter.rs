@@ -1,29 +1,22 @@
 //! The loop that waits, with the caller's timeout, cancel check and lock hooks.
 
-use std::cell::Cell;
 use std::time::{Duration, Instant};
 use std::{hint, thread};
 
 use super::forecast::Forecast;
 use super::hooks::Hooks;
+use super::neighbours::Neighbours;
 use super::parker::Counter;
 use super::policy::{Expect, LONG, Pace, Step};
 use crate::config::Settings;
 use crate::counters::Count;
 use crate::error::Error;
-use crate::{process, trace};
+use crate::trace;
 
 /// Polls between two looks at the clock.
 const BURST: u32 = 8;
 /// Most values arrive before the first thorough poll.
 const FIRST_THOROUGH: Duration = Duration::from_micros(10);
-const SHARING_LASTS: u32 = 64;
-
-thread_local! {
-    /// A wait that spun in vain and ended with its first yield was probably for a thread on this very core. This many
-    /// more waits will yield from the start.
-    static SHARING: Cell<u32> = const { Cell::new(0) };
-}
 
 /// How hard a poll should look.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -118,18 +111,25 @@ impl<'a> Waiter<'a> {
         Ok(found.expect("the wait ended because it was found"))
     }
 
+    /// Waits for the device with no timeout and no cancel check, because it will write to the caller's memory.
+    pub fn until_regardless(&mut self, mut is_done: impl FnMut() -> bool) {
+        self.hooks.may_stop = false;
+        let _never_stops = self.until(Watch::device(), |_| is_done().then_some(()));
+        self.hooks.may_stop = true;
+    }
+
     fn run(&mut self, watch: Watch, poll: &mut dyn FnMut(Effort) -> bool) -> Result<(), Stop> {
         let idle = matches!(watch.expect, Expect::NextInstruction(_));
         let _range = if idle { None } else { trace::range("wait") };
         let start = Instant::now();
-        let sharing = watch.expect != Expect::Device && SHARING.replace(SHARING.get().saturating_sub(1)) > 0;
-        let crowded = sharing || process::is_crowded(start);
-        let mut pace = Pace::new(self.settings.policy, watch.expect, watch.wake.is_some(), crowded);
+        let mut neighbours =
+            if watch.expect == Expect::Device { Neighbours::default() } else { Neighbours::of_this_thread(start) };
+        let pace = Pace::new(self.settings.policy, watch.expect, watch.wake.is_some());
         let mut deadline = Deadline { progress: None, progressed_at: Duration::ZERO };
         let first_sample =
             if self.settings.timeout == Duration::MAX { Duration::MAX } else { LONG.min(self.settings.timeout) };
         let (mut next_check, mut next_thorough) = (first_sample.min(self.hooks.due_in(start)), FIRST_THOROUGH);
-        let (mut waited, mut slept, mut yields) = (Duration::ZERO, false, 0u64);
+        let (mut waited, mut sleeps, mut yields) = (Duration::ZERO, 0u64, 0u64);
         loop {
             if waited >= next_check {
                 if poll(Effort::Thorough) {
@@ -141,9 +141,9 @@ impl<'a> Waiter<'a> {
             if thorough {
                 next_thorough = waited + FIRST_THOROUGH + waited / 16;
             }
-            let done = match pace.step(waited, Forecast::of_this_thread) {
+            let done = match pace.step(waited, neighbours) {
                 Step::Sleep(limit) => {
-                    slept = true;
+                    sleeps += 1;
                     (if idle { Count::WorkerSleeps } else { Count::Sleeps }).add(1);
                     sleep(&watch, limit.min(next_check.saturating_sub(waited)));
                     poll(if thorough { Effort::Thorough } else { Effort::AfterSleep })
@@ -151,7 +151,7 @@ impl<'a> Waiter<'a> {
                 step => {
                     if step == Step::Yield {
                         yields += 1;
-                        thread::yield_now();
+                        neighbours.yield_core();
                     }
                     poll(if thorough { Effort::Thorough } else { Effort::Quick }) || (step == Step::Spin && spin(poll))
                 }
@@ -162,12 +162,15 @@ impl<'a> Waiter<'a> {
             waited = start.elapsed();
         }
         if waited >= LONG && pace.forecasts() {
-            Forecast::record(start.elapsed());
+            // The time before the last step, since a nap may have run past the end.
+            Forecast::record(waited);
         }
-        if yields == 1 && !crowded && watch.expect != Expect::Device {
-            SHARING.set(SHARING_LASTS);
+        // One step ended it, and that step did not meet a stranger.
+        let gave_way_once = (yields, sleeps) == if neighbours.stranger { (0, 1) } else { (1, 0) };
+        if gave_way_once && !neighbours.shared {
+            Neighbours::note_shared();
         }
-        if !slept && !idle {
+        if sleeps == 0 && !idle {
             Count::Spins.add(1);
         }
         Ok(())
@@ -182,7 +185,7 @@ impl<'a> Waiter<'a> {
         start: Instant,
         waited: Duration,
     ) -> Result<Duration, Stop> {
-        let timeout = self.settings.timeout;
+        let timeout = if self.hooks.may_stop { self.settings.timeout } else { Duration::MAX };
         let progress = watch.subject.map(Subject::progress);
         if std::mem::replace(&mut deadline.progress, progress).is_some_and(|before| Some(before) != progress) {
             deadline.progressed_at = waited;
