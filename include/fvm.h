@@ -45,12 +45,18 @@ struct DLManagedTensorVersioned;
 // The version of this header. The library's soname has the major number.
 #define FVM_VERSION_MAJOR 1
 
-#define FVM_VERSION_MINOR 0
+#define FVM_VERSION_MINOR 1
 
 #define FVM_VERSION_PATCH 0
 
 // Goes up whenever the ABI gains something. The ABI never loses anything.
-#define FVM_ABI_VERSION 1
+#define FVM_ABI_VERSION 2
+
+// Flag of `fvm_prepare_with`: single reads in this context may use a kernel.
+#define FVM_PREPARE_KERNEL_READS 1
+
+// Flag of `fvm_receive`: the producer stores each byte of the result at most once, and never loads it.
+#define FVM_RECEIVE_WRITTEN_ONCE 1
 
 // Stream flag: ops run on the thread that submits them, before `fvm_submit` returns.
 #define FVM_STREAM_INLINE 1
@@ -68,11 +74,22 @@ struct DLManagedTensorVersioned;
 // storage that it covers.
 #define FVM_OP_OVERWRITES 1
 
-// Route: poll the pinned slot for the value. The default wherever that has been measured to be safe.
+// Route: poll the pinned slot for the value. The default on x86-64, except under WSL and in a confidential VM.
 #define FVM_ROUTE_POLL 1
 
-// Route: wait for an event, which relies only on what CUDA documents. About 2 microseconds slower.
+// Route: wait for an event. The value then depends on nothing that CUDA does not document. About 2 microseconds slower.
 #define FVM_ROUTE_SYNC 2
+
+// Transport: a copy or a kernel, chosen for each read from how the thread's recent reads went. A copy is faster for a
+// value that is ready, and a kernel behind running work. `fvm_prepare_with` says what a kernel needs.
+#define FVM_TRANSPORT_AUTO 1
+
+// Transport: always copies, for batches too.
+#define FVM_TRANSPORT_COPY 2
+
+// Transport: always a kernel, even while the device is full. A read still copies if the context is not prepared, if
+// it is a single pending read or has over 512 bytes in one value, or if kernels cannot reach its source.
+#define FVM_TRANSPORT_KERNEL 3
 
 // Policy: save CPU only where that costs no time. A wait sleeps through the time that the thread's recent waits have
 // all lasted, and is spinning when the value is due. A wait that nothing foretold spins for about 25 ms. The default.
@@ -95,6 +112,9 @@ struct DLManagedTensorVersioned;
 
 // The most bytes in one batch.
 #define FVM_MAX_BATCH_BYTES 1048576
+
+// The most bytes that `fvm_receive` takes.
+#define FVM_MAX_RECEIVE_BYTES 512
 
 // Type code: signed integers of 8, 16, 32 or 64 bits.
 #define FVM_DTYPE_INT 0
@@ -170,7 +190,8 @@ typedef struct fvm_read_options {
   uint32_t route;
   // An `FVM_WAIT_` constant. Default: the variable FVM_WAIT, or else adaptive.
   uint32_t policy;
-  // Counted from the last progress. Default: the variable FVM_TIMEOUT_SECONDS, or else two hours.
+  // Counted from the start of a wait, or on a VM's stream from the last instruction that it ran.
+  // Default: the variable FVM_TIMEOUT_SECONDS, or else two hours.
   int64_t timeout_ns;
   // Asked about every 10 ms during a long wait, after `release_lock`. True ends the wait with `FVM_ERR_CANCELLED`.
   bool (*cancelled)(void *context);
@@ -181,6 +202,9 @@ typedef struct fvm_read_options {
   void (*retake_lock)(void *context, void *token);
   // Passed to the callbacks that this struct sets.
   void *context;
+  // An `FVM_TRANSPORT_` constant. Default: the variable FVM_TRANSPORT; or else auto in a context that was prepared
+  // with `FVM_PREPARE_KERNEL_READS`; or else copies, with a kernel only for a batch.
+  uint64_t transport;
 } fvm_read_options;
 
 // Some bytes to read.
@@ -274,7 +298,7 @@ typedef struct fvm_counters {
   size_t struct_size;
   // Reads that ended when the value appeared in the pinned slot.
   uint64_t reads_polled;
-  // Reads that ended on an event: the sync route, a large or pinned source, or a value that holds the sentinel.
+  // Reads that ended on an event: the sync route, a large source, or a value that holds the sentinel.
   uint64_t reads_synced;
   // Reads of CPU memory.
   uint64_t reads_host;
@@ -296,8 +320,14 @@ typedef struct fvm_counters {
   uint64_t worker_sleeps;
   // System calls made to wake a sleeping thread.
   uint64_t wake_ups;
-  // Pinned memory that fvm holds now.
+  // Pinned memory that fvm holds now. That of a context goes when the context does.
   uint64_t pinned_bytes;
+  // Reads that fvm's kernel fetched, batches included. The others on a CUDA stream were copies, or were received.
+  uint64_t reads_by_kernel;
+  // Times that fvm's kernel found the device full, after which its thread went back to copies for a while.
+  uint64_t kernels_starved;
+  // Calls of `fvm_receive` that gave their result. Each is also counted by how it ended.
+  uint64_t reads_received;
 } fvm_counters;
 
 // Success.
@@ -327,7 +357,7 @@ typedef struct fvm_counters {
 // The stream is capturing a graph.
 #define FVM_ERR_CAPTURING 8
 
-// An op failed. The message has its name and its own message.
+// An op failed, and the message has its name and its own message. Or the producer of `fvm_receive` failed.
 #define FVM_ERR_OP_FAILED 9
 
 // Nothing progressed for as long as the timeout.
@@ -375,7 +405,14 @@ uint32_t fvm_abi_version(void);
 //
 // With `FVM_ERR_INVALID_ARGUMENT`, `FVM_ERR_UNSUPPORTED`, `FVM_ERR_NO_DEVICE` or `FVM_ERR_CAPTURING` nothing was
 // enqueued, so the caller can fall back. After a timeout or a cancellation the device may still read `src`.
-// A failed read of over 512 bytes may have filled a part of `out`.
+// After `FVM_OK` nothing touches it.
+//
+// A read of any size is one piece in stream order: work that another thread enqueues meanwhile cannot tear it.
+// One of over 512 bytes may go straight into `out` once the stream is idle, and so may have filled a part of `out` if
+// the device fails. If another thread enqueues on the stream in that very microsecond, the read waits for that work
+// too, and the default timeout cannot end that wait. A cancel check or a shorter timeout rules this out, at a price:
+// up to 1 MiB then goes through a pinned buffer, and more through a snapshot on the device, which needs a free
+// multiprocessor. With no room for a snapshot, the read goes straight all the same.
 fvm_status fvm_read(struct fvm_device device, void *native_stream, const void *src, size_t bytes, void *out);
 
 // `fvm_read`, with options.
@@ -399,6 +436,9 @@ fvm_status fvm_read_many(struct fvm_device device,
 // Starts `fvm_read_many` and returns without waiting. The result holds the values as of this point in the stream,
 // whatever is enqueued next. The sources must stay allocated until the stream has passed that point.
 //
+// The driver queues at most 1,021 copies on a stream. If fvm's own fill that queue, this call does wait for room, with
+// the timeout, cancel check and lock hooks of `options`.
+//
 // `options` are also the defaults of `fvm_pending_wait`. Release `*out` with `fvm_pending_release`.
 // A source in pinned host memory gives `FVM_ERR_UNSUPPORTED`.
 fvm_status fvm_read_start(struct fvm_device device,
@@ -408,12 +448,41 @@ fvm_status fvm_read_start(struct fvm_device device,
                           const struct fvm_read_options *options,
                           struct fvm_pending **out);
 
+// Has the caller's own kernel write its result to the host, which is faster than any read of it. fvm lends `bytes` of
+// pinned memory, at most `FVM_MAX_RECEIVE_BYTES` and aligned to 16. `produce` enqueues on `native_stream` whatever
+// writes to `dst`: a kernel, or a call of CUB or cuBLAS. fvm then waits, and copies the result to `out`.
+//
+// `produce` runs once, on this thread, with the stream's context current, and must not keep `dst` for later work.
+// If it returns anything but 0, the call gives `FVM_ERR_OP_FAILED` with that code as `fvm_last_native_error`.
+// The stream, the options and the other errors are `fvm_read`'s. On the CPU, `produce` writes `dst` itself.
+//
+// By default `dst` starts as zeros, the producer may use it in any way, and the call is a barrier as a read is.
+// Atomics work, but each crosses the bus. With `FVM_RECEIVE_WRITTEN_ONCE` the call returns 2 microseconds sooner, when
+// the last byte has changed. It is then no barrier: the producer may still be running. A byte that the producer does
+// not write, such as a struct's padding, is then unspecified, and costs those 2 microseconds.
+fvm_status fvm_receive(struct fvm_device device,
+                       void *native_stream,
+                       size_t bytes,
+                       uint64_t flags,
+                       int32_t (*produce)(void *dst, void *native_stream, void *context),
+                       void *context,
+                       const struct fvm_read_options *options,
+                       void *out);
+
 // Optional. Does now the set-up that is slow or waits for the whole device, so that no read has to: it loads the
-// driver, pins memory, and loads the kernel that gathers a batch. Call it while the device is idle.
+// driver, pins memory, makes events, and loads the kernel that gathers a batch. Call it while the device is idle.
 //
 // It prepares the thread's current context if that is on `device`, and the primary context otherwise.
 // Call it again after resetting the context.
 fvm_status fvm_prepare(struct fvm_device device);
+
+// `fvm_prepare`, with `FVM_PREPARE_` flags, which stay in force for the context.
+//
+// `FVM_PREPARE_KERNEL_READS` makes `FVM_TRANSPORT_AUTO` the default, which halves the cost of a read behind running
+// work. A read by kernel needs a free multiprocessor, as the program's own next kernel does. While another stream
+// fills the device it waits, and its thread then goes back to copies for a while. So leave the flag out if a kernel
+// that fills the device may wait for the host to read something.
+fvm_status fvm_prepare_with(struct fvm_device device, uint64_t flags);
 
 // Sets `*ready` to whether the values have arrived. Never waits. A read that failed gives its error.
 fvm_status fvm_pending_test(struct fvm_pending *pending, bool *ready);
@@ -578,8 +647,8 @@ fvm_status fvm_tensor_item_u64(const struct fvm_tensor *tensor, uint64_t *out);
 fvm_status fvm_tensor_item_bool(const struct fvm_tensor *tensor, bool *out);
 
 // `fvm_tensor_item` for up to `FVM_MAX_BATCH` tensors of one VM, with one wait: `tensors[i]` goes to `outs[i]` as
-// `dtypes[i]`. Null `dtypes` means each tensor's own type. The tensors of each stream are read in one atomic step,
-// except that each one in pinned memory is read by itself. If one value fails, the whole batch does.
+// `dtypes[i]`. Null `dtypes` means each tensor's own type. The tensors of each stream are read in one atomic step.
+// If one value fails, the whole batch does.
 // Call `fvm_prepare` first, or each value costs a copy of its own.
 fvm_status fvm_tensor_item_many(struct fvm_tensor *const *tensors,
                                 const struct fvm_dtype *dtypes,

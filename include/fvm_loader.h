@@ -40,6 +40,7 @@
 #define FVM_ERR_NO_DEVICE 6
 #define FVM_ERR_DEVICE 7
 #define FVM_ERR_CAPTURING 8
+#define FVM_ERR_OP_FAILED 9
 #define FVM_ERR_TIMEOUT 10
 #define FVM_ERR_CANCELLED 11
 #define FVM_ERR_FORKED 14
@@ -50,6 +51,12 @@
 #define FVM_DEVICE_ID_CURRENT -1
 #define FVM_ROUTE_POLL 1
 #define FVM_ROUTE_SYNC 2
+#define FVM_TRANSPORT_AUTO 1
+#define FVM_TRANSPORT_COPY 2
+#define FVM_TRANSPORT_KERNEL 3
+#define FVM_PREPARE_KERNEL_READS 1
+#define FVM_RECEIVE_WRITTEN_ONCE 1
+#define FVM_MAX_RECEIVE_BYTES 512
 #define FVM_WAIT_ADAPTIVE 1
 #define FVM_WAIT_SPIN 2
 #define FVM_WAIT_BLOCK 3
@@ -79,6 +86,7 @@ typedef struct fvm_read_options {
   void *(*release_lock)(void *context);
   void (*retake_lock)(void *context, void *token);
   void *context;
+  uint64_t transport;
 } fvm_read_options;
 #endif
 
@@ -94,6 +102,10 @@ typedef struct fvm_loader_table {
   fvm_status (*pending_test)(fvm_pending *, bool *);
   fvm_status (*pending_wait)(fvm_pending *, const fvm_read_options *, void *const *);
   void (*pending_release)(fvm_pending *);
+  // These are null with a library of ABI version 1, which still serves the others.
+  fvm_status (*prepare_with)(fvm_device, uint64_t);
+  fvm_status (*receive)(fvm_device, void *, size_t, uint64_t, int32_t (*)(void *, void *, void *), void *,
+                        const fvm_read_options *, void *);
 } fvm_loader_table;
 
 // Each translation unit has its own, and they all find the same library.
@@ -122,6 +134,8 @@ static inline void fvm_loader_open(void) {
              FVM_LOADER_FIND(last_native_error) && FVM_LOADER_FIND(prepare) && FVM_LOADER_FIND(read_with) &&
              FVM_LOADER_FIND(read_many) && FVM_LOADER_FIND(read_start) && FVM_LOADER_FIND(pending_test) &&
              FVM_LOADER_FIND(pending_wait) && FVM_LOADER_FIND(pending_release)) {
+    FVM_LOADER_FIND(prepare_with);
+    FVM_LOADER_FIND(receive);
     return;
   } else {
     snprintf(problem, sizeof problem, "fvm is not available: %s is older than ABI version 1", path);
@@ -147,6 +161,7 @@ static inline bool fvm_loader_available(void) { return false; }
 static inline const char *fvm_loader_last_error(void) { return "fvm is not available: it needs Linux"; }
 #endif
 
+#define FVM_LOADER_HAS(name) (fvm_loader_available() && fvm_loader_state.name)
 #define FVM_LOADER_CALL(call) (fvm_loader_available() ? fvm_loader_state.call : FVM_ERR_UNSUPPORTED)
 
 static inline fvm_status fvm_loader_read(fvm_device device, void *native_stream, const void *src, size_t bytes,
@@ -171,6 +186,17 @@ static inline fvm_status fvm_loader_read_start(fvm_device device, void *native_s
 
 static inline fvm_status fvm_loader_prepare(fvm_device device) { return FVM_LOADER_CALL(prepare(device)); }
 
+static inline fvm_status fvm_loader_prepare_with(fvm_device device, uint64_t flags) {
+  return FVM_LOADER_HAS(prepare_with) ? fvm_loader_state.prepare_with(device, flags) : FVM_ERR_UNSUPPORTED;
+}
+
+static inline fvm_status fvm_loader_receive(fvm_device device, void *native_stream, size_t bytes, uint64_t flags,
+                                            int32_t (*produce)(void *dst, void *native_stream, void *context),
+                                            void *context, const fvm_read_options *options, void *out) {
+  if (!FVM_LOADER_HAS(receive)) return FVM_ERR_UNSUPPORTED;
+  return fvm_loader_state.receive(device, native_stream, bytes, flags, produce, context, options, out);
+}
+
 static inline fvm_status fvm_loader_pending_test(fvm_pending *pending, bool *ready) {
   return FVM_LOADER_CALL(pending_test(pending, ready));
 }
@@ -181,6 +207,7 @@ static inline fvm_status fvm_loader_pending_wait(fvm_pending *pending, const fvm
 }
 
 #undef FVM_LOADER_CALL
+#undef FVM_LOADER_HAS
 
 static inline void fvm_loader_pending_release(fvm_pending *pending) {
   if (fvm_loader_available()) fvm_loader_state.pending_release(pending);

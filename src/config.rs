@@ -25,6 +25,13 @@ pub enum Policy {
     Block,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transport {
+    Auto,
+    Copy,
+    Kernel,
+}
+
 #[derive(Clone, Copy)]
 pub struct Cancel {
     pub check: unsafe extern "C" fn(*mut c_void) -> bool,
@@ -42,6 +49,8 @@ pub struct LockHooks {
 pub struct Settings {
     /// `None` leaves it to the device.
     pub route: Option<Route>,
+    /// `None` leaves it to how the context was prepared.
+    pub transport: Option<Transport>,
     pub policy: Policy,
     /// `Duration::MAX` is for ever.
     pub timeout: Duration,
@@ -57,7 +66,13 @@ unsafe impl Sync for Settings {}
 impl Settings {
     /// For a wait that has nobody to report to, such as a worker's.
     pub const fn unattended(policy: Policy) -> Self {
-        Self { route: None, policy, timeout: Duration::MAX, cancel: None, hooks: None }
+        Self { route: None, transport: None, policy, timeout: Duration::MAX, cancel: None, hooks: None }
+    }
+
+    /// Whether the caller has asked that a wait can end before the default timeout.
+    #[inline]
+    pub fn has_deadline(&self) -> bool {
+        self.timeout < DEFAULT_TIMEOUT || self.cancel.is_some()
     }
 
     /// The defaults of calls that have no VM, read once. No lock is taken, so a fork cannot strand one.
@@ -94,6 +109,12 @@ impl Environment {
             "sync" => Some(Some(Route::Sync)),
             _ => None,
         })?;
+        let transport = variable(&lookup, "FVM_TRANSPORT", "auto, copy or kernel", |text| match text {
+            "auto" => Some(Transport::Auto),
+            "copy" => Some(Transport::Copy),
+            "kernel" => Some(Transport::Kernel),
+            _ => None,
+        })?;
         // Zero is refused: it means "no timeout" to some and "at once" to others.
         let timeout = variable(&lookup, "FVM_TIMEOUT_SECONDS", "a number above 0, such as 0.5, or inf", |text| {
             duration(text, 1.0).filter(|timeout| !timeout.is_zero())
@@ -103,6 +124,7 @@ impl Environment {
         })?;
         let settings = Settings {
             route: route.flatten(),
+            transport,
             timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
             ..Settings::unattended(policy.unwrap_or(Policy::Adaptive))
         };
@@ -143,6 +165,7 @@ mod tests {
     fn settings_are_understood_as_people_type_them() {
         assert_eq!(with("FVM_WAIT", " Block\r").unwrap().settings.policy, Policy::Block);
         assert_eq!(with("FVM_ROUTE", "SYNC").unwrap().settings.route, Some(Route::Sync));
+        assert_eq!(with("FVM_TRANSPORT", "Kernel ").unwrap().settings.transport, Some(Transport::Kernel));
         assert_eq!(with("FVM_WORKER_ONLINE_US", "0").unwrap().worker_online, Some(Duration::ZERO));
         for (text, timeout) in [
             (" 60 ", Duration::from_secs(60)),
@@ -158,7 +181,7 @@ mod tests {
 
     #[test]
     fn a_bad_setting_names_its_variable_and_value() {
-        for name in ["FVM_WAIT", "FVM_ROUTE", "FVM_TIMEOUT_SECONDS", "FVM_WORKER_ONLINE_US"] {
+        for name in ["FVM_WAIT", "FVM_ROUTE", "FVM_TRANSPORT", "FVM_TIMEOUT_SECONDS", "FVM_WORKER_ONLINE_US"] {
             for text in ["1,5", "soon", "-1", "nan", "5s"] {
                 let error = with(name, text).err().unwrap();
                 assert!(error.message().contains(name) && error.message().contains(text), "{}", error.message());

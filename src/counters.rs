@@ -20,10 +20,12 @@ pub enum Count {
     Sleeps,
     WorkerSleeps,
     WakeUps,
-    PinnedBytes,
+    ReadsByKernel,
+    KernelsStarved,
+    ReadsReceived,
 }
 
-const COUNTS: usize = Count::PinnedBytes as usize + 1;
+const COUNTS: usize = Count::ReadsReceived as usize + 1;
 type Shard = CachePadded<[AtomicU64; COUNTS]>;
 
 /// The first threads to count get a shard each, which they update without a locked instruction. Later ones share.
@@ -47,13 +49,13 @@ fn own_shard() -> usize {
 
 impl Count {
     #[inline]
-    pub fn add(self, amount: i64) {
+    pub fn add(self, amount: u64) {
         let shard = own_shard();
         let count = &SHARDS[shard][self as usize];
         if shard < PRIVATE {
-            count.store(count.load(Relaxed).wrapping_add_signed(amount), Relaxed);
+            count.store(count.load(Relaxed).wrapping_add(amount), Relaxed);
         } else {
-            count.fetch_add(amount as u64, Relaxed);
+            count.fetch_add(amount, Relaxed);
         }
     }
 

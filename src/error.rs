@@ -23,7 +23,7 @@ pub const FVM_ERR_NO_DEVICE: Status = 6;
 pub const FVM_ERR_DEVICE: Status = 7;
 /// The stream is capturing a graph.
 pub const FVM_ERR_CAPTURING: Status = 8;
-/// An op failed. The message has its name and its own message.
+/// An op failed, and the message has its name and its own message. Or the producer of `fvm_receive` failed.
 pub const FVM_ERR_OP_FAILED: Status = 9;
 /// Nothing progressed for as long as the timeout.
 pub const FVM_ERR_TIMEOUT: Status = 10;

@@ -2,7 +2,6 @@
 //!
 //! Nothing here runs when the library is loaded, and nothing takes a lock that a fork could strand.
 
-use std::cell::Cell;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::thread;

@@ -42,13 +42,17 @@ add_test(NAME api.loading_does_nothing COMMAND fvm_api_load $<TARGET_FILE:fvm::f
 set_tests_properties(api.loading_does_nothing PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=$<TARGET_FILE_DIR:fvm_standin>
                                                          FAIL_REGULAR_EXPRESSION .)
 
-add_library(fvm_api_old_library MODULE old_library.c)
+foreach(abi 0 1)
+  add_library(fvm_api_abi_${abi} MODULE old_library.c)
+  target_compile_definitions(fvm_api_abi_${abi} PRIVATE ABI=${abi})
+endforeach()
 add_executable(fvm_api_loader loader.c)
 target_include_directories(fvm_api_loader PRIVATE "${alone}")
 target_link_libraries(fvm_api_loader PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 add_test(NAME api.loader_with_the_library COMMAND fvm_api_loader $<TARGET_FILE:fvm::fvm>)
 add_test(NAME api.loader_with_no_library COMMAND fvm_api_loader libfvm-absent.so "cannot open")
-add_test(NAME api.loader_with_an_old_library COMMAND fvm_api_loader $<TARGET_FILE:fvm_api_old_library> "older than")
+add_test(NAME api.loader_with_an_old_library COMMAND fvm_api_loader $<TARGET_FILE:fvm_api_abi_0> "older than")
+add_test(NAME api.loader_with_the_first_release COMMAND fvm_api_loader $<TARGET_FILE:fvm_api_abi_1> "ABI 1")
 add_test(NAME api.loader_with_another_library COMMAND fvm_api_loader libm.so.6 "older than")
 add_test(NAME api.loader_matches_header COMMAND "${here}/loader_matches.sh" "${headers}")
 

@@ -1,4 +1,5 @@
 // loader LIBRARY [PROBLEM]: fvm_loader.h reaches all of level 1, or else every call is unsupported and says PROBLEM.
+// With the PROBLEM "ABI 1", only the newer calls are unsupported.
 // It is built where there is no fvm.h, as in a project that has copied the one file.
 #include <pthread.h>
 #include <string.h>
@@ -17,6 +18,18 @@ static const int32_t first = 17, second = 25;
 static const fvm_source sources[] = {{&first, sizeof first}, {&second, sizeof second}};
 static const char *problem;
 
+static int32_t produce(void *dst, void *stream, void *value) {
+  memcpy(dst, value, sizeof first);
+  return stream != NULL;
+}
+
+static void the_calls_of_abi_2_give(fvm_status status) {
+  int32_t sent = 3, received = 0;
+  REQUIRE(fvm_loader_prepare_with(cpu, FVM_PREPARE_KERNEL_READS) == status);
+  REQUIRE(fvm_loader_receive(cpu, NULL, sizeof sent, 0, produce, &sent, NULL, &received) == status);
+  REQUIRE(received == (status == FVM_OK ? sent : 0));
+}
+
 static void every_call_works(void) {
   int32_t a = 0, b = 0;
   void *outs[] = {&a, &b}, *swapped[] = {&b, &a};
@@ -34,6 +47,8 @@ static void every_call_works(void) {
   REQUIRE(fvm_loader_pending_wait(pending, NULL, swapped) == FVM_OK && b == first && a == second);
   REQUIRE(fvm_loader_pending_test(pending, &ready) == FVM_OK && ready);
   fvm_loader_pending_release(pending);
+
+  the_calls_of_abi_2_give(FVM_OK);
 
   options.policy = 99;
   REQUIRE(fvm_loader_read_with(cpu, NULL, &first, sizeof a, &options, &a) == FVM_ERR_INVALID_ARGUMENT);
@@ -57,6 +72,8 @@ static void every_call_is_unsupported(void) {
   REQUIRE(fvm_loader_pending_wait(pending, NULL, outs) == FVM_ERR_UNSUPPORTED);
   fvm_loader_pending_release(pending);
 
+  the_calls_of_abi_2_give(FVM_ERR_UNSUPPORTED);
+
   REQUIRE(a == 0 && b == 0 && !pending && !ready);
   REQUIRE(strstr(fvm_loader_last_error(), problem) && strstr(fvm_loader_last_error(), library));
   REQUIRE(fvm_loader_last_native_error() == 0);
@@ -72,6 +89,11 @@ int main(int argc, char **argv) {
   REQUIRE(argc == 2 || argc == 3);
   library = argv[1];
   problem = argv[2];
+  if (problem && !strcmp(problem, "ABI 1")) {
+    REQUIRE(fvm_loader_available());
+    the_calls_of_abi_2_give(FVM_ERR_UNSUPPORTED);
+    return 0;
+  }
 
   enum { THREADS = 8 };
   pthread_t threads[THREADS];

@@ -1,8 +1,8 @@
-// A library that has every function that the loader looks for, and an ABI version from before the first.
+// A library that has the functions of ABI version 1, and says that it has the version ABI.
 #include <stdint.h>
 #include <stdlib.h>
 
-uint32_t fvm_abi_version(void) { return 0; }
+uint32_t fvm_abi_version(void) { return ABI; }
 
 #define NEVER_CALLED(name) \
   void fvm_##name(void) { abort(); }

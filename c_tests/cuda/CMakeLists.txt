@@ -1,11 +1,13 @@
 # The tests that concern CUDA alone. They run on each mode of the stand-in driver, and unchanged on a GPU.
-set(groups bad_pointers batch capture contexts devices driver_facts fast_path faults long_waits missing_driver pending
-           read vm_memory vm_streams)
+set(groups bad_pointers batch capture contexts devices driver_facts fast_path faults large launch_queue load long_waits
+           missing_driver pending read receive transports vm_memory vm_streams)
 list(TRANSFORM groups APPEND .c OUTPUT_VARIABLE sources)
-fvm_test_program(cuda_tests fixture.c failing_calls.c process.c ${sources})
+fvm_test_program(cuda_tests fixture.c choosing.c failing_calls.c process.c ${sources})
 target_compile_definitions(cuda_tests PRIVATE _GNU_SOURCE)
 
 fvm_add_test(cuda PROGRAM cuda_tests ON standin ARGS ${groups})
+fvm_add_test(cuda.receive PROGRAM cuda_tests ON cpu ARGS receive)
+fvm_add_test(cuda.choosing PROGRAM cuda_tests ON prompt gpu ARGS choosing)
 fvm_add_test(cuda.process PROGRAM cuda_tests ON lazy ARGS process)
 fvm_add_test(cuda.failing_calls PROGRAM cuda_tests ON prompt ARGS failing_calls)
 
@@ -14,6 +16,8 @@ list(REMOVE_ITEM groups devices)
 foreach(group IN LISTS groups ITEMS process)
   fvm_add_test(cuda.${group} PROGRAM cuda_tests ON gpu ARGS ${group})
 endforeach()
+# These look at timing on the device, which another process would change.
+set_property(TEST cuda.choosing.gpu cuda.fast_path.gpu PROPERTY RUN_SERIAL ON)
 set_property(TEST cuda.bad_pointers.gpu cuda.driver_facts.gpu cuda.faults.gpu APPEND PROPERTY LABELS faults)
 
 # The loader stops at the first libcuda.so.1 that it finds, so an empty file hides a real driver.

@@ -14,6 +14,9 @@ static void check_refused(CUstream stream, const uint32_t *good, fvm_source bad)
   }
   fvm_pending *pending = NULL;
   CHECK_ERROR(fvm_read(test_device, stream, bad.data, bad.bytes, values), FVM_ERR_INVALID_ARGUMENT, "");
+  CHECK_ERROR(
+      fvm_read_with(test_device, stream, bad.data, bad.bytes, OPTIONS(.transport = FVM_TRANSPORT_KERNEL), values),
+      FVM_ERR_INVALID_ARGUMENT, "");
   CHECK_ERROR(fvm_read_many(test_device, stream, sources, BATCH, NULL, outs), FVM_ERR_INVALID_ARGUMENT, "");
   CHECK_ERROR(fvm_read_many(test_device, stream, sources + BATCH - 3, 2, NULL, outs), FVM_ERR_INVALID_ARGUMENT, "");
   CHECK_ERROR(fvm_read_start(test_device, stream, sources, BATCH, NULL, &pending), FVM_ERR_INVALID_ARGUMENT, "");
@@ -52,12 +55,12 @@ TEST_WITH(ON_CUDA | ISOLATED, bad_pointers_are_refused_with_and_without_the_gath
 
 TEST_WITH(ON_STANDIN, a_refused_batch_enqueues_nothing) {
   uint32_t *good = new_word(7), first, second;
-  const uint64_t copies = standin()->calls("cuMemcpyDtoHAsync"), launches = standin()->calls("cuLaunchKernel");
+  const uint64_t copies = standin()->calls("cuMemcpyDtoHAsync"), launches = standin()->calls("cuLaunchKernelEx");
   const fvm_source sources[] = {{good, 4}, {&first, 4}};
   CHECK_ERROR(fvm_read_many(test_device, NULL, sources, 2, NULL, (void *[]){&first, &second}), FVM_ERR_INVALID_ARGUMENT,
               "");
   CHECK_EQ(standin()->calls("cuMemcpyDtoHAsync"), copies);
-  CHECK_EQ(standin()->calls("cuLaunchKernel"), launches);
+  CHECK_EQ(standin()->calls("cuLaunchKernelEx"), launches);
 }
 
 TEST_WITH(ON_CUDA, refused_reads_use_up_no_pinned_memory) {

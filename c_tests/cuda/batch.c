@@ -2,7 +2,7 @@
 #include "fixture.h"
 
 // Reads `count` scattered, unaligned values of up to `largest` bytes, behind a kernel that rewrites them all.
-static void check_batch(CUstream stream, size_t count, size_t largest, uint32_t route) {
+static void check_batch(CUstream stream, size_t count, size_t largest, const fvm_read_options *options) {
   enum { POOL = 1 << 16 };
   static uint32_t seed;
   uint8_t *expected = pattern(POOL, ++seed), *out = calloc(count, largest + 1);
@@ -17,7 +17,7 @@ static void check_batch(CUstream stream, size_t count, size_t largest, uint32_t 
 
   store(stream, pool, 0, 300 * MICROSECOND);
   GPU_CHECK(launch_add_words(kernels(), stream, pool, fresh, NULL, 0, POOL / 4));
-  CHECK_OK(fvm_read_many(test_device, stream, sources, count, OPTIONS(.route = route), outs));
+  CHECK_OK(fvm_read_many(test_device, stream, sources, count, options, outs));
   for (size_t i = 0; i < count; i++) {
     CHECK(!memcmp(outs[i], expected + ((const char *)sources[i].data - (char *)pool), sources[i].bytes));
     CHECK_EQ(((uint8_t *)outs[i])[sources[i].bytes], 0);
@@ -28,24 +28,29 @@ static void check_batch(CUstream stream, size_t count, size_t largest, uint32_t 
   free(outs);
 }
 
-static void check_batches(void) {
+static void check_batches(uint64_t transport) {
   const size_t counts[] = {1, 2, 3, 4, 63, 64, 65, 300};
   CUstream stream = new_stream();
   for (uint32_t route = FVM_ROUTE_POLL; route <= FVM_ROUTE_SYNC; route++) {
-    for (size_t c = 0; c < COUNT(counts); c++) check_batch(stream, counts[c], 8, route);
-    check_batch(stream, 64, 16, route);
-    check_batch(stream, 5, 3000, route);
-    check_batch(stream, 40, 20000, route);
+    const fvm_read_options *options = OPTIONS(.route = route, .transport = transport);
+    for (size_t c = 0; c < COUNT(counts); c++) check_batch(stream, counts[c], 8, options);
+    check_batch(stream, 64, 16, options);
+    check_batch(stream, 5, 3000, options);
+    check_batch(stream, 40, 20000, options);
   }
   end_stream(stream);
 }
 
 TEST_WITH(ON_CUDA | ISOLATED, a_batch_uses_copies_until_prepared_and_then_the_gather_kernel) {
-  check_batches();
+  check_batches(0);
   CHECK_EQ(counters().reads_gathered, 0);
   CHECK_OK(fvm_prepare(test_device));
-  check_batches();
-  CHECK_GE(counters().reads_gathered, 4);
+  check_batches(0);
+  // A slow stand-in may look like a full device, which sends later batches to copies.
+  const uint64_t gathered = counters().reads_gathered;
+  CHECK_GE(gathered, 1);
+  check_batches(FVM_TRANSPORT_KERNEL);
+  CHECK_EQ(counters().reads_gathered - gathered, 16);
 }
 
 TEST_WITH(ON_CUDA, a_batch_mixes_every_kind_of_memory) {

@@ -17,11 +17,13 @@ static const char entering_calls[] = "cuCtxGetCurrent cuCtxPushCurrent cuStreamI
 static const char closing_calls[] = "cuEventCreate cuEventRecord ";
 // And when this one fails for a primary context, fvm retains the context again and carries on.
 static const char retried_calls[] = "cuCtxGetId ";
+// This one only asks whether an earlier context has gone, so that fvm can forget it.
+static const char asking_calls[] = "cuPointerGetAttribute ";
 
-enum { WORDS = 256, BATCH = 4 };
+enum { WORDS = 256, BATCH = 4, LARGE = (1 << 20) + 4 };
 
 static struct {
-  uint32_t expected[WORDS], *words, *pinned;
+  uint32_t expected[WORDS], *words, *pinned, *large;
   CUstream native;
 } host;
 
@@ -39,6 +41,8 @@ typedef struct {
     if (status != FVM_OK) return status; \
   } while (0)
 
+static int32_t produce_nothing(void *dst, void *stream, void *context) { return !dst || !stream || context; }
+
 static fvm_status read_at_level_one(handles *held) {
   uint32_t out[WORDS] = {0};
   fvm_source sources[BATCH];
@@ -55,6 +59,10 @@ static fvm_status read_at_level_one(handles *held) {
   CHECK(!memcmp(out, host.expected, sizeof out));
   STEP(fvm_read_many(test_device, host.native, sources, BATCH, NULL, outs));
   CHECK(!memcmp(out, host.expected + 10, 4 * BATCH));
+
+  STEP(fvm_receive(test_device, host.native, 0, 0, produce_nothing, NULL, NULL, NULL));
+  STEP(fvm_read(test_device, host.native, host.large, LARGE, scratch()));
+  STEP(fvm_read_with(test_device, host.native, host.large, LARGE, OPTIONS(.timeout_ns = SECOND), scratch()));
 
   STEP(fvm_prepare(test_device));
   memset(out, 0, sizeof out);
@@ -103,11 +111,15 @@ static fvm_status use_a_vm(handles *held) {
 typedef struct {
   fvm_status status;  // The first error.
   bool failed_at_level_one, failed_before_releasing;
+  uint64_t side_streams;  // The context keeps the one that level 1 makes.
 } outcome;
 
 static outcome run_scenario(void) {
   handles held = {0};
+  const uint64_t streams_before = standin()->stats().streams;
   fvm_status status = read_at_level_one(&held);
+  const uint64_t side_streams = standin()->stats().streams - streams_before;
+  CHECK_LE(side_streams, 1);
   const bool failed_at_level_one = standin()->failed() != NULL;
   if (status == FVM_OK) status = use_a_vm(&held);
   if (status != FVM_OK) {
@@ -124,7 +136,7 @@ static outcome run_scenario(void) {
   for (size_t i = 0; i < COUNT(tensors); i++) fvm_tensor_release(tensors[i]);
   for (size_t i = 0; i < COUNT(streams); i++) fvm_stream_release(streams[i]);
   const fvm_status end = held.vm ? fvm_vm_destroy(held.vm) : FVM_OK;
-  return (outcome){status == FVM_OK ? end : status, failed_at_level_one, failed_before_releasing};
+  return (outcome){status == FVM_OK ? end : status, failed_at_level_one, failed_before_releasing, side_streams};
 }
 
 static bool is_among(const char *calls, const char *call) {
@@ -137,6 +149,7 @@ static bool run_with_failure(const char *call, uint64_t nth) {
   test_open_device();
   for (uint32_t i = 0; i < WORDS; i++) host.expected[i] = 1000 + i;
   host.words = upload(host.expected, sizeof host.expected);
+  GPU_CHECK(cu.MemAlloc((void **)&host.large, LARGE));
   host.pinned = new_word_in(PINNED_MEMORY, 5);
   host.native = new_stream();
   GPU_CHECK(cu.CtxSetCurrent(NULL));  // So that fvm has to find a context and push it.
@@ -152,9 +165,11 @@ static bool run_with_failure(const char *call, uint64_t nth) {
   }
 
   const standin_stats after = standin()->stats();
-  const uint64_t leaks = after.streams - before.streams + (after.pooled_bytes != before.pooled_bytes);
+  const uint64_t leaks =
+      after.streams - before.streams - run.side_streams + (after.pooled_bytes != before.pooled_bytes);
   if (run.status == FVM_OK) {
-    CHECK(is_among(clean_up_calls, call) || is_among(run.failed_at_level_one ? retried_calls : entering_calls, call) ||
+    CHECK(is_among(clean_up_calls, call) || is_among(asking_calls, call) ||
+          is_among(run.failed_at_level_one ? retried_calls : entering_calls, call) ||
           (!run.failed_before_releasing && is_among(closing_calls, call)));
     CHECK_LE(leaks, 1);
   } else {
@@ -173,7 +188,8 @@ TEST_WITH(ON_STANDIN | UNOPENED, each_driver_call_fails_in_turn) {
   setenv("FVM_WAIT", "block", 1);  // Spinning would add many more of the same queries.
   alarm(0);                        // Each child has a limit of its own.
   for (size_t c = 0; c < COUNT(call_names); c++) {
-    for (uint64_t nth = 1;; nth++) {
+    // Events are made by the hundred.
+    for (uint64_t nth = 1;; nth += strcmp(call_names[c], "cuEventCreate") ? 1 : 255) {
       const pid_t child = fork();
       if (child == 0) {
         alarm(10);

@@ -21,14 +21,14 @@ TEST_WITH(ON_STANDIN, the_poll_route_needs_no_event_and_the_sync_route_does) {
 
 TEST_WITH(ON_STANDIN | ISOLATED, a_read_frees_the_last_slot_without_asking_the_driver) {
   uint32_t *word = new_word(1);
-  for (int i = 0; i < 200; i++) {
+  for (int i = 0; i < 60; i++) {
     fvm_pending *pending = start_word(NULL, word, NULL);
     GPU_CHECK(cu.StreamSynchronize(NULL));  // So that the wait is too short to query anything itself.
     CHECK_EQ(wait_word(pending), 1);
     fvm_pending_release(pending);
   }
   CHECK_EQ(standin()->calls("cuEventQuery"), 0);
-  CHECK_EQ(counters().pinned_bytes, 64 << 10);
+  CHECK_EQ(counters().pinned_bytes, 192 << 10);
 }
 
 TEST_WITH(ON_STANDIN | BOTH_STREAM_KINDS, an_item_needs_no_event_behind_its_copy) {
@@ -62,12 +62,18 @@ TEST_WITH(ON_STANDIN, a_ready_item_leaves_a_workers_stream_alone_and_the_next_wr
   END_VM(vm, stream, tensor);
 }
 
+// A read's event is the last thing on its stream, so the stream is busy for as long as that event is not done.
 TEST_WITH(ON_GPU, a_real_device_delivers_most_values_before_their_event) {
   test_skip_if_kernels_are_serial(NULL);
-  uint32_t *word = new_word(1);
-  const fvm_counters before = counters();
-  for (int i = 0; i < 1000; i++) CHECK_EQ(read_word(NULL, word, NULL), 1);
-  CHECK_GE(counters().reads_polled - before.reads_polled, 500);
+  CUstream stream = new_stream();
+  uint32_t *word = new_word(1), early = 0;
+  for (int i = 0; i < 1000; i++) {
+    CHECK_EQ(read_word(stream, word, NULL), 1);
+    early += cu.StreamQuery(stream) == CUDA_ERROR_NOT_READY;
+    GPU_CHECK(cu.StreamSynchronize(stream));
+  }
+  CHECK_GE(early, 500);
+  end_stream(stream);
 }
 
 static void check_all_reads_are_synced(const fvm_read_options *options) {
@@ -116,7 +122,7 @@ TEST_WITH(ON_STANDIN | ISOLATED, a_warm_read_is_one_copy_into_pinned_memory_and_
   CHECK_EQ(before.pinned_bytes, standin()->stats().pinned_bytes);
 
   const uint64_t copies = calls("cuMemcpyDtoHAsync"), events = calls("cuEventRecord");
-  const uint64_t pushes = calls("cuCtxPushCurrent");
+  const uint64_t pushes = calls("cuCtxPushCurrent"), created = calls("cuEventCreate");
   standin()->forbid_waits(true);  // As a copy to pageable memory would.
   for (int i = 0; i < 300; i++) CHECK_EQ(read_word(NULL, word, NULL), 1);
   CHECK_EQ(calls("cuMemcpyDtoHAsync") - copies, 300);
@@ -124,17 +130,18 @@ TEST_WITH(ON_STANDIN | ISOLATED, a_warm_read_is_one_copy_into_pinned_memory_and_
   CHECK_EQ(calls("cuCtxPushCurrent"), pushes);
   CHECK_EQ(counters().pinned_bytes, before.pinned_bytes);
   CHECK_EQ(counters().read_instructions, before.read_instructions);
-  CHECK_LE(standin()->stats().events, 64);
+  CHECK_EQ(calls("cuEventCreate"), created);
 }
 
-TEST_WITH(ON_STANDIN | ISOLATED, a_large_read_goes_through_a_bounded_pinned_buffer) {
-  enum { SIZE = 48 << 20 };
-  void *out = malloc(SIZE), *source;
-  GPU_CHECK(cu.MemAlloc(&source, SIZE));
-  standin()->forbid_waits(true);
-  CHECK_OK(fvm_read(test_device, NULL, source, SIZE, out));
-  CHECK_LE(standin()->stats().pinned_bytes, SIZE / 4);
-  free(out);
+TEST_WITH(ON_STANDIN | ISOLATED, a_value_meets_its_sentinel_only_once) {
+  for (uint32_t byte = 0x90; byte < 0xb0; byte++) {
+    uint32_t *word = new_word(byte * 0x01010101);
+    CHECK_EQ(read_word(NULL, word, NULL), byte * 0x01010101);
+    GPU_CHECK(cu.CtxSynchronize());
+    standin()->hold_events(true);
+    CHECK_EQ(read_word(NULL, word, OPTIONS(.timeout_ns = 10 * SECOND)), byte * 0x01010101);
+    standin()->hold_events(false);
+  }
 }
 
 TEST_WITH(ON_STANDIN | ISOLATED, sixty_four_prepared_values_are_one_launch_at_both_levels) {
@@ -152,15 +159,15 @@ TEST_WITH(ON_STANDIN | ISOLATED, sixty_four_prepared_values_are_one_launch_at_bo
     item_outs[i] = &items[i];
   }
   CHECK_OK(fvm_stream_synchronize(stream));
-  const uint64_t modules = calls("cuModuleLoadData"), launches = calls("cuLaunchKernel");
+  const uint64_t modules = calls("cuModuleLoadData"), launches = calls("cuLaunchKernelEx");
   CHECK_OK(fvm_prepare(test_device));
   CHECK_OK(fvm_prepare(test_device));
   CHECK_EQ(calls("cuModuleLoadData") - modules, 1);
 
   CHECK_OK(fvm_read_many(test_device, NULL, sources, 64, NULL, value_outs));
-  CHECK_OK(fvm_tensor_item_many(tensors, NULL, 64, NULL, item_outs));
+  CHECK_OK(fvm_tensor_item_many(tensors, NULL, 64, OPTIONS(.transport = FVM_TRANSPORT_KERNEL), item_outs));
   for (uint32_t i = 0; i < 64; i++) CHECK(values[i] == i && items[i] == i);
-  CHECK_EQ(calls("cuLaunchKernel") - launches, 2);
+  CHECK_EQ(calls("cuLaunchKernelEx") - launches, 2);
   CHECK_EQ(calls("cuMemcpyDtoHAsync"), 0);
   CHECK_EQ(counters().reads_gathered, 2);
   end_vm(vm, stream, tensors, 64);

@@ -1,6 +1,11 @@
 // The helpers of fixture.h.
 #include "fixture.h"
 
+// With fewer hardware queues than streams, a gate on one stream could hold up another.
+__attribute__((constructor)) static void ask_for_many_queues(void) {
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", false);
+}
+
 const gpu_kernels *kernels(void) {
   static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
   static struct {
@@ -83,6 +88,11 @@ void *upload(const void *bytes, size_t size) {
   return copy;
 }
 
+void *scratch(void) {
+  static _Alignas(16) char bytes[4 << 20];
+  return bytes;
+}
+
 uint8_t *pattern(size_t size, unsigned seed) {
   uint8_t *bytes = malloc(size);
   CHECK(bytes);
@@ -122,7 +132,7 @@ bool is_ready(fvm_pending *pending) {
 static gate new_gate(void) {
   test_skip_if_kernels_are_serial(NULL);
   void *flag;
-  GPU_CHECK(cu.MemHostAlloc(&flag, sizeof(uint32_t), CU_MEMHOSTALLOC_DEVICEMAP));
+  GPU_CHECK(cu.MemHostAlloc(&flag, 2 * sizeof(uint32_t), CU_MEMHOSTALLOC_DEVICEMAP));
   *(gate)flag = 0;
   return flag;
 }
@@ -134,6 +144,24 @@ gate close_gate(CUstream stream) {
 }
 
 void open_gate(gate closed) { __atomic_store_n(closed, 1, __ATOMIC_RELEASE); }
+
+gate fill_device(CUstream stream) {
+  gate closed = new_gate();
+  // The word behind the gate's says when the stream has come this far.
+  closed[1] = 0;
+  store(stream, closed + 1, 1, 0);
+  GPU_CHECK(gpu_launch(kernels()->gate, blocks_to_fill_device(), 1024, stream, (void *[]){&closed}));
+  AWAIT(cu.StreamQuery(stream) && __atomic_load_n(closed + 1, __ATOMIC_ACQUIRE));
+  sleep_for(10 * MILLISECOND);
+  return closed;
+}
+
+void *open_gate_as_hook(void *closed) {
+  open_gate(closed);
+  return NULL;
+}
+
+void retake_nothing(void *context, void *token) { (void)context, (void)token; }
 
 fvm_vm *new_vm(void) {
   fvm_vm *vm;

@@ -34,6 +34,8 @@ uint32_t *new_word(uint32_t value);
 void *upload(const void *bytes, size_t size);
 // Maps the first `*size` bytes, one unit of the virtual memory API, of a reservation twice as large.
 char *map_half_of_a_reservation(size_t *size);
+// The same 4 MiB of pageable memory each time.
+void *scratch(void);
 // Malloc'ed bytes that depend on their position and the seed.
 uint8_t *pattern(size_t size, unsigned seed);
 
@@ -47,6 +49,13 @@ bool is_ready(fvm_pending *pending);
 typedef uint32_t *gate;
 gate close_gate(CUstream stream);
 void open_gate(gate closed);
+// A gate that takes up every multiprocessor, and has started. Only a copy to or from the host can pass it.
+gate fill_device(CUstream stream);
+
+// Options whose lock hook opens the gate, so that it stays closed until the call has waited for a while.
+#define OPENING(closed) OPTIONS(.release_lock = open_gate_as_hook, .retake_lock = retake_nothing, .context = (closed))
+void *open_gate_as_hook(void *closed);
+void retake_nothing(void *context, void *token);
 
 fvm_vm *new_vm(void);
 fvm_stream *vm_stream(fvm_vm *vm, fvm_device device);  // With test_stream_flags.

@@ -49,32 +49,6 @@ TEST_WITH(ON_CUDA | BOTH_STREAM_KINDS, an_item_that_timed_out_on_the_device_can_
   END_VM(vm, stream, tensor);
 }
 
-TEST_WITH(ON_CUDA, abandoned_slots_are_capped_and_come_back) {
-  // Two streams, so that neither's launch queue fills up and blocks in the driver.
-  const CUstream streams[] = {new_stream(), new_stream()};
-  uint32_t *word = new_word(1), out;
-  const gate gates[] = {close_gate(streams[0]), close_gate(streams[1])};
-  const fvm_read_options *at_once = OPTIONS(.timeout_ns = FVM_DURATION_ZERO);
-  int abandoned = 0;
-  fvm_status status;
-  while ((status = fvm_read_with(test_device, streams[abandoned % 2], word, 4, at_once, &out)) == FVM_ERR_TIMEOUT) {
-    CHECK_LE(++abandoned, 700);
-  }
-  CHECK_ERROR(status, FVM_ERR_OUT_OF_MEMORY, "abandoned");
-  CHECK_GE(abandoned, 500);
-
-  for (int i = 0; i < 2; i++) open_gate(gates[i]);
-  for (int i = 0; i < 2; i++) end_stream(streams[i]);
-  const uint64_t pinned = counters().pinned_bytes;
-  fvm_pending *pending[400];
-  for (size_t i = 0; i < COUNT(pending); i++) pending[i] = start_word(NULL, word, NULL);
-  CHECK_EQ(counters().pinned_bytes, pinned);
-  for (size_t i = 0; i < COUNT(pending); i++) {
-    CHECK_EQ(wait_word(pending[i]), 1);
-    fvm_pending_release(pending[i]);
-  }
-}
-
 static bool on_third_check(void *checks) { return ++*(int *)checks == 3; }
 
 TEST_WITH(ON_CUDA, the_cancel_check_ends_a_wait_for_the_device) {

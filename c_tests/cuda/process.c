@@ -13,7 +13,7 @@ TEST_WITH(ON_CUDA | ISOLATED, ten_thousand_short_threads_share_a_few_slots) {
     for (size_t i = 0; i < COUNT(threads); i++) join(threads[i]);
   }
   CHECK_LE(counters().pinned_bytes, 512 * 512);
-  if (standin()) CHECK_LE(standin()->stats().events, 512);
+  if (standin()) CHECK_LE(standin()->stats().events, 768);
 }
 
 static uint64_t calls_before_exit;

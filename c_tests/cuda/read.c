@@ -56,20 +56,28 @@ TEST_WITH(ON_CUDA, no_value_is_mistaken_for_one_that_has_not_arrived) {
   end_stream(stream);
 }
 
+// The earlier work writes many words to host memory, so that a read which overtook any part of it would show.
 TEST_WITH(ON_CUDA, a_read_of_any_size_is_a_barrier_for_its_stream) {
-  static uint8_t out[2048];
-  const size_t sizes[] = {0, 4, sizeof out};
+  enum { WORDS = 1024 };
+  const size_t sizes[] = {0, 4, 512, 2048, 64 << 10};
   CUstream stream = new_stream();
   CUevent earlier;
   GPU_CHECK(cu.EventCreate(&earlier, CU_EVENT_DISABLE_TIMING));
-  const void *source = upload(out, sizeof out);
-  uint32_t *on_host = new_word_in(PINNED_MEMORY, 0);
-  for (uint32_t round = 1; round <= 60; round++) {
-    store(stream, on_host, round, 200 * MICROSECOND);
-    GPU_CHECK(cu.EventRecord(earlier, stream));
-    CHECK_OK(fvm_read_with(test_device, stream, source, sizes[round % 3], OPTIONS(.route = routes[round % 2]), out));
-    CHECK_EQ(*on_host, round);
-    CHECK_EQ(cu.EventQuery(earlier), CUDA_SUCCESS);
+  const void *source = upload(scratch(), 64 << 10);
+  uint32_t *on_host, *word = new_word(0), value = 0;
+  GPU_CHECK(cu.MemHostAlloc((void **)&on_host, WORDS * 4, CU_MEMHOSTALLOC_DEVICEMAP));
+  CHECK_OK(fvm_prepare(test_device));
+  for (uint32_t round = 0; round < (standin() ? 20 : test_rounds(1000)); round++) {
+    for (uint32_t way = 0; way < 4 * COUNT(sizes); way++) {
+      const uint64_t transport = way & 2 ? FVM_TRANSPORT_KERNEL : FVM_TRANSPORT_COPY;
+      const fvm_read_options *options = OPTIONS(.route = routes[way % 2], .transport = transport);
+      store(stream, word, 0, round % 4 * 10 * MICROSECOND);
+      GPU_CHECK(launch_add_words(kernels(), stream, on_host, NULL, NULL, ++value, WORDS));
+      if (round % 2) GPU_CHECK(cu.EventRecord(earlier, stream));
+      CHECK_OK(fvm_read_with(test_device, stream, source, sizes[way / 4], options, scratch()));
+      for (size_t i = WORDS; i--;) CHECK_EQ(on_host[i], value);
+      CHECK_EQ(cu.EventQuery(earlier), CUDA_SUCCESS);
+    }
   }
   end_stream(stream);
 }

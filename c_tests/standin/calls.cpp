@@ -50,6 +50,8 @@ Driver::Driver()
       devices(setting("STANDIN_DEVICES", 2)),
       version(setting("STANDIN_VERSION", 12000)),
       concurrent_managed_access(setting("STANDIN_CONCURRENT_MANAGED_ACCESS", 1)),
+      capability(setting("STANDIN_CAPABILITY", 9)),
+      memory_pools(setting("STANDIN_MEMORY_POOLS", 1)),
       twins(built_in_twins()) {
   for (int device = 0; device < devices; ++device) contexts.push_back({device, true});
   pthread_atfork([] { driver.mutex.lock(); }, [] { driver.mutex.unlock(); },
@@ -113,6 +115,12 @@ void wait_until(std::condition_variable &condition, const std::function<bool()> 
 
 void about_to_wait() {
   if (driver.waits_forbidden) misuse("this call waits for the device, which the test forbids");
+}
+
+void count(const char *name) { ++ledger.counts[name]; }
+
+void set_up() {
+  wait_until(driver.progress, [] { return !driver.set_up_held; });
 }
 
 uint64_t random_below(uint64_t limit) {
@@ -187,13 +195,19 @@ void hold_events(bool hold) {
   driver.progress.notify_all();
 }
 
+void hold_set_up(bool hold) {
+  const Guard guard;
+  driver.set_up_held = hold;
+  driver.progress.notify_all();
+}
+
 void shut_down() {
   const Guard guard;
   driver.shut_down = true;
   for (size_t i = 0; i < driver.contexts.size(); ++i) tear_down(driver.contexts[i]);
 }
 
-EXPORT const standin_api standin_controls = {emulate,       inside, stats,        calls,       fail,
-                                             while_failing, failed, forbid_waits, hold_events, shut_down};
+EXPORT const standin_api standin_controls = {emulate, inside,       stats,       calls,       fail,     while_failing,
+                                             failed,  forbid_waits, hold_events, hold_set_up, shut_down};
 
 }  // namespace controls

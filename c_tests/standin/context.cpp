@@ -45,6 +45,8 @@ CUresult usable(const Context *context) {
 
 Context *current_context() { return self.depth ? self.contexts[self.depth - 1] : nullptr; }
 
+Context *current_owner() { return self.depth ? &current_context()->owner() : nullptr; }
+
 void tear_down(Context &context) {
   if (!context.id) return;
   wait_for_device(context);
@@ -102,6 +104,12 @@ CUresult cuDeviceGetAttribute(int *value, int attribute, CUdevice device) {
       return CUDA_SUCCESS;
     case CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS:
       *value = driver.concurrent_managed_access;
+      return CUDA_SUCCESS;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
+      *value = driver.capability;
+      return CUDA_SUCCESS;
+    case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
+      *value = driver.memory_pools;
       return CUDA_SUCCESS;
     default:
       misuse("device attribute %d is not modelled", attribute);
@@ -189,4 +197,36 @@ CUresult cuCtxSynchronize() {
   TRY(usable(current_context()));
   TRY(check_unsafe_call());
   return wait_for_device(*current_context());
+}
+
+// A green context has all of the device's one multiprocessor, so its resources need no description.
+CUresult cuDeviceGetDevResource(CUdevice device, CUdevResource *, int) { return check_device(device); }
+
+CUresult cuDevSmResourceSplitByCount(CUdevResource *, unsigned *, const CUdevResource *, CUdevResource *, unsigned,
+                                     unsigned) {
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDevResourceGenerateDesc(CUdevResourceDesc *, CUdevResource *, unsigned) { return CUDA_SUCCESS; }
+
+CUresult cuGreenCtxCreate(CUgreenCtx *green, CUdevResourceDesc, CUdevice device, unsigned) {
+  ENTER();
+  TRY(check_device(device));
+  bring_up(driver.contexts[device]);
+  driver.contexts.push_back({device, false});
+  driver.contexts.back().parent = &driver.contexts[device];
+  *green = reinterpret_cast<CUgreenCtx>(bring_up(driver.contexts.back()));
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGreenCtxDestroy(CUgreenCtx green) {
+  ENTER();
+  tear_down(find_context(reinterpret_cast<CUcontext>(green)));
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxFromGreenCtx(CUcontext *context, CUgreenCtx green) {
+  ENTER();
+  *context = reinterpret_cast<CUcontext>(green);
+  return check_alive(&find_context(*context));
 }

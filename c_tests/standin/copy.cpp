@@ -9,6 +9,7 @@ namespace {
 
 constexpr size_t kLargestStaged = 64 << 10;  // From pageable memory, without waiting for the stream.
 constexpr size_t kLargestPolled = 4096;      // A reader may be watching up to this many bytes land.
+constexpr size_t kFillsEngine = 32 << 20;
 constexpr size_t kLargestPitch = INT32_MAX;
 
 // One side of a copy: `height` rows of `width` bytes.
@@ -80,14 +81,21 @@ CUresult copy(const Rows &target, const Rows &source, CUstream handle, bool wait
   const Place to = place_of(target), from = place_of(source);
   if (to == Place::invalid || from == Place::invalid) return CUDA_ERROR_INVALID_VALUE;
 
-  if (from == Place::pageable && to == Place::device && source.width * source.height <= kLargestStaged) {
-    TRY(enqueue(*stream, {[=, staged = pack(locate(source, from), source)] { unpack(target, to, staged); }}));
+  const bool idle = reached(tail(*stream));
+  const size_t bytes = source.width * source.height;
+  const Engine engine = to != Place::device ? download_engine : from == Place::device ? multiprocessor : upload_engine;
+  if (from == Place::pageable && to == Place::device && bytes <= kLargestStaged) {
+    const auto run = [=, staged = pack(locate(source, from), source)] { unpack(target, to, staged); };
+    TRY(enqueue(*stream, {run, {}, engine, 1 + bytes / 4200}));  // The bytes themselves are in the queue.
   } else {
-    TRY(enqueue(*stream, {[=] { unpack(target, to, pack(locate(source, from), source)); }}));
+    const auto run = [=] { unpack(target, to, pack(locate(source, from), source)); };
+    TRY(enqueue(*stream, {run, {}, engine, 1, engine == download_engine && bytes >= kFillsEngine}));
     // The caller's own CPU takes part in a copy with pageable memory, and makes one from host to host.
     wait |= from == Place::pageable || to == Place::pageable || (from == Place::pinned && to == Place::pinned);
   }
-  return wait && !capturing(*stream) ? wait_for(tail(*stream)) : CUDA_SUCCESS;
+  if (!wait || capturing(*stream)) return CUDA_SUCCESS;
+  // With nothing ahead of it, a download waits only for its own bytes.
+  return idle && from == Place::device && to == Place::pageable ? block_for(tail(*stream)) : wait_for(tail(*stream));
 }
 
 template <typename Element>
@@ -98,12 +106,13 @@ CUresult fill(CUdeviceptr target, size_t pitch, Element value, size_t width, siz
   const Rows rows = {target, width * sizeof value, height, pitch};
   TRY(check_known(rows));
   if ((reinterpret_cast<uintptr_t>(target) | (height > 1 ? pitch : 0)) % sizeof value) return CUDA_ERROR_INVALID_VALUE;
-  return enqueue(*stream, {[=] {
+  const auto run = [=] {
     char *start = locate(rows, Place::device);
     for (size_t row = 0; row < height; ++row) {
       std::fill_n(reinterpret_cast<Element *>(start + row * pitch), width, value);
     }
-  }});
+  };
+  return enqueue(*stream, {run, {}, multiprocessor});
 }
 
 Rows rows_of(const CUmemcpy2DSide &side, const CUDA_MEMCPY2D &whole) {

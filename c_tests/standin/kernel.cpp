@@ -34,7 +34,7 @@ void *kernel_memory(const void *pointer, size_t bytes) {
   {
     const Guard guard;
     const Allocation *allocation = find_allocation(pointer, bytes);
-    if (allocation && reaches(*self.running->context, *allocation)) return contents(pointer, bytes);
+    if (allocation && reaches(self.running->context->owner(), *allocation)) return contents(pointer, bytes);
   }
   fprintf(stderr, "stand-in driver: a kernel faults on %zu bytes at %p\n", bytes, pointer);
   fault(CUDA_ERROR_ILLEGAL_ADDRESS);
@@ -50,11 +50,12 @@ void fault(CUresult code) {
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
   ENTER();
-  Context *context = current_context();
+  Context *context = current_owner();
   TRY(usable(context));
   TRY(check_unsafe_call());
   const char *ptx = static_cast<const char *>(image);
   if (driver_version_needed(ptx) > driver.version) return CUDA_ERROR_UNSUPPORTED_PTX_VERSION;
+  if (strstr(ptx, "\n.target sm_90") && driver.capability < 9) return CUDA_ERROR_INVALID_VALUE;
   TRY(wait_for_device(*context));
   *module = driver.modules.add(std::make_shared<Module>(Module{context, ptx}));
   return CUDA_SUCCESS;
@@ -66,33 +67,52 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule handle, const char *
   const size_t start = module.ptx.find(std::string(".entry ") + name + "(");
   if (start == std::string::npos) return CUDA_ERROR_NOT_FOUND;
   const std::string list = module.ptx.substr(start, module.ptx.find(')', start) - start);
-  *function = driver.functions.add(std::make_shared<Function>(Function{module.context, name, parameter_sizes(list)}));
+  const bool waits = module.ptx.find("griddepcontrol.wait", start) < module.ptx.find("ld.global", start);
+  *function =
+      driver.functions.add(std::make_shared<Function>(Function{module.context, name, parameter_sizes(list), waits}));
   return CUDA_SUCCESS;
 }
 
-CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
-                        unsigned block_y, unsigned block_z, unsigned, CUstream stream_handle, void **arguments,
-                        void **) {
-  ENTER();
+static CUresult launch(const CUlaunchConfig &config, CUfunction handle, void **arguments) {
   const Function &function = driver.functions[handle];
   Stream *stream;
   TRY(usable(current_context()));
-  TRY(find_stream(stream_handle, stream));
-  if (function.context != stream->context || function.context != current_context()) return CUDA_ERROR_INVALID_HANDLE;
-  const unsigned blocks = grid_x * grid_y * grid_z, threads = block_x * block_y * block_z;
+  TRY(find_stream(config.stream, stream));
+  if (function.context != &stream->context->owner() || function.context != current_owner()) {
+    return CUDA_ERROR_INVALID_HANDLE;
+  }
+  const unsigned blocks = config.grid_x * config.grid_y * config.grid_z;
+  const unsigned threads = config.block_x * config.block_y * config.block_z;
   if (blocks == 0 || threads == 0 || threads > 1024) return CUDA_ERROR_INVALID_VALUE;
   const standin_kernel twin = driver.twins[function.name];
   if (!twin) misuse("the kernel %s has no twin: register one with standin()->emulate", function.name.c_str());
+  for (unsigned i = 0; i < config.attribute_count; ++i) {
+    if (config.attributes[i].id != CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION) misuse("unknown attribute");
+    if (!function.waits_for_predecessor) misuse("%s may start early, and loads without waiting", function.name.c_str());
+    count("a dependent launch");
+  }
 
   std::vector<std::vector<char>> values;
   for (const size_t size : function.parameter_sizes) {
     const char *value = static_cast<const char *>(*arguments++);
     values.emplace_back(value, value + size);
   }
-  return enqueue(*stream, {[=]() mutable {
+  const auto run = [=]() mutable {
     std::vector<void *> addresses;
     for (auto &value : values) addresses.push_back(value.data());
     const standin_launch launch = {blocks, threads, addresses.data(), kernel_memory};
     twin(&launch);
-  }});
+  };
+  return enqueue(*stream, {run, {}, multiprocessor, 1, blocks * threads >= 2048});
+}
+
+CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
+                        unsigned block_y, unsigned block_z, unsigned, CUstream stream, void **arguments, void **) {
+  ENTER();
+  return launch({grid_x, grid_y, grid_z, block_x, block_y, block_z, 0, stream, nullptr, 0}, handle, arguments);
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction handle, void **arguments, void **) {
+  ENTER();
+  return launch(*config, handle, arguments);
 }

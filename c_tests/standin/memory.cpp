@@ -15,6 +15,7 @@ constexpr size_t kLargestAllocation = size_t{16} << 30;
 constexpr size_t kGranularity = 2 << 20;
 constexpr size_t kSoiledBytes = 1 << 20;  // Beyond these, fresh memory is left untouched and so costs nothing.
 uintptr_t next_device_address = kFirstDeviceAddress;
+uint64_t last_id = 0;
 
 char *reserve_device_addresses(size_t size, size_t alignment) {
   const uintptr_t address = (next_device_address + alignment - 1) / alignment * alignment;
@@ -40,7 +41,8 @@ CUresult allocate(Context *context, Allocation::Kind kind, size_t size, void **p
     address = static_cast<char *>(bytes);
   }
   memset(bytes, 0x6b, std::min(size, kSoiledBytes));
-  driver.allocations.emplace(address, Allocation{context, kind, address, size, static_cast<char *>(bytes)});
+  driver.allocations.emplace(address,
+                             Allocation{&context->owner(), kind, address, size, static_cast<char *>(bytes), ++last_id});
   *pointer = address;
   return CUDA_SUCCESS;
 }
@@ -48,7 +50,7 @@ CUresult allocate(Context *context, Allocation::Kind kind, size_t size, void **p
 void destroy(const Allocation &allocation) {
   if (allocation.kind == Allocation::device) {
     free(allocation.bytes);
-  } else {
+  } else if (!allocation.registered) {
     mmap(allocation.bytes, allocation.size, PROT_NONE, MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   }
   driver.allocations.erase(+allocation.address);
@@ -81,7 +83,7 @@ CUresult answer(void *value, T answer) {
 CUresult pointer_attribute(void *value, int attribute, const void *pointer, const Allocation *allocation) {
   const Allocation none = {nullptr, Allocation::device, nullptr, 0};
   const Allocation &found = allocation ? *allocation : none;
-  const bool reachable = allocation && current_context() && reaches(*current_context(), found);
+  const bool reachable = allocation && current_context() && reaches(*current_owner(), found);
 
   // The range of mapped memory is its whole reservation, mapped or not.
   std::pair<const char *, size_t> range = {found.address, found.size};
@@ -99,6 +101,8 @@ CUresult pointer_attribute(void *value, int attribute, const void *pointer, cons
       return answer(value, reachable ? pointer : nullptr);
     case CU_POINTER_ATTRIBUTE_HOST_POINTER:
       return answer(value, found.kind != Allocation::device ? pointer : nullptr);
+    case CU_POINTER_ATTRIBUTE_BUFFER_ID:
+      return answer(value, found.id);
     case CU_POINTER_ATTRIBUTE_IS_MANAGED:
       return answer<int>(value, found.kind == Allocation::managed);
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
@@ -167,7 +171,17 @@ CUresult cuMemAllocManaged(CUdeviceptr *pointer, size_t bytes, unsigned) {
 
 CUresult cuMemHostAlloc(void **pointer, size_t bytes, unsigned) {
   ENTER();
+  set_up();
   return allocate(current_context(), Allocation::pinned, bytes, pointer);
+}
+
+CUresult cuMemHostRegister_v2(void *pointer, size_t bytes, unsigned) {
+  ENTER();
+  TRY(usable(current_context()));
+  char *address = static_cast<char *>(pointer);
+  driver.allocations.emplace(address,
+                             Allocation{current_owner(), Allocation::pinned, address, bytes, address, ++last_id, true});
+  return CUDA_SUCCESS;
 }
 
 CUresult cuMemFree_v2(CUdeviceptr pointer) {
@@ -184,6 +198,7 @@ CUresult cuMemAllocAsync(CUdeviceptr *pointer, size_t bytes, CUstream handle) {
   ENTER();
   Stream *stream;
   TRY(find_stream(handle, stream));
+  if (!driver.memory_pools) return CUDA_ERROR_NOT_SUPPORTED;
   if (capturing(*stream)) misuse("the memory would belong to a graph");
   TRY(check_legacy_use(*stream));
   TRY(allocate(stream->context, Allocation::device, bytes, pointer));
@@ -240,6 +255,13 @@ CUresult cuMemMap(CUdeviceptr pointer, size_t bytes, size_t, CUmemGenericAllocat
   return CUDA_SUCCESS;
 }
 
+// Unlike a free, it does not wait for the device.
+CUresult cuMemUnmap(CUdeviceptr pointer, size_t) {
+  ENTER();
+  destroy(find_to_free(pointer, false));
+  return CUDA_SUCCESS;
+}
+
 CUresult cuMemSetAccess(CUdeviceptr pointer, size_t bytes, const CUmemAccessDesc *access, size_t) {
   ENTER();
   Allocation *allocation = find_allocation(pointer, bytes);
@@ -257,7 +279,7 @@ CUresult cuPointerGetAttribute(void *value, int attribute, const void *pointer) 
   }
   if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER) {
     if (!current_context()) return CUDA_ERROR_INVALID_CONTEXT;
-    if (!reaches(*current_context(), *allocation)) return CUDA_ERROR_INVALID_VALUE;
+    if (!reaches(*current_owner(), *allocation)) return CUDA_ERROR_INVALID_VALUE;
   }
   return pointer_attribute(value, attribute, pointer, allocation);
 }

@@ -16,6 +16,8 @@
 #define EXPORT extern "C" __attribute__((visibility("default")))
 #define DECLARE(name, suffix, parameters) EXPORT CUresult cu##name##suffix parameters;
 DRIVER_FUNCTIONS(DECLARE)
+DRIVER_GREEN_FUNCTIONS(DECLARE)
+DECLARE(StreamGetCtx, _v2, (CUstream stream, CUcontext *context, CUgreenCtx *green))
 
 #define TRY(expression) \
   if (const CUresult failure = (expression)) return failure
@@ -34,9 +36,15 @@ struct Point {
   uint64_t ticket = 0;
 };
 
+// What runs a piece of work. A stream has a launch queue for each, and a copy within the device is a kernel.
+enum Engine { no_engine, multiprocessor, download_engine, upload_engine, engine_count };
+
 struct Work {
   std::function<void()> run;  // Empty for an event.
   std::vector<Point> after = {};
+  Engine engine = no_engine;
+  uint64_t places = 1;        // In the launch queue.
+  bool fills_engine = false;  // While it runs, no other stream's work on that engine starts.
 };
 
 struct Stream : std::enable_shared_from_this<Stream> {
@@ -47,6 +55,7 @@ struct Stream : std::enable_shared_from_this<Stream> {
   bool closed = false;    // Its thread ends once the queue is empty.
   std::deque<Work> queue;
   uint64_t enqueued = 0, flushed = 0, finished = 0;  // Only flushed work may start.
+  uint64_t places_taken[engine_count] = {};
   std::condition_variable wake;
 
   int capture_status = CU_STREAM_CAPTURE_STATUS_NONE;
@@ -69,6 +78,7 @@ struct Function {
   Context *context;
   std::string name;
   std::vector<size_t> parameter_sizes;
+  bool waits_for_predecessor;
 };
 
 struct Allocation {
@@ -78,6 +88,8 @@ struct Allocation {
   char *address;  // What the caller sees.
   size_t size;
   char *bytes = nullptr;  // Where the contents are.
+  uint64_t id = 0;
+  bool registered = false;  // The caller's own memory.
   bool accessible = true;
   bool pooled = false;
   bool born = true;       // For stream-ordered memory, not until its stream gets there.
@@ -92,6 +104,11 @@ struct Context {
   CUresult fault = CUDA_SUCCESS;
   Stream *legacy = nullptr;
   std::vector<std::shared_ptr<Stream>> streams = {};  // Including closed ones that still have work.
+  Context *parent = nullptr;                          // Of a green context.
+  bool engine_full[engine_count] = {};
+
+  // The context that holds its memory, events and modules.
+  Context &owner() { return parent ? *parent : *this; }
 };
 
 [[noreturn]] __attribute__((format(printf, 1, 2))) void misuse(const char *format, ...);
@@ -122,12 +139,12 @@ struct Driver {
   Driver();
 
   Mode mode;
-  int seed, devices, version, concurrent_managed_access;
+  int seed, devices, version, concurrent_managed_access, capability, memory_pools;
 
   std::mutex mutex;
   std::condition_variable progress;  // Some stream has finished a piece of work.
   bool initialized = false, shut_down = false, forked = false;
-  bool waits_forbidden = false, events_held = false;
+  bool waits_forbidden = false, events_held = false, set_up_held = false;
 
   std::deque<Context> contexts;  // The primary ones first, by device.
   Handles<CUstream, Stream> streams{"stream", 0x1000'0000'0000};
@@ -163,12 +180,15 @@ struct Guard {
 CUresult admit(const char *function);
 void wait_until(std::condition_variable &condition, const std::function<bool()> &ready);
 void about_to_wait();
+void set_up();
+void count(const char *name);
 uint64_t random_below(uint64_t limit);
 void sleep_ns(uint64_t nanoseconds);
 
 // context.cpp
 CUresult usable(const Context *context);
 Context *current_context();
+Context *current_owner();
 void tear_down(Context &context);
 
 // stream.cpp
@@ -179,6 +199,7 @@ Point tail(Stream &stream);
 bool reached(const Point &point);
 CUresult enqueue(Stream &stream, Work work);
 CUresult wait_for(Point point);
+CUresult block_for(Point point);  // The same, even where a test forbids waits.
 CUresult wait_for_device(Context &context);
 
 // capture.cpp

@@ -10,6 +10,11 @@
 //   STANDIN_DEVICES  the number of devices (2); none can reach another's memory from a kernel
 //   STANDIN_VERSION  the driver's version (12000)
 //   STANDIN_CONCURRENT_MANAGED_ACCESS  that device attribute (1)
+//   STANDIN_MEMORY_POOLS               that device attribute (1)
+//   STANDIN_CAPABILITY                 the major compute capability (9)
+//
+// A device has room for 2,048 threads. A kernel of that many holds back every other stream's kernels while it runs, and
+// a download of 32 MiB or more their downloads. A launch queue blocks when it is full, as a real one does.
 //
 // Misuse that a real driver might let pass aborts with a message: a dead handle, a double free, or work that runs
 // outside its memory's lifetime. Touching device memory, or pinned memory that is gone, is a segmentation fault.
@@ -46,7 +51,7 @@ typedef struct standin_api {
   // Whether this thread is inside the driver, or is one of its own. It neither allocates nor locks.
   bool (*inside)(void);
   standin_stats (*stats)(void);
-  // How often a call has been made.
+  // How often a call has been made. "a dependent launch" counts those too.
   uint64_t (*calls)(const char *name);
   // Makes the `nth` such call from now, counting from 1, return `result` and do nothing. Zero disarms.
   void (*fail)(const char *name, uint64_t nth, CUresult result);
@@ -54,10 +59,13 @@ typedef struct standin_api {
   void (*while_failing)(void (*run)(void *argument), void *argument);
   // The name of the call that failed since the last `fail`, or NULL.
   const char *(*failed)(void);
-  // While set, a call that would wait for a stream or the device aborts, even if these are idle.
+  // While set, a call that would wait for a stream or the device aborts, even if these are idle. Only a download
+  // with nothing ahead of it may.
   void (*forbid_waits)(bool forbid);
   // While set, a stream stops just before each event.
   void (*hold_events)(bool hold);
+  // While set, making an event or a stream and pinning memory block, as they do while many threads launch.
+  void (*hold_set_up)(bool hold);
   // As at process exit: pinned memory goes, and every call gives CUDA_ERROR_DEINITIALIZED.
   void (*shut_down)(void);
 } standin_api;

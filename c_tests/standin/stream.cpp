@@ -8,7 +8,8 @@
 
 namespace {
 
-constexpr uint64_t kQueueDepth = 2048;  // About a thousand copies, each with its event.
+// In the launch queue of a copy engine, and of the multiprocessors. Events take no place.
+constexpr uint64_t kCopyPlaces = 1021, kKernelPlaces = 1022;
 
 void flush(const Point &point) {
   if (!point.stream || point.stream->flushed >= point.ticket) return;
@@ -26,6 +27,9 @@ void run_next(Stream &stream) {
   stream.queue.pop_front();
   for (const Point &point : work.after) block_until(point);
   if (!work.run) wait_until(driver.progress, [] { return !driver.events_held; });
+  bool &engine_full = stream.context->owner().engine_full[work.engine];
+  wait_until(driver.progress, [&] { return !engine_full; });
+  engine_full = work.fills_engine;
 
   if (!stream.context->fault) {
     driver.mutex.unlock();
@@ -33,6 +37,8 @@ void run_next(Stream &stream) {
     if (work.run) work.run();
     driver.mutex.lock();
   }
+  if (work.fills_engine) engine_full = false;
+  stream.places_taken[work.engine] -= work.places;
   ++stream.finished;
   driver.progress.notify_all();
 }
@@ -105,9 +111,14 @@ CUresult check_observable(const Event &event) {
   return event.captured ? CUDA_ERROR_CAPTURED_EVENT : check_unsafe_call();
 }
 
-CUresult query(const Point &point) {
+CUresult query(const Point point) {
   flush(point);
-  return reached(point) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+  if (reached(point)) return CUDA_SUCCESS;
+  // Unlike a real device, this one needs a core, which a caller that spins would keep from it.
+  driver.mutex.unlock();
+  std::this_thread::yield();
+  driver.mutex.lock();
+  return CUDA_ERROR_NOT_READY;
 }
 
 }  // namespace
@@ -147,7 +158,14 @@ CUresult enqueue(Stream &stream, Work work) {
   if (stream.capture_status == CU_STREAM_CAPTURE_STATUS_INVALIDATED) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
   if (capturing(stream)) return CUDA_SUCCESS;  // It joins a graph, which never runs.
 
-  if (stream.enqueued >= kQueueDepth) block_until({stream.shared_from_this(), stream.enqueued - kQueueDepth + 1});
+  uint64_t &taken = stream.places_taken[work.engine];
+  const uint64_t places = work.engine == multiprocessor ? kKernelPlaces : kCopyPlaces;
+  if (work.engine != no_engine && taken + work.places > places) {
+    about_to_wait();
+    flush(tail(stream));
+    wait_until(driver.progress, [&] { return taken + work.places <= places; });
+  }
+  taken += work.places;
   for (Point &point : implicit_dependencies(stream)) work.after.push_back(std::move(point));
   stream.queue.push_back(std::move(work));
   ++stream.enqueued;
@@ -157,6 +175,10 @@ CUresult enqueue(Stream &stream, Work work) {
 
 CUresult wait_for(Point point) {
   about_to_wait();
+  return block_for(point);
+}
+
+CUresult block_for(Point point) {
   block_until(point);
   return point.stream ? point.stream->context->fault : CUDA_SUCCESS;
 }
@@ -171,6 +193,7 @@ CUresult wait_for_device(Context &context) {
 
 CUresult cuStreamCreate(CUstream *handle, unsigned flags) {
   ENTER();
+  set_up();
   TRY(usable(current_context()));
   *handle = driver.streams.add(open_stream(*current_context(), !(flags & CU_STREAM_NON_BLOCKING)).shared_from_this());
   return CUDA_SUCCESS;
@@ -188,7 +211,17 @@ CUresult cuStreamGetCtx(CUstream handle, CUcontext *context) {
   ENTER();
   Stream *stream;
   TRY(find_stream(handle, stream));
+  if (stream->context->parent && driver.version >= 12060 && driver.version <= 12090) return CUDA_ERROR_NOT_SUPPORTED;
   *context = reinterpret_cast<CUcontext>(stream->context);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamGetCtx_v2(CUstream handle, CUcontext *context, CUgreenCtx *green) {
+  ENTER();
+  Stream *stream;
+  TRY(find_stream(handle, stream));
+  *context = reinterpret_cast<CUcontext>(&stream->context->owner());
+  *green = reinterpret_cast<CUgreenCtx>(stream->context->parent ? stream->context : nullptr);
   return CUDA_SUCCESS;
 }
 
@@ -227,8 +260,9 @@ CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned) {
 
 CUresult cuEventCreate(CUevent *event, unsigned) {
   ENTER();
+  set_up();
   TRY(usable(current_context()));
-  *event = driver.events.add(std::make_shared<Event>(Event{current_context()}));
+  *event = driver.events.add(std::make_shared<Event>(Event{current_owner()}));
   return CUDA_SUCCESS;
 }
 
@@ -243,9 +277,9 @@ CUresult cuEventRecord(CUevent event, CUstream handle) {
   ENTER();
   Stream *stream;
   TRY(find_stream(handle, stream));
-  if (driver.events[event].context != stream->context) return CUDA_ERROR_INVALID_HANDLE;
+  if (driver.events[event].context != &stream->context->owner()) return CUDA_ERROR_INVALID_HANDLE;
   TRY(enqueue(*stream, {}));
-  driver.events[event] = {stream->context, tail(*stream), capturing(*stream)};
+  driver.events[event] = {&stream->context->owner(), tail(*stream), capturing(*stream)};
   return CUDA_SUCCESS;
 }
 

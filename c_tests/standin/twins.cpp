@@ -16,7 +16,8 @@ uint32_t *words(const standin_launch *launch, int index, size_t count = 1) {
 
 void store_word(const standin_launch *launch) {
   sleep_ns(argument<uint64_t>(launch, 2));
-  if (uint32_t *target = words(launch, 0)) *target = argument<uint32_t>(launch, 1);
+  // Atomic, since it may write a slot that is being polled.
+  if (uint32_t *target = words(launch, 0)) __atomic_store_n(target, argument<uint32_t>(launch, 1), __ATOMIC_RELEASE);
 }
 
 void add_words(const standin_launch *launch) {
@@ -32,6 +33,14 @@ void add_words(const standin_launch *launch) {
   uint32_t *target = words(launch, 0, count);
   // Atomic, since the benchmark polls a word that this writes. Relaxed, so that it hides no race.
   for (uint32_t i = 0; target && i < count; ++i) __atomic_store_n(&target[i], sums[i], __ATOMIC_RELAXED);
+}
+
+void count_up(const standin_launch *launch) {
+  uint32_t *counter = words(launch, 0);
+  for (uint32_t step = 0; counter && step < argument<uint32_t>(launch, 1); ++step) {
+    __atomic_fetch_add(counter, 1, __ATOMIC_RELEASE);
+    sleep_ns(argument<uint64_t>(launch, 2));
+  }
 }
 
 void gate(const standin_launch *launch) {
@@ -76,6 +85,7 @@ void gather(const standin_launch *launch) {
 std::map<std::string, standin_kernel> built_in_twins() {
   return {{"store_word", twins::store_word},
           {"add_words", twins::add_words},
+          {"count_up", twins::count_up},
           {"gate", twins::gate},
           {"fault", twins::trap},
           {"fvm_gather", twins::gather}};

@@ -19,3 +19,4 @@ set_target_properties(fvm_support PROPERTIES C_STANDARD 99 POSITION_INDEPENDENT_
 target_include_directories(fvm_support PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
 target_link_libraries(fvm_support PUBLIC ${CMAKE_DL_LIBS})
 fvm_embed_ptx(fvm_support kernels.ptx)
+fvm_embed_ptx(fvm_support kernels_sm90.ptx)

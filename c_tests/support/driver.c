@@ -23,5 +23,8 @@ const char *driver_load(void) {
   if (!resolve(&cu.name, "cu" #name #suffix)) return "the CUDA driver is too old: it lacks cu" #name #suffix;
   DRIVER_FUNCTIONS(RESOLVE)
 #undef RESOLVE
+#define RESOLVE(name, suffix, parameters) resolve(&cu.name, "cu" #name #suffix);
+  DRIVER_GREEN_FUNCTIONS(RESOLVE)
+#undef RESOLVE
   return NULL;
 }

@@ -19,6 +19,8 @@ typedef struct CUevent_st *CUevent;
 typedef struct CUmod_st *CUmodule;
 typedef struct CUfunc_st *CUfunction;
 typedef struct CUgraph_st *CUgraph;
+typedef struct CUgreenCtx_st *CUgreenCtx;
+typedef struct CUdevResourceDesc_st *CUdevResourceDesc;
 typedef unsigned long long CUmemGenericAllocationHandle;
 
 #define CU_STREAM_LEGACY ((CUstream)1)
@@ -62,13 +64,18 @@ enum { CU_STREAM_CAPTURE_STATUS_NONE, CU_STREAM_CAPTURE_STATUS_ACTIVE, CU_STREAM
 enum {
   CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16,
   CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR = 39,
-  CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS = 89
+  CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
+  CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS = 89,
+  CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED = 115
 };
+enum { CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6 };
+enum { CU_DEV_RESOURCE_TYPE_SM = 1, CU_GREEN_CTX_DEFAULT_STREAM = 1 };
 enum {
   CU_POINTER_ATTRIBUTE_CONTEXT = 1,
   CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2,
   CU_POINTER_ATTRIBUTE_DEVICE_POINTER = 3,
   CU_POINTER_ATTRIBUTE_HOST_POINTER = 4,
+  CU_POINTER_ATTRIBUTE_BUFFER_ID = 7,
   CU_POINTER_ATTRIBUTE_IS_MANAGED = 8,
   CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9,
   CU_POINTER_ATTRIBUTE_RANGE_START_ADDR = 11,
@@ -107,6 +114,25 @@ typedef struct {
   CUmemcpy2DSide src, dst;
   size_t width_in_bytes, height;
 } CUDA_MEMCPY2D;
+
+typedef struct {
+  int id, padding;
+  union {
+    uint64_t room[8];
+    int allowed;
+  } value;
+} CUlaunchAttribute;
+
+typedef struct {
+  unsigned grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes;
+  CUstream stream;
+  CUlaunchAttribute *attributes;
+  unsigned attribute_count;
+} CUlaunchConfig;
+
+typedef struct {
+  uint64_t opaque[18];
+} CUdevResource;
 
 // X(name without "cu", the symbol's version suffix, parameters). Each returns a CUresult.
 // clang-format off
@@ -153,6 +179,8 @@ typedef struct {
   X(MemFreeAsync, , (CUdeviceptr pointer, CUstream stream)) \
   X(MemHostAlloc, , (void **pointer, size_t bytes, unsigned flags)) \
   X(MemFreeHost, , (void *pointer)) \
+  X(MemHostRegister, _v2, (void *pointer, size_t bytes, unsigned flags)) \
+  X(MemUnmap, , (CUdeviceptr pointer, size_t bytes)) \
   X(MemGetAllocationGranularity, , (size_t *granularity, const CUmemAllocationProp *properties, int option)) \
   X(MemAddressReserve, , (CUdeviceptr *pointer, size_t bytes, size_t alignment, CUdeviceptr hint, \
                           unsigned long long flags)) \
@@ -182,12 +210,24 @@ typedef struct {
   X(ModuleGetFunction, , (CUfunction *function, CUmodule module, const char *name)) \
   X(LaunchKernel, , (CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, \
                      unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream, void **arguments, \
-                     void **extra))
+                     void **extra)) \
+  X(LaunchKernelEx, , (const CUlaunchConfig *config, CUfunction function, void **arguments, void **extra))
+
+// These are null in `cu` on a driver before 12.4.
+#define DRIVER_GREEN_FUNCTIONS(X) \
+  X(DeviceGetDevResource, , (CUdevice device, CUdevResource *resource, int type)) \
+  X(DevSmResourceSplitByCount, , (CUdevResource *groups, unsigned *count, const CUdevResource *whole, \
+                                  CUdevResource *rest, unsigned flags, unsigned least)) \
+  X(DevResourceGenerateDesc, , (CUdevResourceDesc *description, CUdevResource *resources, unsigned count)) \
+  X(GreenCtxCreate, , (CUgreenCtx *green, CUdevResourceDesc description, CUdevice device, unsigned flags)) \
+  X(GreenCtxDestroy, , (CUgreenCtx green)) \
+  X(CtxFromGreenCtx, , (CUcontext *context, CUgreenCtx green))
 // clang-format on
 
 typedef struct {
 #define DRIVER_FIELD(name, suffix, parameters) CUresult(*name) parameters;
   DRIVER_FUNCTIONS(DRIVER_FIELD)
+  DRIVER_GREEN_FUNCTIONS(DRIVER_FIELD)
 #undef DRIVER_FIELD
 } driver_table;
 

@@ -3,7 +3,7 @@
 use std::alloc::{self, Layout};
 use std::ptr::NonNull;
 
-use super::Block;
+use super::memory::Block;
 use crate::error::Result;
 
 /// A cache line, which suits every vector instruction, and keeps two scalars from sharing one.

@@ -4,6 +4,7 @@ use std::ptr;
 
 use super::boundary::{call, non_null, struct_size};
 use crate::counters::Count;
+use crate::device::cuda;
 use crate::error::Status;
 
 /// Totals for the whole process. Take the difference of two snapshots. A batch counts as one read.
@@ -12,7 +13,7 @@ pub struct fvm_counters {
     pub struct_size: usize,
     /// Reads that ended when the value appeared in the pinned slot.
     pub reads_polled: u64,
-    /// Reads that ended on an event: the sync route, a large or pinned source, or a value that holds the sentinel.
+    /// Reads that ended on an event: the sync route, a large source, or a value that holds the sentinel.
     pub reads_synced: u64,
     /// Reads of CPU memory.
     pub reads_host: u64,
@@ -34,8 +35,14 @@ pub struct fvm_counters {
     pub worker_sleeps: u64,
     /// System calls made to wake a sleeping thread.
     pub wake_ups: u64,
-    /// Pinned memory that fvm holds now.
+    /// Pinned memory that fvm holds now. That of a context goes when the context does.
     pub pinned_bytes: u64,
+    /// Reads that fvm's kernel fetched, batches included. The others on a CUDA stream were copies, or were received.
+    pub reads_by_kernel: u64,
+    /// Times that fvm's kernel found the device full, after which its thread went back to copies for a while.
+    pub kernels_starved: u64,
+    /// Calls of `fvm_receive` that gave their result. Each is also counted by how it ended.
+    pub reads_received: u64,
 }
 
 /// Fills as much of `*out` as its `struct_size` says. Counters that this library is too old to know become 0.
@@ -58,7 +65,10 @@ pub unsafe extern "C" fn fvm_counters_get(out: *mut fvm_counters) -> Status {
             sleeps: Count::Sleeps.total(),
             worker_sleeps: Count::WorkerSleeps.total(),
             wake_ups: Count::WakeUps.total(),
-            pinned_bytes: Count::PinnedBytes.total(),
+            pinned_bytes: cuda::pinned_bytes(),
+            reads_by_kernel: Count::ReadsByKernel.total(),
+            kernels_starved: Count::KernelsStarved.total(),
+            reads_received: Count::ReadsReceived.total(),
         };
         out.cast::<u8>().write_bytes(0, size);
         ptr::copy_nonoverlapping((&raw const counters).cast::<u8>(), out.cast(), size.min(size_of::<fvm_counters>()));

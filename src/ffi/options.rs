@@ -5,13 +5,22 @@ use std::ffi::c_void;
 use std::time::Duration;
 
 use super::boundary::sized;
-use crate::config::{Cancel, LockHooks, Policy, Route, Settings};
+use crate::config::{Cancel, LockHooks, Policy, Route, Settings, Transport};
 use crate::error::Result;
 
-/// Route: poll the pinned slot for the value. The default wherever that has been measured to be safe.
+/// Route: poll the pinned slot for the value. The default on x86-64, except under WSL and in a confidential VM.
 pub const FVM_ROUTE_POLL: u32 = 1;
-/// Route: wait for an event, which relies only on what CUDA documents. About 2 microseconds slower.
+/// Route: wait for an event. The value then depends on nothing that CUDA does not document. About 2 microseconds slower.
 pub const FVM_ROUTE_SYNC: u32 = 2;
+
+/// Transport: a copy or a kernel, chosen for each read from how the thread's recent reads went. A copy is faster for a
+/// value that is ready, and a kernel behind running work. `fvm_prepare_with` says what a kernel needs.
+pub const FVM_TRANSPORT_AUTO: u32 = 1;
+/// Transport: always copies, for batches too.
+pub const FVM_TRANSPORT_COPY: u32 = 2;
+/// Transport: always a kernel, even while the device is full. A read still copies if the context is not prepared, if
+/// it is a single pending read or has over 512 bytes in one value, or if kernels cannot reach its source.
+pub const FVM_TRANSPORT_KERNEL: u32 = 3;
 
 /// Policy: save CPU only where that costs no time. A wait sleeps through the time that the thread's recent waits have
 /// all lasted, and is spinning when the value is due. A wait that nothing foretold spins for about 25 ms. The default.
@@ -34,7 +43,8 @@ pub struct fvm_read_options {
     pub route: u32,
     /// An `FVM_WAIT_` constant. Default: the variable FVM_WAIT, or else adaptive.
     pub policy: u32,
-    /// Counted from the last progress. Default: the variable FVM_TIMEOUT_SECONDS, or else two hours.
+    /// Counted from the start of a wait, or on a VM's stream from the last instruction that it ran.
+    /// Default: the variable FVM_TIMEOUT_SECONDS, or else two hours.
     pub timeout_ns: i64,
     /// Asked about every 10 ms during a long wait, after `release_lock`. True ends the wait with `FVM_ERR_CANCELLED`.
     pub cancelled: Option<unsafe extern "C" fn(context: *mut c_void) -> bool>,
@@ -45,6 +55,9 @@ pub struct fvm_read_options {
     pub retake_lock: Option<unsafe extern "C" fn(context: *mut c_void, token: *mut c_void)>,
     /// Passed to the callbacks that this struct sets.
     pub context: *mut c_void,
+    /// An `FVM_TRANSPORT_` constant. Default: the variable FVM_TRANSPORT; or else auto in a context that was prepared
+    /// with `FVM_PREPARE_KERNEL_READS`; or else copies, with a kernel only for a batch.
+    pub transport: u64,
 }
 
 /// `base`, with whatever `options` sets.
@@ -72,6 +85,16 @@ unsafe fn overridden(options: *const fvm_read_options, base: &Settings) -> Resul
             FVM_ROUTE_SYNC => Some(Route::Sync),
             other => {
                 return Err(error!(FVM_ERR_INVALID_ARGUMENT, "`route` is {other}: use an FVM_ROUTE_ constant"));
+            }
+        },
+        transport: match u32::try_from(options.transport) {
+            Ok(0) => base.transport,
+            Ok(FVM_TRANSPORT_AUTO) => Some(Transport::Auto),
+            Ok(FVM_TRANSPORT_COPY) => Some(Transport::Copy),
+            Ok(FVM_TRANSPORT_KERNEL) => Some(Transport::Kernel),
+            _ => {
+                let other = options.transport;
+                return Err(error!(FVM_ERR_INVALID_ARGUMENT, "`transport` is {other}: use an FVM_TRANSPORT_ constant"));
             }
         },
         policy: match options.policy {

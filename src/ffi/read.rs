@@ -3,14 +3,18 @@
 use std::ffi::c_void;
 use std::ptr;
 
-use super::boundary::{array, call, create, non_null, scatter};
+use super::boundary::{array, call, check_flags, create, non_null, scatter};
 use super::options::{fvm_read_options, settings};
 use super::pending::{Values, fvm_pending};
 use crate::config::Settings;
 use crate::device::{Device, Source};
-use crate::error::Status;
-use crate::read::{self, FVM_MAX_BATCH, Reading, Timing};
-use crate::wait::Waiter;
+use crate::error::{Error, FVM_ERR_OP_FAILED, Status};
+use crate::read::{self, FVM_MAX_BATCH, Timing};
+
+/// Flag of `fvm_prepare_with`: single reads in this context may use a kernel.
+pub const FVM_PREPARE_KERNEL_READS: u64 = 1;
+/// Flag of `fvm_receive`: the producer stores each byte of the result at most once, and never loads it.
+pub const FVM_RECEIVE_WRITTEN_ONCE: u64 = 1;
 
 /// Copies `bytes` from `src` to `out`, behind all that is on `native_stream`. This replaces a copy to the host and a
 /// stream synchronise: on `FVM_OK` all earlier work on the stream has finished and its writes to host memory are
@@ -22,7 +26,14 @@ use crate::wait::Waiter;
 ///
 /// With `FVM_ERR_INVALID_ARGUMENT`, `FVM_ERR_UNSUPPORTED`, `FVM_ERR_NO_DEVICE` or `FVM_ERR_CAPTURING` nothing was
 /// enqueued, so the caller can fall back. After a timeout or a cancellation the device may still read `src`.
-/// A failed read of over 512 bytes may have filled a part of `out`.
+/// After `FVM_OK` nothing touches it.
+///
+/// A read of any size is one piece in stream order: work that another thread enqueues meanwhile cannot tear it.
+/// One of over 512 bytes may go straight into `out` once the stream is idle, and so may have filled a part of `out` if
+/// the device fails. If another thread enqueues on the stream in that very microsecond, the read waits for that work
+/// too, and the default timeout cannot end that wait. A cancel check or a shorter timeout rules this out, at a price:
+/// up to 1 MiB then goes through a pinned buffer, and more through a snapshot on the device, which needs a free
+/// multiprocessor. With no room for a snapshot, the read goes straight all the same.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_read(
     device: Device,
@@ -76,14 +87,15 @@ pub unsafe extern "C" fn fvm_read_many(
         for (source, out) in sources.iter().zip(array(outs, count, FVM_MAX_BATCH, "outs")?) {
             ensure!(source.bytes == 0 || !out.is_null(), FVM_ERR_INVALID_ARGUMENT, "`outs` holds a null pointer");
         }
-        let mut read = read::start(device, native_stream, sources, &settings, Timing::Now)?;
-        read.wait(&mut Waiter::new(&settings))?;
-        scatter(read.values(), outs)
+        scatter(read::many(device, native_stream, sources, &settings, Timing::Now)?.values(), outs)
     })
 }
 
 /// Starts `fvm_read_many` and returns without waiting. The result holds the values as of this point in the stream,
 /// whatever is enqueued next. The sources must stay allocated until the stream has passed that point.
+///
+/// The driver queues at most 1,021 copies on a stream. If fvm's own fill that queue, this call does wait for room, with
+/// the timeout, cancel check and lock hooks of `options`.
 ///
 /// `options` are also the defaults of `fvm_pending_wait`. Release `*out` with `fvm_pending_release`.
 /// A source in pinned host memory gives `FVM_ERR_UNSUPPORTED`.
@@ -101,18 +113,72 @@ pub unsafe extern "C" fn fvm_read_start(
         create(out, || {
             let settings = settings(options, Settings::from_environment()?)?;
             let sources = array(sources, count, FVM_MAX_BATCH, "sources")?;
-            let read = read::start(device, native_stream, sources, &settings, Timing::Later)?;
+            let read = read::many(device, native_stream, sources, &settings, Timing::Later)?;
             Ok(fvm_pending::boxed(Values::Memory(read), &settings))
         })
     })
 }
 
+/// Has the caller's own kernel write its result to the host, which is faster than any read of it. fvm lends `bytes` of
+/// pinned memory, at most `FVM_MAX_RECEIVE_BYTES` and aligned to 16. `produce` enqueues on `native_stream` whatever
+/// writes to `dst`: a kernel, or a call of CUB or cuBLAS. fvm then waits, and copies the result to `out`.
+///
+/// `produce` runs once, on this thread, with the stream's context current, and must not keep `dst` for later work.
+/// If it returns anything but 0, the call gives `FVM_ERR_OP_FAILED` with that code as `fvm_last_native_error`.
+/// The stream, the options and the other errors are `fvm_read`'s. On the CPU, `produce` writes `dst` itself.
+///
+/// By default `dst` starts as zeros, the producer may use it in any way, and the call is a barrier as a read is.
+/// Atomics work, but each crosses the bus. With `FVM_RECEIVE_WRITTEN_ONCE` the call returns 2 microseconds sooner, when
+/// the last byte has changed. It is then no barrier: the producer may still be running. A byte that the producer does
+/// not write, such as a struct's padding, is then unspecified, and costs those 2 microseconds.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fvm_receive(
+    device: Device,
+    native_stream: *mut c_void,
+    bytes: usize,
+    flags: u64,
+    produce: Option<unsafe extern "C" fn(dst: *mut c_void, native_stream: *mut c_void, context: *mut c_void) -> i32>,
+    context: *mut c_void,
+    options: *const fvm_read_options,
+    out: *mut c_void,
+) -> Status {
+    // SAFETY: the header's contract.
+    call(|| unsafe {
+        let settings = settings(options, Settings::from_environment()?)?;
+        check_flags(flags, FVM_RECEIVE_WRITTEN_ONCE)?;
+        let produce = produce.ok_or_else(|| error!(FVM_ERR_INVALID_ARGUMENT, "`produce` is null"))?;
+        if bytes != 0 {
+            non_null(out, "out")?;
+        }
+        let produce = |dst: *mut u8| match produce(dst.cast(), native_stream, context) {
+            0 => Ok(()),
+            code => Err(Error::new(FVM_ERR_OP_FAILED, code, format_args!("`produce` returned {code}"))),
+        };
+        let deliver = |result: &[u8]| result.as_ptr().copy_to_nonoverlapping(out.cast(), bytes);
+        read::receive(device, native_stream, flags != 0, produce, bytes, &settings, deliver)
+    })
+}
+
 /// Optional. Does now the set-up that is slow or waits for the whole device, so that no read has to: it loads the
-/// driver, pins memory, and loads the kernel that gathers a batch. Call it while the device is idle.
+/// driver, pins memory, makes events, and loads the kernel that gathers a batch. Call it while the device is idle.
 ///
 /// It prepares the thread's current context if that is on `device`, and the primary context otherwise.
 /// Call it again after resetting the context.
 #[unsafe(no_mangle)]
 pub extern "C" fn fvm_prepare(device: Device) -> Status {
-    call(|| read::prepare(device))
+    fvm_prepare_with(device, 0)
+}
+
+/// `fvm_prepare`, with `FVM_PREPARE_` flags, which stay in force for the context.
+///
+/// `FVM_PREPARE_KERNEL_READS` makes `FVM_TRANSPORT_AUTO` the default, which halves the cost of a read behind running
+/// work. A read by kernel needs a free multiprocessor, as the program's own next kernel does. While another stream
+/// fills the device it waits, and its thread then goes back to copies for a while. So leave the flag out if a kernel
+/// that fills the device may wait for the host to read something.
+#[unsafe(no_mangle)]
+pub extern "C" fn fvm_prepare_with(device: Device, flags: u64) -> Status {
+    call(|| {
+        check_flags(flags, FVM_PREPARE_KERNEL_READS)?;
+        read::prepare(device, flags != 0)
+    })
 }

@@ -1,27 +1,52 @@
-//! Each context's pinned buffers. A pool grows by slabs and never shrinks: freeing waits for the whole device.
+//! Each context's pinned buffers, each with an event. A pool never shrinks: freeing waits for the whole device.
+//!
+//! Pinning can starve for seconds while many threads launch. So a context's first read pins enough for about a hundred
+//! threads, and after that one thread grows the pool early, while the others go on with what is left.
 
-use std::ptr::NonNull;
+use std::ptr::{self, NonNull};
 use std::sync::Mutex;
 
-use super::FVM_MAX_BATCH_BYTES;
-use super::slot::{Buffer, SLOT_BYTES, Slot};
-use crate::device::cuda::Context;
+use once_cell::sync::OnceCell;
+
+use crate::device::cuda::{Context, Event};
 use crate::error::Result;
 use crate::sync::lock;
 
-const SLAB_BYTES: usize = 64 << 10;
+/// The most that is polled for. A longer read waits for its event.
+pub(crate) const SLOT_BYTES: usize = 512;
+pub(super) const MEDIUM_BYTES: usize = 16 << 10;
+pub(super) const LARGEST_BYTES: usize = 1 << 20;
 
-/// The sizes of buffers, and how many of each may be abandoned in flight. The driver itself blocks at about a
-/// thousand queued copies, so a caller that keeps timing out gets an error before that.
-const CLASSES: [(usize, usize); 3] = [(SLOT_BYTES, 512), (16 << 10, 256), (FVM_MAX_BATCH_BYTES, 64)];
+#[derive(Clone, Copy)]
+struct Class {
+    bytes: usize,
+    in_a_slab: usize,
+    /// With only this many free, the pool grows.
+    reserve: usize,
+}
+
+const CLASSES: [Class; 3] = [
+    Class { bytes: SLOT_BYTES, in_a_slab: 256, reserve: 64 },
+    Class { bytes: MEDIUM_BYTES, in_a_slab: 4, reserve: 0 },
+    Class { bytes: LARGEST_BYTES, in_a_slab: 1, reserve: 0 },
+];
+
+#[derive(Clone, Copy)]
+pub struct Buffer {
+    pub data: NonNull<u8>,
+    pub event: Event,
+}
+
+// SAFETY: whoever has taken a buffer owns its memory.
+unsafe impl Send for Buffer {}
 
 /// The buffers of one size in one context.
 pub struct Pool {
     pub context: &'static Context,
-    pub buffer_bytes: usize,
-    max_in_flight: usize,
-    /// Not parking_lot's, which leaks if it first has to wait in a thread's last destructor.
+    class: Class,
+    /// Not parking_lot's lock, which leaks if it first has to wait in a thread's last destructor.
     lists: Mutex<Lists>,
+    growing: parking_lot::Mutex<()>,
 }
 
 #[derive(Default)]
@@ -32,75 +57,101 @@ struct Lists {
     total: usize,
 }
 
+struct Pools {
+    by_size: [Pool; 3],
+    stocked: OnceCell<()>,
+}
+
 impl Pool {
     /// The pool with the smallest buffers that hold `bytes`, or else with the largest.
-    pub fn of(context: &'static Context, bytes: usize) -> &'static Self {
-        static POOLS: Mutex<Vec<&'static [Pool; 3]>> = Mutex::new(Vec::new());
-        let mut all = lock(&POOLS);
-        let known = all.iter().rev().copied().find(|pools| std::ptr::eq(pools[0].context, context));
-        let pools = known.unwrap_or_else(|| {
-            let pool =
-                |(buffer_bytes, max_in_flight)| Self { context, buffer_bytes, max_in_flight, lists: Mutex::default() };
-            let pools: &_ = Box::leak(Box::new(CLASSES.map(pool)));
-            all.push(pools);
-            pools
-        });
-        pools.iter().find(|pool| bytes <= pool.buffer_bytes).unwrap_or(&pools[2])
+    pub fn of(context: &'static Context, bytes: usize) -> Result<&'static Self> {
+        let Pools { by_size, stocked } = Pools::of(context.owner());
+        stocked.get_or_try_init(|| by_size[..2].iter().try_for_each(Self::grow))?;
+        Ok(by_size.iter().find(|pool| bytes <= pool.class.bytes).unwrap_or(&by_size[2]))
     }
 
-    /// Pins the first slab of slots.
-    pub fn prepare(context: &'static Context) -> Result<()> {
-        Self::of(context, SLOT_BYTES).take().map(drop)
+    #[inline]
+    pub fn buffer_bytes(&self) -> usize {
+        self.class.bytes
     }
 
     /// Never waits for a buffer that is in flight.
-    pub fn take(&'static self) -> Result<Slot> {
+    pub fn take(&self) -> Result<Buffer> {
         loop {
-            if let Some(buffer) = self.reuse()? {
-                return Slot::new(self, buffer);
+            // Twice the reserve, or every take might have to ask about all that is in flight.
+            if let Some(free) = self.reclaim()?.filter(|&free| free <= 2 * self.class.reserve) {
+                let alone = if free == 0 { Some(self.growing.lock()) } else { self.growing.try_lock() };
+                if alone.is_some() && lock(&self.lists).free.len() <= 2 * self.class.reserve {
+                    self.grow()?;
+                }
             }
-            self.grow()?;
+            if let Some(buffer) = lock(&self.lists).free.pop() {
+                return Ok(buffer);
+            }
         }
     }
 
-    fn reuse(&self) -> Result<Option<Buffer>> {
+    /// `None` if the pool would have to grow.
+    pub fn try_take(&self) -> Result<Option<Buffer>> {
+        self.reclaim()?;
+        Ok(lock(&self.lists).free.pop())
+    }
+
+    /// If only the reserve is free, frees the buffers that the device has finished with, and says how many are free now.
+    fn reclaim(&self) -> Result<Option<usize>> {
         let Lists { free, in_flight, .. } = &mut *lock(&self.lists);
-        if free.is_empty() || in_flight.len() >= self.max_in_flight {
-            // Queries never block, so they may run under the lock. Outside it, others would find the lists empty and grow.
-            for index in (0..in_flight.len()).rev() {
-                if in_flight[index].reclaim(self)? {
-                    free.push(in_flight.swap_remove(index));
-                }
+        if free.len() > self.class.reserve {
+            return Ok(None);
+        }
+        // Queries never block, so they may run under the lock. Outside it, others would find nothing and grow.
+        for index in (0..in_flight.len()).rev() {
+            if self.context.is_done(in_flight[index].event)? {
+                free.push(in_flight.swap_remove(index));
             }
         }
-        ensure!(
-            in_flight.len() < self.max_in_flight,
-            FVM_ERR_OUT_OF_MEMORY,
-            "{} abandoned reads are still in flight on CUDA device {}: let their stream catch up",
-            in_flight.len(),
-            self.context.ordinal
-        );
-        Ok(free.pop())
+        Ok(Some(free.len()))
     }
 
     fn grow(&self) -> Result<()> {
-        let count = SLAB_BYTES.div_ceil(self.buffer_bytes);
-        let slab: NonNull<u8> = self.context.pin(count * self.buffer_bytes)?;
+        let Class { bytes, in_a_slab, .. } = self.class;
+        let events = (0..in_a_slab).map(|_| self.context.take_event()).collect::<Result<Vec<_>>>()?;
+        let slab = self.context.pin(in_a_slab * bytes).inspect_err(|_| self.context.return_events(events.clone()))?;
         let Lists { free, in_flight, total } = &mut *lock(&self.lists);
-        *total += count;
+        *total += in_a_slab;
         // Room for all in both lists, so that giving one back never allocates.
         free.reserve(*total - free.len());
         in_flight.reserve(*total - in_flight.len());
-        // SAFETY: the buffers are disjoint parts of a new slab, which stays pinned while the context lives.
-        free.extend((0..count).map(|index| unsafe { Buffer::new(slab.add(index * self.buffer_bytes)) }));
+        // SAFETY: each buffer is inside the slab.
+        let buffer = |(index, event)| Buffer { data: unsafe { slab.add(index * bytes) }, event };
+        free.extend(events.into_iter().enumerate().map(buffer));
         Ok(())
     }
 
     /// Calls no driver function, so an exiting thread may do it.
-    pub fn give_back(&self, buffer: Buffer, in_flight: bool) {
+    ///
+    /// # Safety
+    /// The buffer was taken from this pool. Unless it is `in_flight`, with its event behind it, the device is done.
+    pub unsafe fn give_back(&self, buffer: Buffer, in_flight: bool) {
         if !self.context.is_inherited() {
             let mut lists = lock(&self.lists);
             if in_flight { &mut lists.in_flight } else { &mut lists.free }.push(buffer);
         }
+    }
+}
+
+impl Pools {
+    fn of(context: &'static Context) -> &'static Self {
+        static ALL: Mutex<Vec<&'static Pools>> = Mutex::new(Vec::new());
+        let mut all = lock(&ALL);
+        if let Some(pools) = all.iter().rev().find(|pools| ptr::eq(pools.by_size[0].context, context)) {
+            return pools;
+        }
+        for gone in all.extract_if(.., |pools| pools.by_size[0].context.is_known_gone()) {
+            gone.by_size.iter().for_each(|pool| *lock(&pool.lists) = Lists::default());
+        }
+        let pool = |class| Pool { context, class, lists: Mutex::default(), growing: parking_lot::Mutex::default() };
+        let pools: &_ = Box::leak(Box::new(Self { by_size: CLASSES.map(pool), stocked: OnceCell::new() }));
+        all.push(pools);
+        pools
     }
 }

@@ -3,10 +3,11 @@
 use super::cache;
 use super::handover::{Handover, Loan};
 use super::pending::Reading;
+use super::plan::Timing;
+use super::site::Site;
 use super::sync_read::SyncRead;
-use crate::config::Settings;
 use crate::counters::Count;
-use crate::device::cuda;
+use crate::device::{Memory, Source, cuda};
 use crate::error::Result;
 use crate::wait::{Effort, Subject, Waiter, Watch};
 
@@ -17,7 +18,7 @@ impl Read {
     /// A read in the context of `stream`, or on the CPU.
     #[inline]
     pub fn new(stream: Option<&cuda::Stream>) -> Self {
-        Self(Some(cache::take(stream.map(|stream| stream.context))))
+        Self(Some(cache::take(stream.map(|stream| stream.context.owner()))))
     }
 
     #[inline]
@@ -46,14 +47,25 @@ impl Read {
     /// Stages and launches the read on this thread.
     ///
     /// # Safety
-    /// Each source is in the memory that it was pushed with. On CUDA, `stream` has the read's context, which is current.
+    /// Each source is in the memory that it was pushed with, and `site` has the read's context.
     #[inline]
-    pub unsafe fn launch_now(&mut self, stream: Option<&cuda::Stream>, settings: &Settings) -> Result<()> {
+    pub unsafe fn launch(&mut self, site: Option<Site>, timing: Timing, waiter: &mut Waiter) -> Result<()> {
         let instruction = self.instruction();
-        instruction.stage(settings.route)?;
+        instruction.stage(waiter.settings, timing)?;
         // SAFETY: by the contract above.
-        unsafe { instruction.launch(stream) };
-        instruction.failure().map_or(Ok(()), Err)
+        unsafe { instruction.launch(site, waiter) }
+    }
+
+    /// Copies `source` and waits for it, only to know that all before it on the stream has finished.
+    ///
+    /// # Safety
+    /// `source` is in `memory`.
+    pub unsafe fn behind(site: Site, source: Source, memory: Memory, waiter: &mut Waiter) -> Result<()> {
+        let mut read = Self::new(Some(site.stream));
+        read.instruction().push(source, if memory == Memory::Pinned { memory } else { Memory::Remote });
+        // SAFETY: by the contract above, and a copy can fetch whatever a kernel can.
+        unsafe { read.launch(Some(site), Timing::Now, waiter)? };
+        read.arrival(waiter, site.subject)
     }
 
     /// Waits for a launched read. `subject` is the VM's stream, if there is one.
@@ -61,7 +73,8 @@ impl Read {
     pub fn arrival(&mut self, waiter: &mut Waiter, subject: Option<&dyn Subject>) -> Result<()> {
         let instruction = self.instruction();
         instruction.prepare_to_poll();
-        let outcome = waiter.until(Watch { subject, ..Watch::device() }, |effort| instruction.poll(effort));
+        // SAFETY: it was just prepared, and the waiter says when it has slept.
+        let outcome = waiter.until(Watch { subject, ..Watch::device() }, |effort| unsafe { instruction.poll(effort) });
         outcome.map_err(|stop| stop.error(&subject.map_or_else(|| instruction.describe(), Subject::describe)))?
     }
 
@@ -79,7 +92,8 @@ impl Reading for Read {
     fn test(&mut self) -> Result<bool> {
         let Some(instruction) = self.handover().get() else { return Ok(false) };
         instruction.prepare_to_poll();
-        Ok(instruction.poll(Effort::Thorough).transpose()?.is_some())
+        // SAFETY: it was just prepared.
+        Ok(unsafe { instruction.poll(Effort::Thorough) }.transpose()?.is_some())
     }
 
     #[inline]

@@ -7,9 +7,8 @@ use smallvec::{SmallVec, smallvec};
 use super::item::TensorRead;
 use super::stream::Stream;
 use super::tensor::Tensor;
-use crate::device::Memory;
 use crate::error::Result;
-use crate::read::{Producer, Reading, Timing};
+use crate::read::{self, Producer, Reading, Timing};
 use crate::scalar::{DType, Scalar};
 use crate::trace;
 use crate::wait::{Subject, Waiter};
@@ -35,15 +34,14 @@ impl Items {
         let _range = trace::range("items");
         let own = |index: usize| tensors[index].info.dtype;
         let asked = |index: usize| dtypes.map_or(own(index), |dtypes| dtypes[index]);
-        let is_pinned = |index: &usize| tensors[*index].storage.memory == Memory::Pinned;
         let mut items = Self { parts: SmallVec::new(), values: smallvec![Scalar::default(); tensors.len()] };
         let Some(first) = tensors.first() else { return Ok(items) };
         first.check_reader()?;
         let mut one_part = true;
         for (index, tensor) in tensors.iter().enumerate() {
             let checked = tensor.check_vm(&first.home().vm).and_then(|()| tensor.check_item(asked(index)));
-            blame(index, checked.and_then(|()| timing.check(tensor.storage.memory)))?;
-            one_part &= Arc::ptr_eq(tensor.home(), first.home()) && !is_pinned(&index);
+            blame(index, checked.and_then(|()| read::check_timing(timing, tensor.storage.memory)))?;
+            one_part &= Arc::ptr_eq(tensor.home(), first.home());
         }
         let member = |index: usize| (index, own(index), asked(index));
         if one_part {
@@ -51,16 +49,12 @@ impl Items {
             items.parts.push(Part { read, members: (0..tensors.len()).map(member).collect() });
             return Ok(items);
         }
-        let (pinned, mut rest): (Vec<_>, Vec<_>) = (0..tensors.len()).partition(is_pinned);
+        let mut rest: Vec<_> = (0..tensors.len()).collect();
         rest.sort_by_key(|&index| Arc::as_ptr(tensors[index].home()));
         for group in rest.chunk_by(|&a, &b| Arc::ptr_eq(tensors[a].home(), tensors[b].home())) {
             let together: Vec<_> = group.iter().map(|&index| tensors[index]).collect();
             let read = TensorRead::start(together[0].home(), &together, timing, waiter)?.into_owned();
             items.parts.push(Part { read, members: group.iter().copied().map(member).collect() });
-        }
-        for index in pinned {
-            let value = tensors[index].fetch(waiter)?;
-            items.values[index] = blame(index, value.convert(own(index), asked(index)))?;
         }
         Ok(items)
     }

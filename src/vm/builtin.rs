@@ -12,9 +12,10 @@ use super::scheduler::Operands;
 use super::stream::Stream;
 use super::tensor::Tensor;
 use crate::device::cpu::{self, Buffer};
-use crate::device::{Memory, cuda};
-use crate::error::Result;
-use crate::read;
+use crate::device::cuda::{self, transfer};
+use crate::device::{Block, Memory, Source};
+use crate::error::{Error, Result};
+use crate::read::{self, Feed, Site, Timing};
 use crate::wait::Waiter;
 
 /// The driver takes this much pageable memory into the command itself, without waiting for the stream.
@@ -77,17 +78,35 @@ impl Tensor {
         );
         let value = value.to_vec();
         self.home().submitting(&[self], |waiter| {
-            self.home().submit_builtin(b"fill", None, self, Effect::Overwrites, waiter, move |stream, tensors, _| {
-                let (data, layout) = (tensors[0].data(), &tensors[0].layout);
-                // SAFETY: the blocks are the tensor's, and it is this op's turn.
-                layout.for_each_block(data, layout, data, value.len(), |block| unsafe {
-                    match stream.native() {
-                        Some(native) => return native.fill(block, &value),
-                        None => cpu::fill(block, &value),
+            self.home().submit_builtin(
+                b"fill",
+                None,
+                self,
+                Effect::Overwrites,
+                waiter,
+                move |stream, tensors, waiter| {
+                    let dst = tensors[0];
+                    // SAFETY: the blocks are the tensor's, and it is this op's turn.
+                    unsafe {
+                        match stream.site() {
+                            Some(site) => in_blocks(
+                                site,
+                                dst,
+                                dst,
+                                waiter,
+                                |block| transfer::calls_to_fill(block, &value),
+                                |block, before_call| transfer::fill(site.stream, block, &value, before_call),
+                            ),
+                            None => {
+                                dst.layout.for_each_block(dst.data(), &dst.layout, dst.data(), value.len(), |block| {
+                                    cpu::fill(block, &value);
+                                    Ok(())
+                                })
+                            }
+                        }
                     }
-                    Ok(())
-                })
-            })
+                },
+            )
         })
     }
 
@@ -192,21 +211,17 @@ impl Transfer {
     /// # Safety
     /// It was chosen for these tensors, and it is the turn of an op that reads `src` and writes `dst`.
     unsafe fn run(self, stream: &Stream, dst: &Tensor, src: &Tensor, waiter: &mut Waiter) -> Result<()> {
-        let (native, source) = (|| stream.native().expect("a copy with a device runs on its stream"), src.source());
+        let (site, source) = (|| stream.site().expect("a copy with a device runs on its stream"), src.source());
         // SAFETY: by the contract above.
         unsafe {
             match self {
                 _ if source.bytes == 0 => Ok(()),
                 Self::OnHost | Self::Upload => copy_from_host(stream, dst, src.data(), &src.layout, waiter),
-                Self::Download => in_pieces(stream, dst, waiter, |waiter| {
-                    read::download(native(), source, src.storage.memory, dst.data(), waiter, Some(stream))
+                Self::Download => read::download(site(), source, src.storage.memory, dst.data(), waiter),
+                Self::Peer(peer) => transfer::copy_from_peer(site().stream, dst.data(), source, peer),
+                Self::OnDevice => in_blocks(site(), dst, src, waiter, transfer::calls_to_copy, |block, before_call| {
+                    transfer::copy(site().stream, block, before_call)
                 }),
-                Self::Peer(peer) => native().copy_from_peer(dst.data(), src.data(), peer, source.bytes),
-                Self::OnDevice => {
-                    dst.layout.for_each_block(dst.data(), &src.layout, src.data(), dst.info.dtype.size(), |block| {
-                        native().copy(block)
-                    })
-                }
             }
         }
     }
@@ -222,22 +237,24 @@ unsafe fn copy_from_host(
     layout: &Layout,
     waiter: &mut Waiter,
 ) -> Result<()> {
-    match stream.native() {
+    match stream.site() {
         _ if layout.count == 0 => return Ok(()),
-        Some(native) if !dst.is_on_host() => {
-            let bytes = dst.source().bytes;
+        Some(site) if !dst.is_on_host() => {
+            let source = Source { data: src.cast(), bytes: dst.source().bytes };
+            if source.bytes <= INLINE_UPLOAD_BYTES {
+                return Feed::with(site, Timing::Now, |feed| {
+                    feed.admit(read::places_of_upload(source.bytes), waiter)?;
+                    // SAFETY: by the contract above.
+                    unsafe { transfer::copy_from_host(site.stream, dst.data(), source) }
+                });
+            }
+            // The long wait comes first, where giving up leaves `dst` untouched.
+            site.barrier(waiter)?;
             // SAFETY: by the contract above.
-            return unsafe {
-                if bytes <= INLINE_UPLOAD_BYTES {
-                    native.copy_from_host(dst.data(), src, bytes)
-                } else {
-                    in_pieces(stream, dst, waiter, |waiter| {
-                        read::upload(native, dst.data(), src, bytes, waiter, Some(stream))
-                    })
-                }
-            };
+            return unsafe { read::upload(site, dst.data(), source, waiter) }
+                .inspect_err(|error| stop_half_way(dst, error));
         }
-        Some(native) => read::barrier(native, waiter, Some(stream))?,
+        Some(site) => site.barrier(waiter)?,
         None => {}
     }
     dst.layout.for_each_block(dst.data(), layout, src, dst.info.dtype.size(), |block| {
@@ -247,15 +264,30 @@ unsafe fn copy_from_host(
     })
 }
 
-/// Runs a transfer that waits for each piece. The long wait comes first, where giving up leaves `dst` untouched.
-fn in_pieces(
-    stream: &Stream,
+/// Enqueues a transfer of any number of driver calls, without filling the launch queue.
+fn in_blocks(
+    site: Site,
     dst: &Tensor,
+    src: &Tensor,
     waiter: &mut Waiter,
-    transfer: impl FnOnce(&mut Waiter) -> Result<()>,
+    calls_of: impl Fn(Block) -> usize,
+    enqueue: impl Fn(Block, transfer::BeforeCall) -> Result<()>,
 ) -> Result<()> {
-    stream.native().map_or(Ok(()), |native| read::barrier(native, waiter, Some(stream)))?;
-    transfer(waiter).inspect_err(|error| {
-        dst.storage.poison(&error!(FVM_ERR_OP_FAILED, "a copy to this tensor stopped half way: {}", error.message()));
+    let for_each_block = |visit: &mut dyn FnMut(Block) -> Result<()>| {
+        dst.layout.for_each_block(dst.data(), &src.layout, src.data(), dst.info.dtype.size(), visit)
+    };
+    let mut calls = 0;
+    for_each_block(&mut |block| {
+        calls += calls_of(block) as u64;
+        Ok(())
+    })?;
+    Feed::with(site, Timing::Now, |feed| {
+        let all_fit = feed.admit_all(calls, waiter)?;
+        let before_call = &mut || if all_fit { Ok(()) } else { feed.admit(1, waiter) };
+        for_each_block(&mut |block| enqueue(block, before_call)).inspect_err(|error| stop_half_way(dst, error))
     })
+}
+
+fn stop_half_way(dst: &Tensor, error: &Error) {
+    dst.storage.poison(&error!(FVM_ERR_OP_FAILED, "a copy to this tensor stopped half way: {}", error.message()));
 }

@@ -16,7 +16,6 @@ use super::tensor::Tensor;
 use crate::device::cuda::{self, Context};
 use crate::device::{Backend, Device, FVM_DEVICE_CUDA};
 use crate::error::{FVM_ERR_CAPTURING, Result};
-use crate::read;
 use crate::sync::lock;
 use crate::wait::Waiter;
 
@@ -164,9 +163,9 @@ impl StreamHandle {
         let stream = &self.stream;
         let last = stream.submitted();
         stream.wait_launched(last, waiter)?;
-        if let (Some(native), Ownership::Adopted) = (stream.native(), stream.ownership) {
-            let _current = native.enter()?;
-            read::barrier(native, waiter, Some(&**stream))?;
+        if let (Some(site), Ownership::Adopted) = (stream.site(), stream.ownership) {
+            let _current = site.stream.enter()?;
+            site.barrier(waiter)?;
         }
         // An event that was put off cannot be recorded during a capture, which may be this very thread's.
         let refusal = stream.events.as_ref().filter(|events| events.is_put_off(last)).and_then(Events::refusal);

@@ -27,18 +27,22 @@ pub(super) struct TensorRead<'a> {
 }
 
 impl<'a> TensorRead<'a> {
-    /// Launches the read if its writes have been launched, and queues it otherwise. No tensor is in pinned memory.
+    /// Launches the read if its writes have been launched, and queues it otherwise.
     #[inline]
     pub fn start(home: &'a StreamHandle, tensors: &[&Tensor], timing: Timing, waiter: &mut Waiter) -> Result<Self> {
         let mut read = Read::new(home.stream.native());
         let instruction = read.instruction();
         tensors.iter().for_each(|tensor| instruction.push(tensor.source(), tensor.storage.memory));
-        instruction.stage(waiter.settings.route)?;
+        instruction.stage(waiter.settings, timing)?;
         let kind = if timing == Timing::Now { Kind::Blocking } else { Kind::Pending };
         let (stream, booking, _current) = home.book_read(tensors, kind, waiter)?;
         let ticket = booking.ticket;
         if booking.claim.is_none() {
-            stream.run_here(booking, None, waiter, |inputs, _| stream.launch_read(instruction, tensors, inputs))?;
+            let launch = |inputs, waiter: &mut Waiter| stream.launch_read(instruction, tensors, inputs, waiter);
+            // Any other failure is the read's outcome.
+            stream
+                .run_here(booking, None, waiter, launch)?
+                .or_else(|error| if error.ended_a_wait() { Err(error) } else { Ok(()) })?;
             if !Arc::ptr_eq(stream, &home.stream) {
                 // A capture is refused wherever the read ran. Asking while the copy is in flight costs no time.
                 home.stream.native().map_or(Ok(()), cuda::Stream::refuse_capture)?;
@@ -87,12 +91,16 @@ impl Reading for TensorRead<'_> {
 impl Stream {
     /// Call in the read's turn, with the stream entered. `inputs` is a device fault that keeps it from running.
     #[inline]
-    pub(super) fn launch_read(&self, read: &mut SyncRead, tensors: &[&Tensor], inputs: Result<()>) {
-        match inputs.and_then(|()| Tensor::check_poison(tensors)) {
-            // SAFETY: the sources are the tensors', whose memory is kept until this ticket has finished.
-            Ok(()) => unsafe { read.launch(self.native()) },
-            Err(error) => read.fail(error),
-        }
+    pub(super) fn launch_read(
+        &self,
+        read: &mut SyncRead,
+        tensors: &[&Tensor],
+        inputs: Result<()>,
+        waiter: &mut Waiter,
+    ) -> Result<()> {
+        inputs.and_then(|()| Tensor::check_poison(tensors)).inspect_err(|error| read.fail(error.clone()))?;
+        // SAFETY: the sources are the tensors', whose memory is kept until this ticket has finished.
+        unsafe { read.launch(self.site(), waiter) }
     }
 }
 
@@ -185,12 +193,12 @@ impl Tensor {
             inputs.and_then(|()| self.storage.check_poison())?;
             // SAFETY: by the contract above, and it is this read's turn.
             unsafe {
-                match stream.native() {
-                    Some(native) => read::download(native, source, memory, out, waiter, Some(&**stream))?,
-                    None => out.copy_from(self.data(), source.bytes),
+                if let Some(site) = stream.site() {
+                    return read::download(site, source, memory, out, waiter);
                 }
+                out.copy_from(self.data(), source.bytes);
             }
-            (if memory == Memory::Host { Count::ReadsHost } else { Count::ReadsSynced }).add(1);
+            Count::ReadsHost.add(1);
             Ok(())
         })?
     }

@@ -278,7 +278,7 @@ impl StreamHandle {
         let make = || {
             let native = self.stream.native().map(|native| cuda::Stream::create(native.context)).transpose()?;
             let name = Name::new(format!("reads of {}", self.stream.name).as_bytes());
-            Stream::new(&self.vm, name, native, Ownership::Owned, if lane == Lane::Waiting { QUEUED_READS } else { 1 })
+            Stream::new(&self.vm, name, native, Ownership::Lane, if lane == Lane::Waiting { QUEUED_READS } else { 1 })
         };
         self.lanes.0[lane as usize].get_or_try_init(make).map(drop)
     }

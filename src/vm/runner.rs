@@ -113,7 +113,7 @@ impl Stream {
             Work::Read(mut loan, tensors) => {
                 Count::ReadsQueued.add(1);
                 // SAFETY: the tensors live until this ticket has been launched.
-                self.launch_read(loan.get(), unsafe { tensors.get() }, inputs);
+                let _is_its_outcome = self.launch_read(loan.get(), unsafe { tensors.get() }, inputs, waiter);
             }
             Work::Nothing => {}
         }

@@ -16,6 +16,7 @@ use super::scheduler::Tail;
 use super::worker::Worker;
 use crate::device::cuda;
 use crate::error::{Error, Result};
+use crate::read::{Access, Site};
 use crate::sync::{self, lock};
 use crate::wait::{Counter, Effort, Expect, Subject, Waiter, Watch};
 
@@ -27,6 +28,7 @@ const BACKLOG: u64 = 3;
 pub enum Ownership {
     Owned,
     Adopted,
+    Lane,
 }
 
 pub struct Stream {
@@ -142,6 +144,17 @@ impl Stream {
         self.events.as_ref().map(|events| &events.native)
     }
 
+    /// For the instruction whose turn it is, with the stream entered. `None` on the CPU.
+    #[inline]
+    pub fn site(&self) -> Option<Site<'_>> {
+        let access = match self.ownership {
+            Ownership::Adopted => Access::Shared,
+            Ownership::Owned => Access::Own,
+            Ownership::Lane => Access::Beside,
+        };
+        self.native().map(|stream| Site { stream, access, subject: Some(self) })
+    }
+
     /// On CUDA, makes the context current and refuses a capturing stream.
     #[inline]
     pub fn enter(&self) -> Result<Option<cuda::Current>> {
@@ -236,7 +249,7 @@ impl Stream {
 /// # Safety
 /// Nothing uses the native stream again.
 unsafe fn destroy_native(native: Option<cuda::Stream>, ownership: Ownership) {
-    if let (Some(native), Ownership::Owned) = (native, ownership) {
+    if let (Some(native), Ownership::Owned | Ownership::Lane) = (native, ownership) {
         // SAFETY: fvm made it, and the rest is by the contract above.
         unsafe { native.destroy() };
     }

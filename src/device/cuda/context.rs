@@ -1,37 +1,54 @@
 //! CUDA contexts, known by their ids.
 //!
 //! A reset frees a context's events and pinned memory but keeps its handle, so only the id says whether they are
-//! still there. A dead context's are forgotten: never touched, and never freed.
+//! still there. A dead context's are forgotten: never touched, and never freed. A green context has none of its own,
+//! since they would outlive it: it uses those of its [`Context::owner`].
 
 use std::cell::Cell;
 use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use cudarc::driver::sys::{CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CUcontext, CUdevice_attribute};
+use cudarc::driver::sys::CUdevice_attribute::{self, *};
+use cudarc::driver::sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_BUFFER_ID;
+use cudarc::driver::sys::{CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CUcontext, CUstream};
 use once_cell::sync::OnceCell;
-use parking_lot::Mutex;
 
-use super::driver::Driver;
+use super::driver::{DEINITIALIZED, Driver, INVALID_HANDLE, INVALID_VALUE};
 use super::event::Event;
 use super::gather::Gather;
 use super::platform;
-use super::scalars::Reserve;
 use crate::config::Route;
-use crate::counters::Count;
 use crate::error::Result;
+use crate::sync::lock;
+
+/// Events are made this many at a time, since making one can starve while many threads launch.
+const EVENTS_IN_BULK: usize = 768;
 
 /// What fvm keeps for a context. It is never freed, so a stale reference can always ask whether it is alive.
 pub struct Context {
     pub(super) driver: &'static Driver,
     pub(super) raw: CUcontext,
     id: u64,
+    /// For a green context, the primary one that it is a part of.
+    primary: Option<&'static Context>,
     pub ordinal: i32,
     pub default_route: Route,
-    pub(super) gather: OnceCell<Gather>,
-    pub(super) spare_events: Mutex<Vec<Event>>,
-    pub(super) scalars: Mutex<Reserve>,
-    pinned_bytes: AtomicI64,
+    pub has_memory_pools: bool,
+    /// Whether the host has allowed single reads by kernel.
+    kernel_reads: AtomicBool,
+    gather: OnceCell<Gather>,
+    /// A stream for copies that wait for nothing, made when the first needs it.
+    pub(super) side_stream: OnceCell<CUstream>,
+    /// Not parking_lot's lock, which leaks if it first has to wait in a thread's last destructor.
+    spare_events: Mutex<Vec<Event>>,
+    /// Held while events are made, so that one thread at a time does, and the list above stays open to the others.
+    making_events: parking_lot::Mutex<()>,
+    pinned_bytes: AtomicU64,
+    /// The address and the driver's id of its first pinned memory.
+    first_pinned: OnceCell<(u64, u64)>,
+    pub(super) scalars: parking_lot::Mutex<super::scalars::Reserve>,
 }
 
 // SAFETY: the driver's handles work from any thread.
@@ -39,9 +56,9 @@ unsafe impl Send for Context {}
 // SAFETY: as above.
 unsafe impl Sync for Context {}
 
-static CONTEXTS: Mutex<Vec<&'static Context>> = Mutex::new(Vec::new());
+static CONTEXTS: parking_lot::Mutex<Vec<&'static Context>> = parking_lot::Mutex::new(Vec::new());
 /// The primary contexts that fvm has retained. Like CUDA's runtime, it never releases one.
-static PRIMARIES: Mutex<Vec<&'static Context>> = Mutex::new(Vec::new());
+static PRIMARIES: parking_lot::Mutex<Vec<&'static Context>> = parking_lot::Mutex::new(Vec::new());
 
 impl Context {
     /// The thread's current context if it is on that device, or on any if there is no ordinal. Else the primary one.
@@ -65,8 +82,15 @@ impl Context {
         Self::primary(driver, ordinal.unwrap_or(0))
     }
 
+    /// The context of a stream that was created.
     #[inline]
-    pub(super) fn of(driver: &'static Driver, raw: CUcontext) -> Result<&'static Self> {
+    pub(super) fn of_stream(driver: &'static Driver, stream: CUstream) -> Result<&'static Self> {
+        let (raw, green) = contexts_of(driver, stream)?;
+        Self::of(driver, green.unwrap_or(raw))
+    }
+
+    #[inline]
+    fn of(driver: &'static Driver, raw: CUcontext) -> Result<&'static Self> {
         thread_local!(static LAST: Cell<Option<&'static Context>> = const { Cell::new(None) });
         let id = id_of(driver, raw)?;
         match LAST.get() {
@@ -76,34 +100,47 @@ impl Context {
     }
 
     fn register(driver: &'static Driver, raw: CUcontext, id: u64) -> Result<&'static Self> {
-        let mut contexts = CONTEXTS.lock();
-        if let Some(context) = contexts.iter().rev().find(|context| context.id == id) {
+        let find = |contexts: &[&'static Self]| contexts.iter().rev().copied().find(|context| context.id == id);
+        if let Some(context) = find(&CONTEXTS.lock()) {
             return Ok(context);
         }
-        let (mut ordinal, mut concurrent) = (0, 0);
+        let new = Self::inspect(driver, raw, id)?;
+        let mut contexts = CONTEXTS.lock();
+        if let Some(context) = find(&contexts) {
+            return Ok(context);
+        }
+        for gone in contexts.extract_if(.., |old| old.raw == raw || old.is_known_gone()) {
+            *lock(&gone.spare_events) = Vec::new();
+        }
+        let context = Box::leak(Box::new(new));
+        contexts.push(context);
+        Ok(context)
+    }
+
+    fn inspect(driver: &'static Driver, raw: CUcontext, id: u64) -> Result<Self> {
         let _entered = (Current::enter(driver, raw, ptr::null_mut())?, driver.relax()?);
-        // SAFETY: the outputs are locals.
-        unsafe {
-            driver.cuCtxGetDevice(&mut ordinal).check()?;
-            let attribute = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS;
-            driver.cuDeviceGetAttribute(&mut concurrent, attribute, ordinal).check()?;
-        }
-        for dead in contexts.iter().filter(|context| context.raw == raw) {
-            Count::PinnedBytes.add(-dead.pinned_bytes.swap(0, Relaxed));
-        }
-        let context = Box::leak(Box::new(Self {
+        let mut ordinal = 0;
+        // SAFETY: the output is a local.
+        unsafe { driver.cuCtxGetDevice(&mut ordinal) }.check()?;
+        let (primary, green) = contexts_of(driver, ptr::null_mut())?;
+        let concurrent = attribute(driver, ordinal, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS)? != 0;
+        Ok(Self {
             driver,
             raw,
             id,
+            primary: green.filter(|_| primary != raw).map(|_| Self::of(driver, primary)).transpose()?,
             ordinal,
-            default_route: if platform::polling_is_measured(concurrent != 0) { Route::Poll } else { Route::Sync },
+            default_route: if platform::may_poll(concurrent) { Route::Poll } else { Route::Sync },
+            has_memory_pools: attribute(driver, ordinal, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0,
+            kernel_reads: AtomicBool::new(false),
             gather: OnceCell::new(),
+            side_stream: OnceCell::new(),
             spare_events: Mutex::default(),
-            scalars: Mutex::default(),
-            pinned_bytes: AtomicI64::new(0),
-        }));
-        contexts.push(context);
-        Ok(context)
+            making_events: parking_lot::Mutex::default(),
+            pinned_bytes: AtomicU64::new(0),
+            first_pinned: OnceCell::new(),
+            scalars: Default::default(),
+        })
     }
 
     fn primary(driver: &'static Driver, ordinal: i32) -> Result<&'static Self> {
@@ -127,7 +164,13 @@ impl Context {
         Ok(context)
     }
 
-    /// Call before touching this context's events or pinned memory.
+    /// The context that holds this one's events, pinned memory and kernel.
+    #[inline]
+    pub fn owner(&self) -> &Self {
+        self.primary.unwrap_or(self)
+    }
+
+    /// Call before touching this context's streams, events or pinned memory.
     #[inline]
     pub fn check_alive(&self) -> Result<()> {
         let ordinal = self.ordinal;
@@ -137,6 +180,14 @@ impl Context {
             "the context of CUDA device {ordinal} has been reset: make new streams and tensors"
         );
         Ok(())
+    }
+
+    /// Whether its pinned memory has gone, and so it has. This never gives the driver a handle that may have been freed.
+    pub fn is_known_gone(&self) -> bool {
+        self.first_pinned.get().is_some_and(|&(address, id)| {
+            buffer_id(self.driver, address)
+                .map_or_else(|error| matches!(error.native(), INVALID_VALUE | DEINITIALIZED), |now| now != id)
+        })
     }
 
     /// Whether a forked child is looking at its parent's context.
@@ -150,17 +201,84 @@ impl Context {
         Current::enter(self.driver, self.raw, current(self.driver)?)
     }
 
-    /// Pins memory for good.
+    /// Pins memory for as long as the owner lives. While many threads launch, this can starve for seconds.
     pub fn pin(&self, bytes: usize) -> Result<NonNull<u8>> {
-        let _entered = (self.enter()?, self.driver.relax()?);
+        let owner = self.owner();
+        let _entered = (owner.enter()?, self.driver.relax()?);
         let mut data = ptr::null_mut();
         // SAFETY: the output is a local.
         unsafe { self.driver.cuMemHostAlloc(&mut data, bytes, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP) }
             .check()?;
-        self.pinned_bytes.fetch_add(bytes as i64, Relaxed);
-        Count::PinnedBytes.add(bytes as i64);
+        owner.pinned_bytes.fetch_add(bytes as u64, Relaxed);
+        owner.first_pinned.get_or_try_init(|| buffer_id(self.driver, data as u64).map(|id| (data as u64, id)))?;
         Ok(NonNull::new(data.cast()).expect("the driver reported success"))
     }
+
+    pub fn take_event(&self) -> Result<Event> {
+        let owner = self.owner();
+        let spare = || lock(&owner.spare_events).pop();
+        if let Some(event) = spare() {
+            return Ok(event);
+        }
+        let _alone = owner.making_events.lock();
+        if let Some(event) = spare() {
+            return Ok(event);
+        }
+        let _entered = (owner.enter()?, self.driver.relax()?);
+        for _ in 1..EVENTS_IN_BULK {
+            self.return_events([Event::create(self.driver)?]);
+        }
+        Event::create(self.driver)
+    }
+
+    /// They need not be done. Calls no driver function.
+    pub fn return_events(&self, events: impl IntoIterator<Item = Event>) {
+        if !self.is_inherited() {
+            lock(&self.owner().spare_events).extend(events);
+        }
+    }
+
+    /// Whether the work before one of this context's events has finished. The context need not be current.
+    #[inline]
+    pub fn is_done(&self, event: Event) -> Result<bool> {
+        self.owner().check_alive()?;
+        let _relaxed = self.driver.relax()?;
+        // SAFETY: the owner is alive, so its event is.
+        unsafe { self.driver.cuEventQuery(event.0) }.done()
+    }
+
+    /// Waits for the whole device the first time, so no read may call it.
+    pub fn load_gather(&self) -> Result<()> {
+        let load = || {
+            let _entered = (self.owner().enter()?, self.driver.relax()?);
+            let major = attribute(self.driver, self.ordinal, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+            Gather::load(self.driver, major)
+        };
+        self.owner().gather.get_or_try_init(load).map(drop)
+    }
+
+    #[inline]
+    pub fn gather(&self) -> Option<&Gather> {
+        self.owner().gather.get()
+    }
+
+    pub fn allow_kernel_reads(&self) {
+        self.owner().kernel_reads.store(true, Relaxed);
+    }
+
+    #[inline]
+    pub fn allows_kernel_reads(&self) -> bool {
+        self.owner().kernel_reads.load(Relaxed)
+    }
+}
+
+/// What fvm has pinned in the contexts that are still there.
+pub fn pinned_bytes() -> u64 {
+    if !Driver::is_loaded() {
+        return 0;
+    }
+    let contexts = CONTEXTS.lock();
+    contexts.iter().filter(|context| !context.is_known_gone()).map(|context| context.pinned_bytes.load(Relaxed)).sum()
 }
 
 #[inline]
@@ -177,6 +295,37 @@ fn id_of(driver: &Driver, raw: CUcontext) -> Result<u64> {
     // SAFETY: the output is a local, and the driver checks the handle.
     let outcome = unsafe { driver.cuCtxGetId(raw, &mut id) };
     outcome.check().map_err(|error| error.about(format_args!("the CUDA context has been reset or destroyed")))?;
+    Ok(id)
+}
+
+/// A stream's context and, if it has one, its green context.
+#[inline]
+fn contexts_of(driver: &Driver, stream: CUstream) -> Result<(CUcontext, Option<CUcontext>)> {
+    let (mut raw, mut green, mut converted) = (ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
+    // SAFETY: the outputs are locals, and the host vouches for its handle.
+    unsafe {
+        // Drivers 12.6 to 12.9 refuse a green context's stream in the older call.
+        let newer = driver.cuStreamGetCtx_v2(stream, &mut raw, &mut green);
+        newer
+            .unwrap_or_else(|| driver.cuStreamGetCtx(stream, &mut raw))
+            .blame(INVALID_HANDLE, move || format!("{stream:p} is not a CUDA stream"))?;
+        let outcome = if green.is_null() { None } else { driver.cuCtxFromGreenCtx(&mut converted, green) };
+        Ok((raw, outcome.map(|outcome| outcome.check().map(|()| converted)).transpose()?))
+    }
+}
+
+fn attribute(driver: &Driver, ordinal: i32, attribute: CUdevice_attribute) -> Result<i32> {
+    let mut value = 0;
+    // SAFETY: the output is a local.
+    unsafe { driver.cuDeviceGetAttribute(&mut value, attribute, ordinal) }.check()?;
+    Ok(value)
+}
+
+/// The id of the allocation at an address. Unlike the address, it is never reused.
+fn buffer_id(driver: &Driver, address: u64) -> Result<u64> {
+    let mut id = 0u64;
+    // SAFETY: the output is a local of the attribute's type.
+    unsafe { driver.cuPointerGetAttribute((&raw mut id).cast(), CU_POINTER_ATTRIBUTE_BUFFER_ID, address) }.check()?;
     Ok(id)
 }
 

@@ -3,7 +3,7 @@
 //! cudarc supplies the types, but not the calls. Its loader panics, and would take a toolkit's stub `libcuda.so` for
 //! the driver; and its result is a closed enum, for which a newer driver's code would be undefined behaviour.
 
-#![allow(non_snake_case, clippy::too_many_arguments)]
+#![allow(non_snake_case)]
 
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr;
@@ -20,16 +20,22 @@ const OLDEST_VERSION: i32 = 12000;
 pub(super) const INVALID_VALUE: i32 = CUresult::CUDA_ERROR_INVALID_VALUE as i32;
 pub(super) const INVALID_HANDLE: i32 = CUresult::CUDA_ERROR_INVALID_HANDLE as i32;
 pub(super) const CAPTURE_IMPLICIT: i32 = CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT as i32;
+pub(super) const DEINITIALIZED: i32 = CUresult::CUDA_ERROR_DEINITIALIZED as i32;
 const NOT_READY: i32 = CUresult::CUDA_ERROR_NOT_READY as i32;
 pub(super) const OUT_OF_MEMORY: i32 = CUresult::CUDA_ERROR_OUT_OF_MEMORY as i32;
 const NOT_SUPPORTED: i32 = CUresult::CUDA_ERROR_NOT_SUPPORTED as i32;
 
 /// Declares the table of functions, and a method for each. Enums that the driver writes are taken as integers.
+/// The method of a `later` function gives `None` on a driver that lacks it.
 macro_rules! functions {
-    ($($name:ident($($argument:ident: $type:ty),*);)*) => {
+    (
+        always { $($name:ident($($argument:ident: $type:ty),*);)* }
+        later { $($later:ident($($later_argument:ident: $later_type:ty),*);)* }
+    ) => {
         pub struct Driver {
             origin: Origin,
             $($name: unsafe extern "C" fn($($type),*) -> i32,)*
+            $($later: Option<unsafe extern "C" fn($($later_type),*) -> i32>,)*
         }
 
         impl Driver {
@@ -43,6 +49,9 @@ macro_rules! functions {
                         $($name: std::mem::transmute::<*mut c_void, unsafe extern "C" fn($($type),*) -> i32>(
                             symbol(library, concat!(stringify!($name), "\0"))?,
                         ),)*
+                        $($later: symbol(library, concat!(stringify!($later), "\0")).ok().map(|address| {
+                            std::mem::transmute::<*mut c_void, unsafe extern "C" fn($($later_type),*) -> i32>(address)
+                        }),)*
                     })
                 }
             }
@@ -52,54 +61,70 @@ macro_rules! functions {
                 // SAFETY: the caller keeps the driver's contract for this function.
                 Outcome { code: unsafe { (self.$name)($($argument),*) }, call: stringify!($name), driver: self }
             })*
+
+            $(#[inline]
+            pub(super) unsafe fn $later(&self, $($later_argument: $later_type),*) -> Option<Outcome<'_>> {
+                // SAFETY: as above.
+                let code = unsafe { self.$later?($($later_argument),*) };
+                Some(Outcome { code, call: stringify!($later), driver: self })
+            })*
         }
     };
 }
 
 functions! {
-    cuInit(flags: u32);
-    cuDriverGetVersion(version: *mut i32);
-    cuGetErrorName(code: i32, name: *mut *const c_char);
-    cuDeviceGetCount(count: *mut i32);
-    cuDeviceGet(device: *mut CUdevice, ordinal: i32);
-    cuDeviceGetAttribute(value: *mut i32, attribute: CUdevice_attribute, device: CUdevice);
-    cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: CUdevice);
-    cuCtxGetCurrent(context: *mut CUcontext);
-    cuCtxPushCurrent_v2(context: CUcontext);
-    cuCtxPopCurrent_v2(context: *mut CUcontext);
-    cuCtxGetDevice(device: *mut CUdevice);
-    cuCtxGetId(context: CUcontext, id: *mut u64);
-    cuThreadExchangeStreamCaptureMode(mode: *mut u32);
-    cuStreamCreate(stream: *mut CUstream, flags: u32);
-    cuStreamDestroy_v2(stream: CUstream);
-    cuStreamGetCtx(stream: CUstream, context: *mut CUcontext);
-    cuStreamGetId(stream: CUstream, id: *mut u64);
-    cuStreamIsCapturing(stream: CUstream, status: *mut u32);
-    cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: u32);
-    cuStreamQuery(stream: CUstream);
-    cuEventCreate(event: *mut CUevent, flags: u32);
-    cuEventRecord(event: CUevent, stream: CUstream);
-    cuEventQuery(event: CUevent);
-    cuMemHostAlloc(data: *mut *mut c_void, bytes: usize, flags: u32);
-    cuMemAlloc_v2(data: *mut CUdeviceptr, bytes: usize);
-    cuMemAllocAsync(data: *mut CUdeviceptr, bytes: usize, stream: CUstream);
-    cuMemFreeAsync(data: CUdeviceptr, stream: CUstream);
-    cuPointerGetAttribute(value: *mut c_void, attribute: CUpointer_attribute, data: CUdeviceptr);
-    cuPointerGetAttributes(count: u32, attributes: *mut CUpointer_attribute, values: *mut *mut c_void, data: CUdeviceptr);
-    cuMemcpyDtoHAsync_v2(dst: *mut c_void, src: CUdeviceptr, bytes: usize, stream: CUstream);
-    cuMemcpyHtoDAsync_v2(dst: CUdeviceptr, src: *const c_void, bytes: usize, stream: CUstream);
-    cuMemcpyAsync(dst: CUdeviceptr, src: CUdeviceptr, bytes: usize, stream: CUstream);
-    cuMemcpy2DAsync_v2(copy: *const CUDA_MEMCPY2D, stream: CUstream);
-    cuMemcpyPeerAsync(dst: CUdeviceptr, to: CUcontext, src: CUdeviceptr, from: CUcontext, bytes: usize, stream: CUstream);
-    cuMemsetD2D8Async(dst: CUdeviceptr, pitch: usize, value: u8, width: usize, height: usize, stream: CUstream);
-    cuMemsetD2D16Async(dst: CUdeviceptr, pitch: usize, value: u16, width: usize, height: usize, stream: CUstream);
-    cuMemsetD2D32Async(dst: CUdeviceptr, pitch: usize, value: u32, width: usize, height: usize, stream: CUstream);
-    cuModuleLoadData(module: *mut CUmodule, image: *const c_void);
-    cuModuleGetFunction(function: *mut CUfunction, module: CUmodule, name: *const c_char);
-    cuLaunchKernel(
-        function: CUfunction, grid_x: u32, grid_y: u32, grid_z: u32, block_x: u32, block_y: u32, block_z: u32,
-        shared_bytes: u32, stream: CUstream, parameters: *mut *mut c_void, extra: *mut *mut c_void
-    );
+    always {
+        cuInit(flags: u32);
+        cuDriverGetVersion(version: *mut i32);
+        cuGetErrorName(code: i32, name: *mut *const c_char);
+        cuDeviceGetCount(count: *mut i32);
+        cuDeviceGet(device: *mut CUdevice, ordinal: i32);
+        cuDeviceGetAttribute(value: *mut i32, attribute: CUdevice_attribute, device: CUdevice);
+        cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: CUdevice);
+        cuCtxGetCurrent(context: *mut CUcontext);
+        cuCtxPushCurrent_v2(context: CUcontext);
+        cuCtxPopCurrent_v2(context: *mut CUcontext);
+        cuCtxGetDevice(device: *mut CUdevice);
+        cuCtxGetId(context: CUcontext, id: *mut u64);
+        cuThreadExchangeStreamCaptureMode(mode: *mut u32);
+        cuStreamCreate(stream: *mut CUstream, flags: u32);
+        cuStreamDestroy_v2(stream: CUstream);
+        cuStreamGetCtx(stream: CUstream, context: *mut CUcontext);
+        cuStreamGetId(stream: CUstream, id: *mut u64);
+        cuStreamIsCapturing(stream: CUstream, status: *mut u32);
+        cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: u32);
+        cuStreamQuery(stream: CUstream);
+        cuEventCreate(event: *mut CUevent, flags: u32);
+        cuEventRecord(event: CUevent, stream: CUstream);
+        cuEventQuery(event: CUevent);
+        cuMemHostAlloc(data: *mut *mut c_void, bytes: usize, flags: u32);
+        cuMemAlloc_v2(data: *mut CUdeviceptr, bytes: usize);
+        cuMemAllocAsync(data: *mut CUdeviceptr, bytes: usize, stream: CUstream);
+        cuMemFreeAsync(data: CUdeviceptr, stream: CUstream);
+        cuPointerGetAttribute(value: *mut c_void, attribute: CUpointer_attribute, data: CUdeviceptr);
+        cuPointerGetAttributes(
+            count: u32, attributes: *mut CUpointer_attribute, values: *mut *mut c_void, data: CUdeviceptr
+        );
+        cuMemcpyDtoHAsync_v2(dst: *mut c_void, src: CUdeviceptr, bytes: usize, stream: CUstream);
+        cuMemcpyHtoDAsync_v2(dst: CUdeviceptr, src: *const c_void, bytes: usize, stream: CUstream);
+        cuMemcpyAsync(dst: CUdeviceptr, src: CUdeviceptr, bytes: usize, stream: CUstream);
+        cuMemcpy2DAsync_v2(copy: *const CUDA_MEMCPY2D, stream: CUstream);
+        cuMemcpyPeerAsync(
+            dst: CUdeviceptr, to: CUcontext, src: CUdeviceptr, from: CUcontext, bytes: usize, stream: CUstream
+        );
+        cuMemsetD2D8Async(dst: CUdeviceptr, pitch: usize, value: u8, width: usize, height: usize, stream: CUstream);
+        cuMemsetD2D16Async(dst: CUdeviceptr, pitch: usize, value: u16, width: usize, height: usize, stream: CUstream);
+        cuMemsetD2D32Async(dst: CUdeviceptr, pitch: usize, value: u32, width: usize, height: usize, stream: CUstream);
+        cuModuleLoadData(module: *mut CUmodule, image: *const c_void);
+        cuModuleGetFunction(function: *mut CUfunction, module: CUmodule, name: *const c_char);
+        cuLaunchKernelEx(
+            config: *const CUlaunchConfig, function: CUfunction, parameters: *mut *mut c_void, extra: *mut *mut c_void
+        );
+    }
+    later {
+        cuStreamGetCtx_v2(stream: CUstream, context: *mut CUcontext, green: *mut *mut c_void);
+        cuCtxFromGreenCtx(context: *mut CUcontext, green: *mut c_void);
+    }
 }
 
 static DRIVER: OnceCell<Driver> = OnceCell::new();
@@ -117,6 +142,11 @@ impl Driver {
     #[inline]
     pub fn is_usable(&self) -> bool {
         self.origin.is_here()
+    }
+
+    /// Whether this process, and not just its parent, has used the driver.
+    pub fn is_loaded() -> bool {
+        DRIVER.get().is_some_and(Self::is_usable)
     }
 
     #[cold]

@@ -4,7 +4,7 @@ use std::ptr;
 
 use cudarc::driver::sys::{CUevent, CUevent_flags};
 
-use super::context::Context;
+use super::driver::Driver;
 use crate::error::Result;
 
 #[derive(Clone, Copy)]
@@ -15,28 +15,12 @@ unsafe impl Send for Event {}
 // SAFETY: as above.
 unsafe impl Sync for Event {}
 
-impl Context {
-    pub fn take_event(&self) -> Result<Event> {
-        if let Some(event) = self.spare_events.lock().pop() {
-            return Ok(event);
-        }
-        let _entered = (self.enter()?, self.driver.relax()?);
+impl Event {
+    /// In the current context. While many threads launch, this can starve for seconds.
+    pub(super) fn create(driver: &Driver) -> Result<Self> {
         let mut raw = ptr::null_mut();
         // SAFETY: the output is a local.
-        unsafe { self.driver.cuEventCreate(&mut raw, CUevent_flags::CU_EVENT_DISABLE_TIMING as u32) }.check()?;
-        Ok(Event(raw))
-    }
-
-    pub fn return_events(&self, events: impl Iterator<Item = Event>) {
-        self.spare_events.lock().extend(events);
-    }
-
-    /// Whether the work before one of this context's events has finished. The context need not be current.
-    #[inline]
-    pub fn is_done(&self, event: Event) -> Result<bool> {
-        self.check_alive()?;
-        let _relaxed = self.driver.relax()?;
-        // SAFETY: the context is alive, so its event is.
-        unsafe { self.driver.cuEventQuery(event.0) }.done()
+        unsafe { driver.cuEventCreate(&mut raw, CUevent_flags::CU_EVENT_DISABLE_TIMING as u32) }.check()?;
+        Ok(Self(raw))
     }
 }

@@ -1,4 +1,6 @@
-// Gathers scattered values into a pinned slot, one thread for each. scripts/ptx turns this into gather.ptx.
+// Gathers scattered values into a pinned slot, one thread for each. scripts/ptx turns this into the PTX beside it.
+//
+// A thread loads each word before it stores it, so once every byte is in the slot, no source is touched again.
 
 struct Batch {
   const unsigned char *source[64];
@@ -22,5 +24,9 @@ extern "C" __global__ void fvm_gather(Batch batch, unsigned char *slot, unsigned
   unsigned char *dst = slot + batch.offset[threadIdx.x];
   const unsigned char *src = batch.source[threadIdx.x];
   unsigned bytes = batch.offset[threadIdx.x + 1] - batch.offset[threadIdx.x];
+#if __CUDA_ARCH__ >= 900
+  // As a dependent launch, this may start early. Here it waits until the kernel before it has ended.
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
   if (!copy_words<unsigned>(dst, src, bytes, mirror)) copy_words<unsigned char>(dst, src, bytes, mirror);
 }

@@ -1,87 +1,102 @@
-//! The kernel that fetches many scattered values at once.
+//! fvm's one kernel, which fetches values into a slot.
 
 use std::ffi::c_void;
 use std::ptr;
 
-use cudarc::driver::sys::CUfunction;
+use cudarc::driver::sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+use cudarc::driver::sys::{CUfunction, CUlaunchAttribute, CUlaunchAttributeValue, CUlaunchConfig, CUstream};
 
-use super::context::Context;
-use super::stream::Stream;
-use crate::device::Source;
+use super::driver::Driver;
+use crate::device::memory::Source;
 use crate::error::Result;
 
-/// One thread fetches a whole value, so a larger one is better left to a copy.
-pub(crate) const GATHER_MAX_BYTES: usize = 64;
+/// The most that one thread fetches.
+pub(crate) const GATHER_PIECE_BYTES: usize = 64;
+pub(crate) const GATHER_PIECES: usize = 64;
 
 const PTX: &str = concat!(include_str!("gather.ptx"), "\0");
-const VALUES_PER_LAUNCH: usize = 64;
+/// The same, but it waits for the kernel before it, and so may be a dependent launch.
+const PTX_FOR_DEPENDENT_LAUNCH: &str = concat!(include_str!("gather_sm90.ptx"), "\0");
 
 /// `Batch` in `gather.cu`.
 #[repr(C)]
 struct Batch {
-    source: [*const c_void; VALUES_PER_LAUNCH],
-    offset: [u16; VALUES_PER_LAUNCH + 1],
+    source: [*const c_void; GATHER_PIECES],
+    offset: [u16; GATHER_PIECES + 1],
 }
 
-pub struct Gather(CUfunction);
+/// How a kernel follows the one before it on its stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Launch {
+    /// It starts once that has ended.
+    Plain,
+    /// It starts while that is ending, and waits on the device. Before compute capability 9.0 this is a plain launch.
+    Dependent,
+}
 
-impl Context {
-    /// Waits for the whole device the first time, so no read may call it. The context must be current.
-    pub fn load_gather(&self) -> Result<()> {
-        let load = || {
-            let _relaxed = self.driver.relax()?;
-            let (mut module, mut function) = (ptr::null_mut(), ptr::null_mut());
-            // SAFETY: the outputs are locals, and both texts end in a NUL.
-            unsafe {
-                self.driver.cuModuleLoadData(&mut module, PTX.as_ptr().cast()).check()?;
-                self.driver.cuModuleGetFunction(&mut function, module, c"fvm_gather".as_ptr()).check()?;
-            }
-            Ok(Gather(function))
-        };
-        self.gather.get_or_try_init(load).map(drop)
-    }
-
-    pub fn gather(&self) -> Option<&Gather> {
-        self.gather.get()
-    }
+pub struct Gather {
+    driver: &'static Driver,
+    function: CUfunction,
+    can_be_dependent: bool,
 }
 
 impl Gather {
-    /// Enqueues the fetch of `sources` into `pinned`, back to back. Unless `mirror` is 0, the complement of each byte goes
-    /// that many bytes further on too.
+    /// Loads it into the current context, which waits for the whole device.
+    pub(super) fn load(driver: &'static Driver, major_capability: i32) -> Result<Self> {
+        let can_be_dependent = major_capability >= 9;
+        let ptx = if can_be_dependent { PTX_FOR_DEPENDENT_LAUNCH } else { PTX };
+        let (mut module, mut function) = (ptr::null_mut(), ptr::null_mut());
+        // SAFETY: the outputs are locals, and both texts end in a NUL.
+        unsafe {
+            driver.cuModuleLoadData(&mut module, ptx.as_ptr().cast()).check()?;
+            driver.cuModuleGetFunction(&mut function, module, c"fvm_gather".as_ptr()).check()?;
+        }
+        Ok(Self { driver, function, can_be_dependent })
+    }
+
+    /// Enqueues the fetch of `sources` into `pinned`, back to back. Unless `mirror` is 0, the complement of each byte
+    /// goes that many bytes further on too. Panics if they make more than [`GATHER_PIECES`] pieces.
     ///
     /// # Safety
-    /// `stream` has the kernel's context. Kernels can reach every source, and none is over [`GATHER_MAX_BYTES`].
-    /// `pinned` has room for them all.
-    pub unsafe fn launch(&self, stream: &Stream, mut pinned: *mut u8, sources: &[Source], mirror: usize) -> Result<()> {
-        for sources in sources.chunks(VALUES_PER_LAUNCH) {
-            let mut batch = Batch { source: [ptr::null(); VALUES_PER_LAUNCH], offset: [0; VALUES_PER_LAUNCH + 1] };
-            for (index, source) in sources.iter().enumerate() {
-                batch.source[index] = source.data;
-                batch.offset[index + 1] = batch.offset[index] + source.bytes as u16;
-            }
-            let mut mirror = mirror as u32;
-            let mut parameters = [(&raw mut batch).cast(), (&raw mut pinned).cast(), (&raw mut mirror).cast()];
-            let (threads, parameters) = (sources.len() as u32, parameters.as_mut_ptr());
-            // SAFETY: the parameters are the kernel's, and the rest is by the contract above.
-            unsafe {
-                stream.driver().cuLaunchKernel(
-                    self.0,
-                    1,
-                    1,
-                    1,
-                    threads,
-                    1,
-                    1,
-                    0,
-                    stream.raw,
-                    parameters,
-                    ptr::null_mut(),
-                )
-            }
-            .check()?;
-            pinned = pinned.wrapping_add(batch.offset[sources.len()].into());
+    /// `stream` has the kernel's context, which is current. Kernels can reach every source, and `pinned` has room.
+    pub unsafe fn launch(
+        &self,
+        stream: *mut c_void,
+        launch: Launch,
+        sources: &[Source],
+        mut pinned: *mut u8,
+        mirror: usize,
+    ) -> Result<()> {
+        let mut batch = Batch { source: [ptr::null(); GATHER_PIECES], offset: [0; GATHER_PIECES + 1] };
+        let mut threads = 0;
+        for piece in sources.iter().flat_map(|source| source.pieces(GATHER_PIECE_BYTES)) {
+            batch.source[threads] = piece.data;
+            batch.offset[threads + 1] = batch.offset[threads] + piece.bytes as u16;
+            threads += 1;
         }
-        Ok(())
+        let mut mirror = mirror as u32;
+        let mut parameters = [(&raw mut batch).cast(), (&raw mut pinned).cast(), (&raw mut mirror).cast()];
+        let mut dependent = CUlaunchAttribute {
+            id: CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+            pad: [0; 4],
+            value: CUlaunchAttributeValue { pad: [0; 64] },
+        };
+        dependent.value.programmaticStreamSerializationAllowed = 1;
+        let config = CUlaunchConfig {
+            gridDimX: 1,
+            gridDimY: 1,
+            gridDimZ: 1,
+            // With no piece, one thread fetches the empty first one.
+            blockDimX: threads.max(1) as u32,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: 0,
+            hStream: stream as CUstream,
+            attrs: &mut dependent,
+            numAttrs: (launch == Launch::Dependent && self.can_be_dependent).into(),
+        };
+        // SAFETY: the parameters are the kernel's, and the rest is by the contract above.
+        unsafe { self.driver.cuLaunchKernelEx(&config, self.function, parameters.as_mut_ptr(), ptr::null_mut()) }
+            .check()
     }
 }

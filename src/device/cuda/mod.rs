@@ -1,21 +1,25 @@
 //! The CUDA back end: thin, typed wrappers over the driver API.
 //!
-//! Nothing here waits: no synchronise call is even looked up. Nothing frees pinned memory either, because that waits
-//! for the whole device. `docs/guarantees.md` lists what is relied on beyond NVIDIA's documentation.
+//! No synchronise call is even looked up. Nothing frees pinned memory either, because that waits for the whole
+//! device. `docs/guarantees.md` lists what is relied on beyond NVIDIA's documentation.
 
 mod context;
 mod driver;
 mod event;
 mod gather;
-mod memory;
+mod locator;
+mod marks;
 mod platform;
 mod scalars;
+mod snapshot;
 mod stream;
-mod transfer;
+pub mod transfer;
 
-pub use context::{Context, Current};
+pub use context::{Context, Current, pinned_bytes};
 pub use event::Event;
-pub(crate) use gather::GATHER_MAX_BYTES;
-pub use memory::Locator;
+pub(crate) use gather::{GATHER_PIECE_BYTES, GATHER_PIECES, Launch};
+pub use locator::Locator;
+pub use marks::Marks;
 pub use scalars::Scalars;
+pub use snapshot::Snapshot;
 pub use stream::Stream;

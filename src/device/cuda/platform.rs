@@ -1,7 +1,7 @@
-//! Whether polling pinned memory has been measured on this kind of machine. CUDA does not promise that it works.
+//! Rules out the kinds of machine on which polling pinned memory is in doubt. CUDA does not promise that it works.
 
 /// `concurrent_managed_access` is the device's attribute, which WSL lacks.
-pub fn polling_is_measured(concurrent_managed_access: bool) -> bool {
+pub fn may_poll(concurrent_managed_access: bool) -> bool {
     concurrent_managed_access && is_plain_x86_64()
 }
 

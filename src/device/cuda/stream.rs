@@ -6,7 +6,7 @@ use std::{fmt, ptr};
 use cudarc::driver::sys::{CUstream, CUstream_flags};
 
 use super::context::{self, Context, Current};
-use super::driver::{CAPTURE_IMPLICIT, Driver, INVALID_HANDLE};
+use super::driver::{CAPTURE_IMPLICIT, Driver};
 use super::event::Event;
 use crate::error::{FVM_ERR_CAPTURING, Result};
 
@@ -34,11 +34,7 @@ impl Stream {
         let context = if handle.addr() <= PER_THREAD {
             Context::for_device_given(driver, current, ordinal)?
         } else {
-            let mut context = ptr::null_mut();
-            // SAFETY: the output is a local, and the host vouches for its handle.
-            unsafe { driver.cuStreamGetCtx(raw, &mut context) }
-                .blame(INVALID_HANDLE, move || format!("{raw:p} is not a CUDA stream"))?;
-            Context::of(driver, context)?
+            Context::of_stream(driver, raw)?
         };
         let stream = Self { context, raw };
         if let Some(ordinal) = ordinal.filter(|&ordinal| ordinal != context.ordinal) {
@@ -67,6 +63,13 @@ impl Stream {
         let mut raw = ptr::null_mut();
         // SAFETY: the output is a local.
         unsafe { context.driver.cuStreamCreate(&mut raw, CUstream_flags::CU_STREAM_NON_BLOCKING as u32) }.check()?;
+        Ok(Self { context, raw })
+    }
+
+    /// The context's stream for copies that wait for nothing. It is never destroyed.
+    pub fn side(context: &'static Context) -> Result<Self> {
+        let context = context.owner();
+        let raw = *context.side_stream.get_or_try_init(|| Self::create(context).map(|stream| stream.raw))?;
         Ok(Self { context, raw })
     }
 
@@ -114,18 +117,45 @@ impl Stream {
 
     /// Has the device hold later work until `event`, of the context `owner`, is done.
     pub fn wait_for(&self, event: Event, owner: &Context) -> Result<()> {
-        owner.check_alive()?;
+        owner.owner().check_alive()?;
         // SAFETY: both contexts are alive.
         unsafe { self.driver().cuStreamWaitEvent(self.raw, event.0, 0) }.check()
     }
 
+    /// Whether all that is on the stream has finished. The context must be current, and the stream not capturing.
+    #[inline]
+    pub fn is_idle(&self) -> Result<bool> {
+        let _relaxed = self.driver().relax()?;
+        // SAFETY: the context is current and so alive, with its stream.
+        unsafe { self.driver().cuStreamQuery(self.raw) }.done()
+    }
+
     /// Whether nothing on the stream can touch memory any more: it is empty, or its device has faulted.
     pub fn has_stopped(&self) -> bool {
-        match self.enter().and_then(|current| Ok((current, self.driver().relax()?))) {
-            // SAFETY: the context is alive, so its stream is.
-            Ok(_entered) => unsafe { self.driver().cuStreamQuery(self.raw) }.done().unwrap_or(true),
-            Err(error) => error.status() != FVM_ERR_CAPTURING,
-        }
+        self.enter().and_then(|_current| self.is_idle()).unwrap_or_else(|error| error.status() != FVM_ERR_CAPTURING)
+    }
+
+    /// Allocates device memory in stream order.
+    pub fn allocate(&self, bytes: usize) -> Result<*mut u8> {
+        ensure!(
+            self.context.has_memory_pools,
+            FVM_ERR_UNSUPPORTED,
+            "cannot allocate {bytes} bytes for {self}, which has no memory pools: wrap memory of your own"
+        );
+        let _relaxed = self.driver().relax()?;
+        let mut data = 0;
+        // SAFETY: the output is a local.
+        let outcome = unsafe { self.driver().cuMemAllocAsync(&mut data, bytes, self.raw) };
+        outcome.check().map_err(|error| error.about(format_args!("cannot allocate {bytes} bytes for {self}")))?;
+        Ok(data as *mut u8)
+    }
+
+    /// # Safety
+    /// `data` came from [`Self::allocate`]. Every use of it is on this stream already, or has finished.
+    pub unsafe fn free(&self, data: *mut u8) -> Result<()> {
+        let _relaxed = self.driver().relax()?;
+        // SAFETY: by the contract above.
+        unsafe { self.driver().cuMemFreeAsync(data as u64, self.raw) }.check()
     }
 
     /// Unlike a handle, it is never reused, and means the same on every thread.

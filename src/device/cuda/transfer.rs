@@ -1,6 +1,7 @@
 //! Enqueuing copies and fills. None needs a kernel of ours, because loading one waits for the whole device.
 //!
-//! Each is unsafe in the same way: the memory must stay valid, and unused by others, until the stream has passed it.
+//! Each is unsafe in the same way: the stream's context is current, and the memory stays valid, and unused by others,
+//! until the stream has passed the transfer. One that may take many driver calls runs `before_call` ahead of each.
 
 use std::ptr;
 
@@ -9,44 +10,63 @@ use cudarc::driver::sys::{CUDA_MEMCPY2D, CUmemorytype::CU_MEMORYTYPE_UNIFIED};
 use super::context::Context;
 use super::driver::INVALID_VALUE;
 use super::stream::Stream;
-use crate::device::{Block, Source};
+use crate::device::memory::{Block, Source};
 use crate::error::Result;
 
 /// `CU_DEVICE_ATTRIBUTE_MAX_PITCH`, which is the same on every device.
 const MAX_PITCH: isize = i32::MAX as isize;
 
-impl Stream {
-    #[inline]
-    pub unsafe fn copy_to_host(&self, pinned: *mut u8, Source { data, bytes }: Source) -> Result<()> {
-        // SAFETY: the module's contract.
-        unsafe { self.driver().cuMemcpyDtoHAsync_v2(pinned.cast(), data as u64, bytes, self.raw) }
-            .blame(INVALID_VALUE, move || format!("{bytes} bytes at {data:p} are not all inside one live allocation"))
-    }
+pub type BeforeCall<'a> = &'a mut dyn FnMut() -> Result<()>;
 
-    /// A pageable `src` has been read by the time that this returns.
-    pub unsafe fn copy_from_host(&self, dst: *mut u8, src: *const u8, bytes: usize) -> Result<()> {
-        let _relaxed = self.driver().relax()?;
-        // SAFETY: the module's contract.
-        unsafe { self.driver().cuMemcpyHtoDAsync_v2(dst as u64, src.cast(), bytes, self.raw) }.check()
-    }
+/// From device memory, this never waits.
+#[inline]
+pub unsafe fn copy_to_pinned(stream: &Stream, pinned: *mut u8, Source { data, bytes }: Source) -> Result<()> {
+    // SAFETY: the module's contract.
+    unsafe { stream.driver().cuMemcpyDtoHAsync_v2(pinned.cast(), data as u64, bytes, stream.raw) }
+        .blame(INVALID_VALUE, move || format!("{bytes} bytes at {data:p} are not all inside one live allocation"))
+}
 
-    pub unsafe fn copy_from_peer(&self, dst: *mut u8, src: *const u8, peer: &Context, bytes: usize) -> Result<()> {
-        let _relaxed = self.driver().relax()?;
-        peer.check_alive()?;
-        // SAFETY: the module's contract, and both contexts are alive.
-        unsafe { self.driver().cuMemcpyPeerAsync(dst as u64, self.context.raw, src as u64, peer.raw, bytes, self.raw) }
-            .check()
-    }
+/// Into pageable memory, this waits for the stream and the copy, where no timeout reaches.
+pub unsafe fn copy_to_host(stream: &Stream, dst: *mut u8, source: Source) -> Result<()> {
+    let _relaxed = stream.driver().relax()?;
+    // SAFETY: the module's contract.
+    unsafe { copy_to_pinned(stream, dst, source) }
+}
 
-    pub unsafe fn copy(&self, block: Block) -> Result<()> {
-        let _relaxed = self.driver().relax()?;
-        // SAFETY: the module's contract.
-        let copy_row =
-            |(dst, src)| unsafe { self.driver().cuMemcpyAsync(dst as u64, src as u64, block.width, self.raw) }.check();
-        let pitches = block.width as isize..=MAX_PITCH;
-        if block.height == 1 || !pitches.contains(&block.dst_pitch) || !pitches.contains(&block.src_pitch) {
-            return block.rows().try_for_each(copy_row);
-        }
+/// A pageable `src` has been read by the time that this returns.
+pub unsafe fn copy_from_host(stream: &Stream, dst: *mut u8, Source { data, bytes }: Source) -> Result<()> {
+    let _relaxed = stream.driver().relax()?;
+    // SAFETY: the module's contract.
+    unsafe { stream.driver().cuMemcpyHtoDAsync_v2(dst as u64, data, bytes, stream.raw) }.check()
+}
+
+pub unsafe fn copy_from_peer(stream: &Stream, dst: *mut u8, source: Source, peer: &Context) -> Result<()> {
+    let (driver, Source { data, bytes }) = (stream.driver(), source);
+    let _relaxed = driver.relax()?;
+    peer.check_alive()?;
+    // SAFETY: the module's contract, and both contexts are alive.
+    unsafe { driver.cuMemcpyPeerAsync(dst as u64, stream.context.raw, data as u64, peer.raw, bytes, stream.raw) }
+        .check()
+}
+
+/// Between device and pinned memory, but not from the host to the host.
+pub unsafe fn copy_bytes(stream: &Stream, dst: *mut u8, Source { data, bytes }: Source) -> Result<()> {
+    let _relaxed = stream.driver().relax()?;
+    // SAFETY: the module's contract.
+    unsafe { stream.driver().cuMemcpyAsync(dst as u64, data as u64, bytes, stream.raw) }.check()
+}
+
+fn is_one_copy(block: Block) -> bool {
+    let pitches = block.width as isize..=MAX_PITCH;
+    block.height > 1 && pitches.contains(&block.dst_pitch) && pitches.contains(&block.src_pitch)
+}
+
+pub fn calls_to_copy(block: Block) -> usize {
+    if is_one_copy(block) { 1 } else { block.height }
+}
+
+pub unsafe fn copy(stream: &Stream, block: Block, before_call: BeforeCall) -> Result<()> {
+    if is_one_copy(block) {
         let copy = CUDA_MEMCPY2D {
             srcXInBytes: 0,
             srcY: 0,
@@ -65,49 +85,77 @@ impl Stream {
             WidthInBytes: block.width,
             Height: block.height,
         };
+        before_call()?;
+        let _relaxed = stream.driver().relax()?;
         // SAFETY: the module's contract.
-        let outcome = unsafe { self.driver().cuMemcpy2DAsync_v2(&copy, self.raw) };
+        let outcome = unsafe { stream.driver().cuMemcpy2DAsync_v2(&copy, stream.raw) };
         // The driver may refuse a pitch that it did not choose itself.
-        if outcome.code == INVALID_VALUE { block.rows().try_for_each(copy_row) } else { outcome.check() }
+        if outcome.code != INVALID_VALUE {
+            return outcome.check();
+        }
     }
-
-    /// Repeats `element` over the block's `dst`, whose pitch is a positive multiple of the element's size.
-    pub unsafe fn fill(&self, block: Block, element: &[u8]) -> Result<()> {
-        let _relaxed = self.driver().relax()?;
-        let size = element.len();
+    block.rows().try_for_each(|(dst, src)| {
+        before_call()?;
         // SAFETY: the module's contract.
-        unsafe {
-            if block.width == size && block.dst_pitch <= MAX_PITCH {
-                return self.fill_column(block.dst, block.height, (block.dst_pitch as usize).max(size), element);
-            }
-            block.rows().try_for_each(|(dst, _)| self.fill_column(dst, block.width / size, size, element))
-        }
-    }
+        unsafe { copy_bytes(stream, dst, Source { data: src.cast(), bytes: block.width }) }
+    })
+}
 
-    /// Sets `count` elements, `pitch` bytes apart. The driver's widest value has 4 bytes, so wider ones go word by word.
-    unsafe fn fill_column(&self, dst: *mut u8, count: usize, pitch: usize, element: &[u8]) -> Result<()> {
-        let word_size = 1 << (dst.addr() | element.len() | 4).trailing_zeros();
-        let set = |dst: *mut u8, word: &[u8], pitch, width, height| {
-            let (driver, dst) = (self.driver(), dst as u64);
-            // SAFETY: the module's contract, and `dst` is aligned for the word.
-            let outcome = unsafe {
-                match *word {
-                    [a, b, c, d] => {
-                        driver.cuMemsetD2D32Async(dst, pitch, u32::from_ne_bytes([a, b, c, d]), width, height, self.raw)
-                    }
-                    [a, b] => {
-                        driver.cuMemsetD2D16Async(dst, pitch, u16::from_ne_bytes([a, b]), width, height, self.raw)
-                    }
-                    _ => driver.cuMemsetD2D8Async(dst, pitch, word[0], width, height, self.raw),
-                }
-            };
-            outcome.check()
-        };
-        let first = &element[..word_size];
-        if pitch == element.len() && element.chunks(word_size).all(|word| word == first) {
-            return set(dst, first, count * pitch, count * pitch / word_size, 1);
-        }
-        let mut words = element.chunks(word_size).enumerate();
-        words.try_for_each(|(index, word)| set(dst.wrapping_add(index * word_size), word, pitch, 1, count))
+fn is_one_column(block: Block, element: &[u8]) -> bool {
+    block.width == element.len() && block.dst_pitch <= MAX_PITCH
+}
+
+/// The driver's widest value has 4 bytes, and must be aligned.
+fn word_size(dst: *mut u8, element: &[u8]) -> usize {
+    1 << (dst.addr() | element.len() | 4).trailing_zeros()
+}
+
+/// At most.
+pub fn calls_to_fill(block: Block, element: &[u8]) -> usize {
+    (if is_one_column(block, element) { 1 } else { block.height }) * element.len() / word_size(block.dst, element)
+}
+
+/// Repeats `element` over the block's `dst`, whose pitch is a positive multiple of the element's size.
+pub unsafe fn fill(stream: &Stream, block: Block, element: &[u8], before_call: BeforeCall) -> Result<()> {
+    let size = element.len();
+    // SAFETY: the module's contract.
+    let mut column = |dst, count, pitch| unsafe { fill_column(stream, dst, count, pitch, element, before_call) };
+    if is_one_column(block, element) {
+        return column(block.dst, block.height, (block.dst_pitch as usize).max(size));
     }
+    block.rows().try_for_each(|(dst, _)| column(dst, block.width / size, size))
+}
+
+/// Sets `count` elements, `pitch` bytes apart. A wide element goes word by word.
+unsafe fn fill_column(
+    stream: &Stream,
+    dst: *mut u8,
+    count: usize,
+    pitch: usize,
+    element: &[u8],
+    before_call: BeforeCall,
+) -> Result<()> {
+    let word_size = word_size(dst, element);
+    let mut set = |dst: *mut u8, word: &[u8], pitch, width, height| {
+        before_call()?;
+        let (driver, dst, raw) = (stream.driver(), dst as u64, stream.raw);
+        let _relaxed = driver.relax()?;
+        // SAFETY: the module's contract, and `dst` is aligned for the word.
+        let outcome = unsafe {
+            match *word {
+                [a, b, c, d] => {
+                    driver.cuMemsetD2D32Async(dst, pitch, u32::from_ne_bytes([a, b, c, d]), width, height, raw)
+                }
+                [a, b] => driver.cuMemsetD2D16Async(dst, pitch, u16::from_ne_bytes([a, b]), width, height, raw),
+                _ => driver.cuMemsetD2D8Async(dst, pitch, word[0], width, height, raw),
+            }
+        };
+        outcome.check()
+    };
+    let first = &element[..word_size];
+    if pitch == element.len() && element.chunks(word_size).all(|word| word == first) {
+        return set(dst, first, count * pitch, count * pitch / word_size, 1);
+    }
+    let mut words = element.chunks(word_size).enumerate();
+    words.try_for_each(|(index, word)| set(dst.wrapping_add(index * word_size), word, pitch, 1, count))
 }

@@ -1,4 +1,4 @@
-//! Device memory: allocating it, and finding out what a pointer points to.
+//! Finding out what a pointer points to.
 
 use std::ops::Range;
 
@@ -7,32 +7,12 @@ use cudarc::driver::sys::CUpointer_attribute::*;
 
 use super::context::Context;
 use super::driver::INVALID_VALUE;
-use super::stream::Stream;
-use crate::device::{Memory, Source};
-use crate::error::Result;
+use crate::device::memory::{Memory, Source};
+use crate::error::{FVM_ERR_INVALID_ARGUMENT, Result};
 
 /// No mapping is finer than this, so what holds for one byte of an allocation holds for its page.
 const PAGE: usize = 4096;
 const NOT_CUDA_MEMORY: &str = "is not device, managed or pinned memory: it may be freed, or plain host memory";
-
-impl Stream {
-    pub fn allocate(&self, bytes: usize) -> Result<*mut u8> {
-        let _relaxed = self.driver().relax()?;
-        let mut data = 0;
-        // SAFETY: the output is a local.
-        let outcome = unsafe { self.driver().cuMemAllocAsync(&mut data, bytes, self.raw) };
-        outcome.check().map_err(|error| error.about(format_args!("cannot allocate {bytes} bytes for {self}")))?;
-        Ok(data as *mut u8)
-    }
-
-    /// # Safety
-    /// `data` came from [`Self::allocate`]. Every use of it is on this stream already, or has finished.
-    pub unsafe fn free(&self, data: *mut u8) -> Result<()> {
-        let _relaxed = self.driver().relax()?;
-        // SAFETY: by the contract above.
-        unsafe { self.driver().cuMemFreeAsync(data as u64, self.raw) }.check()
-    }
-}
 
 /// Checks pointers for a context, which must be current. It remembers the last answer, so keep it for one call only.
 pub struct Locator {
@@ -46,22 +26,15 @@ impl Locator {
         Self { context, last: (0..0, Memory::Device) }
     }
 
-    /// For a source that one copy will fetch. That copy checks the rest, so this asks only whether it is pinned.
+    /// For a read's only source. A copy will check its end, and may accept one that lies in the next mapping.
     #[inline]
-    pub fn locate_for_copy(&mut self, source: Source) -> Result<Memory> {
-        let (mut kind, data) = (0u32, source.data);
-        if source.bytes != 0 {
-            // SAFETY: the output is a local of the attribute's type.
-            unsafe {
-                self.context.driver.cuPointerGetAttribute(
-                    (&raw mut kind).cast(),
-                    CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-                    data as u64,
-                )
+    pub fn locate_alone(&mut self, source: Source) -> Result<Memory> {
+        self.locate(source).or_else(|error| match self.ask(source.data.addr()) {
+            Ok((_, memory)) if memory != Memory::Pinned && error.status() == FVM_ERR_INVALID_ARGUMENT => {
+                Ok(Memory::Remote)
             }
-            .blame(INVALID_VALUE, move || format!("{data:p} {NOT_CUDA_MEMORY}"))?;
-        }
-        if kind == CU_MEMORYTYPE_HOST as u32 { self.locate(source) } else { Ok(Memory::Remote) }
+            _ => Err(error),
+        })
     }
 
     /// Checks that all of `source` is there. A kernel or a plain load would fault on what a copy merely refuses.

@@ -1,0 +1,49 @@
+// A yield hands a busy neighbour a whole time slice. This program replaces sched_yield to count fvm's.
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "fixture.h"
+
+static _Thread_local int yields;
+static _Thread_local int64_t slice;
+static bool (*inside_driver)(void);
+
+// With `slice` set, it takes as long as it would beside a busy thread.
+int sched_yield(void) {
+  if (!inside_driver || !inside_driver()) yields++;
+  if (slice) sleep_for(slice);
+  return (int)syscall(SYS_sched_yield);
+}
+
+static bool time_has_come(void *time) { return clock_ns(CLOCK_MONOTONIC) >= *(int64_t *)time; }
+
+static void wait_50_microseconds(void) {
+  CHECK_OK(fvm_wait_until(time_has_come, &(int64_t){clock_ns(CLOCK_MONOTONIC) + 50 * MICROSECOND}, NULL));
+}
+
+TEST_WITH(ON_CPU | ISOLATED, a_wait_for_a_thread_yields_until_a_yield_has_cost_a_slice) {
+  slice = 20 * MILLISECOND;
+  for (int waits = 0; yields == 0; waits++) {
+    CHECK_LE(waits, 1000);
+    wait_50_microseconds();
+  }
+  for (int i = 0; i < 50; i++) wait_50_microseconds();
+  CHECK_EQ(yields, 1);
+}
+
+VM_TEST_WITH(ON_CUDA | ISOLATED, a_wait_for_the_device_never_yields_even_on_one_core) {
+  uint32_t *word = new_memory(&(uint32_t){0}, 4), out;
+  cpu_set_t one;
+  CPU_ZERO(&one);
+  CPU_SET(sched_getcpu(), &one);
+  CHECK_EQ(sched_setaffinity(0, sizeof one, &one), 0);
+  CHECK_OK(fvm_read(test_device, NULL, word, sizeof out, &out));
+  inside_driver = standin() ? standin()->inside : NULL;
+  for (uint32_t round = 0; round < 10; round++) {
+    GPU_CHECK(launch_store_word(current_kernels(), NULL, word, round, round * 100 * MICROSECOND));
+    yields = 0;
+    CHECK_OK(fvm_read(test_device, NULL, word, sizeof out, &out));
+    CHECK(out == round && yields == 0);
+  }
+}

@@ -1,0 +1,103 @@
+//! How far a stream has come: events along it, each with a number that is higher than the last.
+
+use std::collections::VecDeque;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use parking_lot::Mutex;
+
+use super::context::Context;
+use super::event::Event;
+use super::stream::Stream;
+use crate::error::Result;
+
+/// With this many marks that nobody has asked about, recording another asks, so that their events are reused.
+const CATCH_UP: usize = 64;
+
+pub struct Marks {
+    context: &'static Context,
+    passed: AtomicU64,
+    /// Never held across a query, so that a waiter does not hold up the thread that records.
+    events: Mutex<Events>,
+}
+
+#[derive(Default)]
+struct Events {
+    recorded: VecDeque<(u64, Event)>,
+    /// An event is recorded again only once its mark has been passed, and only on this stream. So a thread that is
+    /// still asking about it can only be told "not yet" once too often.
+    spare: Vec<Event>,
+}
+
+impl Events {
+    fn behind(&self, number: u64) -> Option<(u64, Event)> {
+        self.recorded.get(self.recorded.partition_point(|mark| mark.0 < number)).copied()
+    }
+}
+
+impl Marks {
+    pub fn new(context: &'static Context) -> Self {
+        Self { context: context.owner(), passed: AtomicU64::new(0), events: Mutex::default() }
+    }
+
+    /// The highest number that the stream is known to have passed. What the device wrote before it is visible.
+    #[inline]
+    pub fn passed(&self) -> u64 {
+        self.passed.load(Acquire)
+    }
+
+    /// For a caller that knows by other means.
+    #[inline]
+    pub fn pass(&self, number: u64) {
+        // Not `fetch_max`, which ThreadSanitizer cannot see.
+        let _ = self.passed.fetch_update(Release, Relaxed, |known| (known < number).then_some(number));
+    }
+
+    /// Marks the end of `stream`, whose context is current. One thread at a time may do so.
+    pub fn record(&self, stream: &Stream, number: u64) -> Result<()> {
+        let (spare, to_ask_about) = {
+            let (Events { recorded, spare }, passed) = (&mut *self.events.lock(), self.passed());
+            spare.extend(recorded.drain(..recorded.partition_point(|mark| mark.0 <= passed)).map(|mark| mark.1));
+            let due = !recorded.is_empty() && recorded.len() % CATCH_UP == 0;
+            (spare.pop(), due.then(|| recorded[recorded.len() * 3 / 4].0))
+        };
+        let event = spare.map_or_else(|| self.context.take_event(), Ok)?;
+        stream.record(event).inspect_err(|_| self.events.lock().spare.push(event))?;
+        self.events.lock().recorded.push_back((number, event));
+        to_ask_about.map_or(Ok(()), |earlier| self.poll(earlier).map(drop))
+    }
+
+    /// Whether the stream has passed `number`, by the first mark at or behind it. False if there is none yet.
+    pub fn poll(&self, number: u64) -> Result<bool> {
+        if number > self.passed() {
+            let mark = self.events.lock().behind(number);
+            if let Some((marked, event)) = mark
+                && self.context.is_done(event)?
+            {
+                self.pass(marked);
+            }
+        }
+        Ok(number <= self.passed())
+    }
+
+    /// Has `consumer` wait on the device until the stream has passed `number`. False if there is no mark for it.
+    pub fn hold(&self, number: u64, consumer: &Stream) -> Result<bool> {
+        // Locked throughout, or the event could be recorded again, behind work that waits for the consumer.
+        let events = self.events.lock();
+        if number <= self.passed() {
+            return Ok(true);
+        }
+        events.behind(number).map_or(Ok(false), |(_, event)| consumer.wait_for(event, self.context).map(|()| true))
+    }
+
+    pub fn is_known_gone(&self) -> bool {
+        self.context.is_known_gone()
+    }
+}
+
+impl Drop for Marks {
+    fn drop(&mut self) {
+        let Events { recorded, spare } = self.events.get_mut();
+        self.context.return_events(recorded.iter().map(|mark| mark.1).chain(spare.drain(..)));
+    }
+}

@@ -1,0 +1,36 @@
+//! A private copy of some bytes on the device, as of one point in a stream. No later write can tear it.
+
+use super::stream::Stream;
+use super::transfer;
+use crate::device::memory::Source;
+use crate::error::{FVM_ERR_OUT_OF_MEMORY, FVM_ERR_UNSUPPORTED, Result};
+
+/// Dropping it frees it behind all that is on its stream by then. The context must be current throughout.
+pub struct Snapshot<'a> {
+    stream: &'a Stream,
+    pub source: Source,
+}
+
+impl<'a> Snapshot<'a> {
+    /// `None` if the device has no room, or no memory pools. From device memory, the copy needs a multiprocessor.
+    ///
+    /// # Safety
+    /// `original` stays valid until the stream has passed this point.
+    pub unsafe fn take(stream: &'a Stream, original: Source) -> Result<Option<Self>> {
+        let data = match stream.allocate(original.bytes) {
+            Err(error) if matches!(error.status(), FVM_ERR_OUT_OF_MEMORY | FVM_ERR_UNSUPPORTED) => return Ok(None),
+            allocated => allocated?,
+        };
+        let snapshot = Self { stream, source: Source { data: data.cast(), ..original } };
+        // SAFETY: the new memory has the original's size, and the rest is by the contract above.
+        unsafe { transfer::copy_bytes(stream, data, original)? };
+        Ok(Some(snapshot))
+    }
+}
+
+impl Drop for Snapshot<'_> {
+    fn drop(&mut self) {
+        // SAFETY: it was allocated on this stream, and its users enqueue there or wait for their copies.
+        let _nobody_to_tell = unsafe { self.stream.free(self.source.data.cast_mut().cast()) };
+    }
+}

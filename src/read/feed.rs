@@ -1,0 +1,197 @@
+//! Keeps fvm from filling a stream's launch queue. A call into a full queue blocks in the driver, where no timeout,
+//! cancel check or lock hook reaches. So fvm counts the calls that it has queued, and waits for room in its own waiter.
+//!
+//! A small blocking read is gone from the queue when it returns. It goes uncounted unless it is abandoned, or some
+//! stream's queue is deep.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+
+use super::plan::Timing;
+use super::site::Site;
+use crate::device::cuda::{self, Marks};
+use crate::error::Result;
+use crate::wait::Waiter;
+
+/// The copies that the driver queues on a stream before it blocks. Events take no room.
+const CAPACITY: u64 = 1021;
+/// A call that waits anyway leaves this much for what goes uncounted: [`FEW`] for each of a VM stream's instructions.
+const DEEP: u64 = 500;
+const FEW: u64 = 2;
+/// Room is reserved, and then marked by an event, for at most this many calls at a time.
+const CHUNK: u64 = 64;
+/// With this many streams known, those whose queues have drained are forgotten.
+const MANY_STREAMS: usize = 64;
+
+static QUEUES: Mutex<Vec<Arc<Queue>>> = Mutex::new(Vec::new());
+static DEEP_QUEUES: AtomicUsize = AtomicUsize::new(0);
+
+/// What fvm has put in one stream's launch queue. The numbers count calls, from the first.
+struct Queue {
+    stream_id: u64,
+    marks: Marks,
+    counts: Mutex<Counts>,
+}
+
+#[derive(Default)]
+struct Counts {
+    reserved: u64,
+    /// The calls that have an event behind them.
+    marked: u64,
+    is_deep: bool,
+}
+
+impl Queue {
+    fn of(stream: &cuda::Stream) -> Result<Arc<Self>> {
+        let (stream_id, mut queues) = (stream.id()?, QUEUES.lock());
+        if let Some(queue) = queues.iter().rev().find(|queue| queue.stream_id == stream_id) {
+            return Ok(queue.clone());
+        }
+        if queues.len() >= MANY_STREAMS {
+            queues.retain(Self::is_needed);
+        }
+        let queue = Arc::new(Self { stream_id, marks: Marks::new(stream.context), counts: Mutex::default() });
+        queues.push(queue.clone());
+        Ok(queue)
+    }
+
+    /// Whether a feed has it, or it has calls that the device has still to run.
+    fn is_needed(self: &Arc<Self>) -> bool {
+        let is_busy = || matches!(self.marks.poll(self.counts.lock().marked), Ok(false));
+        Arc::strong_count(self) > 1 || (!self.marks.is_known_gone() && is_busy())
+    }
+
+    /// Reserves room for `least` calls or more, if that keeps the queue within `limit`.
+    fn reserve(&self, least: u64, limit: u64) -> Result<Option<u64>> {
+        let Counts { reserved, marked, .. } = *self.counts.lock();
+        if marked.saturating_sub(self.marks.passed()) > 3 * CHUNK {
+            self.marks.poll(marked - CHUNK)?;
+        }
+        self.marks.poll((reserved + least).saturating_sub(limit))?;
+        let mut counts = self.counts.lock();
+        let room = limit.saturating_sub(counts.reserved - self.marks.passed()).min(CHUNK.max(least));
+        Ok((room >= least).then(|| {
+            counts.reserved += room;
+            room
+        }))
+    }
+
+    /// Ends a reservation, of which `used` calls were made.
+    fn mark(&self, stream: &cuda::Stream, reserved: u64, used: u64) -> Result<()> {
+        let mut counts = self.counts.lock();
+        counts.reserved -= reserved;
+        self.marks.record(stream, counts.marked + used)?;
+        counts.reserved += used;
+        counts.marked += used;
+        let is_deep = counts.marked.saturating_sub(self.marks.passed()) >= DEEP;
+        counts.set_deep(is_deep);
+        Ok(())
+    }
+}
+
+impl Counts {
+    fn set_deep(&mut self, is_deep: bool) {
+        match (std::mem::replace(&mut self.is_deep, is_deep), is_deep) {
+            (false, true) => DEEP_QUEUES.fetch_add(1, Relaxed),
+            (true, false) => DEEP_QUEUES.fetch_sub(1, Relaxed),
+            _ => 0,
+        };
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        self.counts.get_mut().set_deep(false);
+    }
+}
+
+/// One read's or one op's way into a launch queue.
+pub struct Feed<'a> {
+    site: Site<'a>,
+    limit: u64,
+    uncounted: u64,
+    queue: Option<Arc<Queue>>,
+    reserved: u64,
+    used: u64,
+}
+
+impl<'a> Feed<'a> {
+    /// Lends a feed to `enqueue`, which tells it of each driver call beforehand.
+    #[inline]
+    pub fn with<T>(site: Site<'a>, timing: Timing, enqueue: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let (limit, uncounted) = match timing {
+            Timing::Later => (CAPACITY, 0),
+            Timing::Now => (DEEP, if DEEP_QUEUES.load(Relaxed) == 0 { FEW } else { 0 }),
+        };
+        let mut feed = Self { site, limit, uncounted, queue: None, reserved: 0, used: 0 };
+        let outcome = enqueue(&mut feed);
+        if feed.queue.is_none() { outcome } else { feed.finish(outcome) }
+    }
+
+    /// Waits until there is room for a call that takes this many places in the queue.
+    #[inline]
+    pub fn admit(&mut self, places: u64, waiter: &mut Waiter) -> Result<()> {
+        match self.uncounted.checked_sub(places) {
+            Some(left) => self.uncounted = left,
+            None => self.count(places, waiter)?,
+        }
+        Ok(())
+    }
+
+    /// Waits for room for a whole transfer, so that giving up leaves nothing half done. False if it cannot all fit:
+    /// then this has waited for the stream, and each call must still be admitted.
+    pub fn admit_all(&mut self, calls: u64, waiter: &mut Waiter) -> Result<bool> {
+        if calls <= self.limit { self.admit(calls, waiter) } else { self.site.barrier(waiter) }?;
+        Ok(calls <= self.limit)
+    }
+
+    #[inline(never)]
+    fn count(&mut self, places: u64, waiter: &mut Waiter) -> Result<()> {
+        if self.used + places > self.reserved {
+            self.mark()?;
+            let queue = self.queue.take().map_or_else(|| Queue::of(self.site.stream), Ok)?;
+            let queue = self.queue.insert(queue);
+            self.reserved = self.site.wait(waiter, |_| queue.reserve(places, self.limit))?;
+        }
+        self.used += places;
+        Ok(())
+    }
+
+    fn mark(&mut self) -> Result<()> {
+        let (reserved, used) = (std::mem::take(&mut self.reserved), std::mem::take(&mut self.used));
+        self.queue
+            .as_ref()
+            .filter(|_| reserved != 0)
+            .map_or(Ok(()), |queue| queue.mark(self.site.stream, reserved, used))
+    }
+
+    #[inline(never)]
+    fn finish<T>(mut self, outcome: Result<T>) -> Result<T> {
+        let marked = self.mark();
+        // A deep queue that nobody feeds any more would have every read counted for ever.
+        if DEEP_QUEUES.load(Relaxed) != 0 {
+            QUEUES
+                .lock()
+                .retain(|queue| queue.counts.try_lock().is_none_or(|counts| !counts.is_deep) || queue.is_needed());
+        }
+        outcome.and_then(|value| marked.map(|()| value))
+    }
+}
+
+/// The places that a copy of pageable memory takes: the driver puts the bytes themselves in the queue.
+pub fn places_of_upload(bytes: usize) -> u64 {
+    1 + bytes as u64 / 4096
+}
+
+/// Counts a blocking read that was given up. Its buffer counts too, which bounds the memory that such reads hold.
+#[cold]
+pub fn count_abandoned(stream: &cuda::Stream, bytes: usize) {
+    let count = || {
+        let _current = stream.enter()?;
+        Queue::of(stream)?.mark(stream, 0, FEW + bytes as u64 / (128 << 10))
+    };
+    // The caller has an error to report already.
+    let _ = count();
+}

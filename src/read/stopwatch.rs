@@ -1,0 +1,95 @@
+//! Times a read for its thread's [`History`].
+
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::time::{Duration, Instant};
+
+use super::plan::{DETOUR, History, Report, Went};
+use crate::counters::Count;
+use crate::device::cuda::{self, Context, Event};
+use crate::error::Result;
+
+/// A kernel that has not run this long after the work in front of it has found no free multiprocessor.
+/// A batch is given as much longer as its copies would take.
+const STARVED: Duration = Duration::from_micros(100);
+/// Less than a launch takes. For about as long after a read, a query would also still say that its stream is busy.
+const BACK_TO_BACK: Duration = Duration::from_micros(2);
+
+/// What a thread knows from its earlier reads.
+#[derive(Clone, Copy, Default)]
+pub struct Past {
+    pub history: History,
+    /// When the last timed read ended, and on which stream.
+    last: Option<(Instant, *mut c_void)>,
+}
+
+thread_local!(static PAST: Cell<Past> = Cell::default());
+
+impl Past {
+    #[inline]
+    pub fn of_this_thread() -> Self {
+        PAST.get()
+    }
+
+    /// Whether the thread's last read on `stream` ended too recently for it to have launched anything since.
+    #[inline]
+    pub fn has_just_drained(&self, stream: &cuda::Stream) -> bool {
+        self.last.is_some_and(|(ended, handle)| handle == stream.handle() && ended.elapsed() < BACK_TO_BACK)
+    }
+}
+
+#[derive(Default)]
+pub struct Stopwatch {
+    running: Option<(Instant, Went)>,
+    /// An event that goes in front of each kernel, taken at the first.
+    front: Option<(&'static Context, Event)>,
+    front_seen_done: Option<Instant>,
+}
+
+impl Stopwatch {
+    /// Call before launching a kernel.
+    pub fn mark_front(&mut self, stream: &cuda::Stream) -> Result<()> {
+        let context = stream.context.owner();
+        let front = self.front.map_or_else(|| context.take_event().map(|event| (context, event)), Ok)?;
+        self.front_seen_done = None;
+        stream.record(self.front.insert(front).1)
+    }
+
+    #[inline]
+    pub fn start(&mut self, went: Went) {
+        self.running = Some((Instant::now(), went));
+    }
+
+    /// Call now and then, just after seeing that the values had not arrived at the time `looked`.
+    pub fn note_absence(&mut self, values: usize, looked: Instant) -> Result<()> {
+        let (Some((_, went @ (Went::Kernel | Went::Starved(_)))), Some((context, front))) =
+            (&mut self.running, self.front)
+        else {
+            return Ok(());
+        };
+        match self.front_seen_done {
+            None => self.front_seen_done = context.is_done(front)?.then(Instant::now),
+            Some(done) if looked - done >= STARVED + DETOUR * values as u32 => *went = Went::Starved(looked - done),
+            Some(_) => {}
+        }
+        Ok(())
+    }
+
+    /// Tells this thread's history how the read went, if it was timed.
+    #[inline]
+    pub fn stop(&mut self, values: usize, stream: &cuda::Stream) {
+        let Some((started, went)) = self.running.take() else { return };
+        let now = Instant::now();
+        Count::KernelsStarved.add(matches!(went, Went::Starved(_)).into());
+        let history = PAST.get().history.after(Report { values, went, waited: now - started });
+        PAST.set(Past { history, last: Some((now, stream.handle())) });
+    }
+}
+
+impl Drop for Stopwatch {
+    fn drop(&mut self) {
+        if let Some((context, front)) = self.front {
+            context.return_events([front]);
+        }
+    }
+}
