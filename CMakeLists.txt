@@ -34,7 +34,7 @@ if(FVM_BUILD_PROGRAMS)
   include(scripts/cmake/programs.cmake)
 
   add_subdirectory(c_tests)
-  add_subdirectory(bench)
   add_subdirectory(examples)
+  add_subdirectory(bench)
   add_subdirectory(integrations/oneflow)
 endif()

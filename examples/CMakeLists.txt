@@ -32,20 +32,33 @@ add_dlopen_example(dlopen_fallback libfvm-absent.so "with fvm")
 test_example(ctypes python3 "${CMAKE_CURRENT_SOURCE_DIR}/read_with_ctypes.py" $<TARGET_FILE:fvm::fvm>)
 set_property(TEST example.ctypes.gpu example.ctypes.standin APPEND PROPERTY LABELS nosanitize)
 
-# This one needs the CUDA toolkit, and its runtime needs a real driver.
+# These need the CUDA toolkit, and its runtime needs a real driver. Further arguments go to nvcc.
 find_program(FVM_NVCC nvcc PATHS /usr/local/cuda/bin)
-if(FVM_NVCC AND NOT FVM_SANITIZER)
-  cmake_path(GET FVM_NVCC PARENT_PATH toolkit_bin) # The toolkit from PyPI has lib/ where nvcc expects lib64/.
-  add_custom_command(
-    OUTPUT example_convergence
-    COMMAND "${FVM_NVCC}" -std=c++17 -O2 "-I${PROJECT_SOURCE_DIR}/include" "${CMAKE_CURRENT_SOURCE_DIR}/convergence.cu"
-            "-L${toolkit_bin}/../lib" -Xlinker $<TARGET_FILE:fvm::fvm>,-rpath,$<TARGET_FILE_DIR:fvm::fvm>
-            -o example_convergence
-    DEPENDS convergence.cu "${PROJECT_SOURCE_DIR}/include/fvm.h" "${PROJECT_SOURCE_DIR}/include/fvm.hpp" fvm_library
-    VERBATIM)
-  add_custom_target(example_convergence_nvcc ALL DEPENDS example_convergence)
-  add_test(NAME example.convergence.gpu COMMAND "${CMAKE_CURRENT_BINARY_DIR}/example_convergence")
+function(add_cuda_example name)
+  if(FVM_NVCC AND NOT FVM_SANITIZER)
+    cmake_path(GET FVM_NVCC PARENT_PATH toolkit_bin) # The toolkit from PyPI has lib/ where nvcc expects lib64/.
+    add_custom_command(
+      OUTPUT example_${name}
+      COMMAND "${FVM_NVCC}" -std=c++17 -O2 -arch=native "-I${PROJECT_SOURCE_DIR}/include"
+              "${CMAKE_CURRENT_SOURCE_DIR}/${name}.cu" "-L${toolkit_bin}/../lib"
+              -Xlinker $<TARGET_FILE:fvm::fvm>,-rpath,$<TARGET_FILE_DIR:fvm::fvm> ${ARGN} -o example_${name}
+      DEPENDS ${name}.cu compare.cuh "${PROJECT_SOURCE_DIR}/include/fvm.h" "${PROJECT_SOURCE_DIR}/include/fvm.hpp"
+      VERBATIM)
+    add_custom_target(example_${name}_nvcc ALL DEPENDS example_${name})
+    add_dependencies(example_${name}_nvcc fvm_library)
+    add_test(NAME example.${name}.gpu COMMAND "${CMAKE_CURRENT_BINARY_DIR}/example_${name}")
+  else()
+    add_test(NAME example.${name}.gpu COMMAND sh -c "echo skipped: it needs nvcc; exit 77")
+  endif()
+  set_tests_properties(example.${name}.gpu PROPERTIES LABELS "gpu;nosanitize" SKIP_RETURN_CODE 77)
+endfunction()
+
+add_cuda_example(convergence)
+add_cuda_example(cub)
+find_package(CUDAToolkit QUIET)
+if(TARGET CUDA::cublas)
+  add_cuda_example(cublas -Xlinker $<TARGET_FILE:CUDA::cublas>,-rpath,$<TARGET_FILE_DIR:CUDA::cublas>)
 else()
-  add_test(NAME example.convergence.gpu COMMAND sh -c "echo skipped: it needs nvcc; exit 77")
+  set(FVM_NVCC "")
+  add_cuda_example(cublas)
 endif()
-set_tests_properties(example.convergence.gpu PROPERTIES LABELS gpu SKIP_RETURN_CODE 77)

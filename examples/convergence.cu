@@ -1,14 +1,9 @@
 // A convergence loop around CUB, before and after fvm. It finds square roots by Newton's method, and reads the
 // largest error after every step. Only the function that reads differs.
-#include <chrono>
-#include <cstdio>
 #include <cub/device/device_reduce.cuh>
 #include <fvm.hpp>
-#include <stdexcept>
 
-static void check(cudaError_t error) {
-  if (error != cudaSuccess) throw std::runtime_error(cudaGetErrorString(error));
-}
+#include "compare.cuh"
 
 static float read_before(const float *d_error, cudaStream_t stream) {
   float error;
@@ -62,23 +57,12 @@ struct Solver {
   size_t scratch_bytes = 0;
 };
 
-static int report(const char *name, Solver &solver, float (*read)(const float *, cudaStream_t)) {
-  constexpr int SOLVES = 200;
-  int steps = solver.solve(read);  // The first pays for setting up.
-  auto start = std::chrono::steady_clock::now();
-  for (int i = 0; i < SOLVES; i++) solver.solve(read);
-  std::chrono::duration<double, std::micro> elapsed = std::chrono::steady_clock::now() - start;
-  std::printf("%-6s %d steps in %.0f us\n", name, steps, elapsed.count() / SOLVES);
-  return steps;
-}
-
 int main() {
-  if (cudaError_t error = cudaFree(nullptr)) {
-    std::printf("skipped: %s\n", cudaGetErrorString(error));
-    return 77;
-  }
+  skip_without_gpu();
   Solver solver;
-  int before = report("before", solver, read_before);
-  int after = report("after", solver, read_after);
-  return before > 1 && after == before ? 0 : 1;
+  fvm::prepare_with(FVM_PREPARE_KERNEL_READS);
+  const int steps = solver.solve(read_before);
+  compare("A whole solve", steps,
+          {{"before", [&] { return solver.solve(read_before); }}, {"after", [&] { return solver.solve(read_after); }}});
+  return steps > 1 ? 0 : 1;
 }

@@ -4,6 +4,7 @@
 //   float loss = fvm::read(device_pointer, stream);
 //   auto [norm, overflowed] = fvm::read(std::tuple{d_norm, d_overflowed}, stream);
 //   fvm::Pending<float> later = fvm::read_start(device_pointer, stream);
+//   float sum = fvm::receive<float>(stream, [&](float *dst) { reduce<<<1, 256, 0, stream>>>(input, dst); });
 //
 // SPDX-License-Identifier: Apache-2.0
 #ifndef FVM_HPP
@@ -151,20 +152,48 @@ auto map(std::vector<T> &vector, F f) {
   return results;
 }
 
-inline constexpr auto to_source = [](auto *pointer) { return fvm_source{pointer, sizeof *pointer}; };
+// A pointer is a raw one, or a class that gives one by `get`, such as thrust::device_ptr.
+template <class T>
+T *raw(T *pointer) {
+  return pointer;
+}
+template <class Pointer>
+auto raw(const Pointer &pointer) -> decltype(raw(pointer.get())) {
+  return pointer.get();
+}
+
+template <class T, class = void>
+inline constexpr bool is_pointer = false;
+template <class T>
+inline constexpr bool is_pointer<T, std::void_t<decltype(raw(std::declval<T>()))>> = true;
+
+inline constexpr auto to_source = [](auto &pointer) { return fvm_source{raw(pointer), sizeof *raw(pointer)}; };
 inline constexpr auto to_dtype = [](auto &value) { return dtype_of<std::decay_t<decltype(value)>>; };
 inline constexpr auto to_out = [](auto &value) -> void * {
   static_assert(std::is_trivially_copyable_v<std::decay_t<decltype(value)>>, "fvm copies a value as bytes");
   return std::addressof(value);
 };
 
+// A T as a function can return it: a C array becomes a std::array.
+template <class T>
+struct Returnable {
+  using type = T;
+};
+template <class T, size_t N>
+struct Returnable<T[N]> {
+  using type = std::array<typename Returnable<T>::type, N>;
+};
+template <class Pointer>
+using Pointee =
+    typename Returnable<std::remove_const_t<std::remove_pointer_t<decltype(raw(std::declval<Pointer>()))>>>::type;
+
 // The batch of values that a batch of pointers points to.
-template <class T>
-std::remove_const_t<T> values_of(T *);
-template <class... T>
-std::tuple<std::remove_const_t<T>...> values_of(std::tuple<T *...>);
-template <class T>
-std::vector<std::remove_const_t<T>> values_of(std::vector<T *>);
+template <class Pointer>
+Pointee<Pointer> values_of(Pointer);
+template <class... Pointer>
+std::tuple<Pointee<Pointer>...> values_of(std::tuple<Pointer...>);
+template <class Pointer>
+std::vector<Pointee<Pointer>> values_of(std::vector<Pointer>);
 
 template <class Values>
 struct Room {
@@ -207,21 +236,64 @@ class Pending : public detail::Handle<fvm_pending, fvm_pending_release> {
 // ---- Level 1 ----
 
 inline void prepare(fvm_device device = cuda()) { check(fvm_prepare(device)); }
+inline void prepare_with(uint64_t flags, fvm_device device = cuda()) { check(fvm_prepare_with(device, flags)); }
 
 // Reads behind all that is on the stream, with one wait. A pointer gives its value, a tuple of pointers a tuple of
-// values, and a vector a vector.
+// values, and a vector a vector. A pointer may be a thrust::device_ptr. One to a C array gives a std::array.
 template <class Pointers>
 auto read(Pointers pointers, void *native_stream, const fvm_read_options *options = nullptr,
           fvm_device device = cuda()) {
   auto sources = detail::map(pointers, detail::to_source);
   auto values = detail::Room<decltype(detail::values_of(pointers))>::make(sources.size());
   auto outs = detail::map(values, detail::to_out);
-  if constexpr (std::is_pointer_v<Pointers>) {
-    check(fvm_read_with(device, native_stream, pointers, sizeof values, options, outs[0]));
+  if constexpr (detail::is_pointer<Pointers>) {
+    check(fvm_read_with(device, native_stream, detail::raw(pointers), sizeof values, options, outs[0]));
   } else {
     check(fvm_read_many(device, native_stream, sources.data(), sources.size(), options, outs.data()));
   }
   return values;
+}
+
+// Reads `count` values that lie side by side.
+template <class Pointer>
+auto read_array(Pointer first, size_t count, void *native_stream, const fvm_read_options *options = nullptr,
+                fvm_device device = cuda()) {
+  std::vector<detail::Pointee<Pointer>> values(count);
+  static_assert(std::is_trivially_copyable_v<detail::Pointee<Pointer>>, "fvm copies a value as bytes");
+  check(fvm_read_with(device, native_stream, detail::raw(first), count * sizeof values[0], options, values.data()));
+  return values;
+}
+
+// Calls `produce(T *dst)`, which enqueues on the stream whatever writes a T to `dst`, and returns that T.
+// `produce` returns nothing, or a code such as a cudaError_t, of which 0 is success. If it throws, so does this.
+template <class T, class Produce>
+T receive(void *native_stream, Produce &&produce, uint64_t flags = 0, const fvm_read_options *options = nullptr,
+          fvm_device device = cuda()) {
+  static_assert(sizeof(T) <= FVM_MAX_RECEIVE_BYTES && alignof(T) <= 16,
+                "a result has 512 bytes at most, aligned to 16");
+  std::exception_ptr thrown;
+  auto run = [&](T *dst) noexcept -> int32_t {
+    try {
+      if constexpr (std::is_void_v<decltype(produce(dst))>) {
+        produce(dst);
+        return 0;
+      } else {
+        return static_cast<int32_t>(produce(dst));
+      }
+    } catch (...) {
+      thrown = std::current_exception();
+      return -1;
+    }
+  };
+  auto call = [](void *dst, void *, void *context) {
+    return (*static_cast<decltype(run) *>(context))(static_cast<T *>(dst));
+  };
+  T value{};
+  const fvm_status status =
+      fvm_receive(device, native_stream, sizeof value, flags, call, &run, options, detail::to_out(value));
+  if (thrown) std::rethrow_exception(thrown);
+  check(status);
+  return value;
 }
 
 // Starts `read`, and returns without waiting.

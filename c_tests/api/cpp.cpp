@@ -76,6 +76,36 @@ TEST(a_read_gives_values_in_the_shape_of_its_pointers) {
   CHECK(fvm::read(std::vector{z, x, z}, f.stream.native(), nullptr, test_device) == std::vector({2.5f, 1.5f, 2.5f}));
 }
 
+template <class T>
+struct DevicePointer {
+  T *get() const { return pointer; }
+  T *pointer;
+};
+
+TEST(a_read_takes_pointer_classes_and_arrays) {
+  Fixture f;
+  fvm::Tensor tensor = f.stream.tensor<int>({3});
+  tensor.fill(4);
+  f.stream.flush();
+  const DevicePointer<const int> wrapped{address<int>(tensor)};
+  void *stream = f.stream.native();
+
+  CHECK(fvm::read(wrapped, stream, nullptr, test_device) == 4);
+  CHECK(fvm::read(std::tuple{wrapped, wrapped.get()}, stream, nullptr, test_device) == std::tuple(4, 4));
+  CHECK(fvm::read_start(std::vector{wrapped}, stream, nullptr, test_device).wait() == std::vector{4});
+  CHECK(fvm::read(address<const int[3]>(tensor), stream, nullptr, test_device) == (std::array{4, 4, 4}));
+  CHECK(fvm::read_array(wrapped, 2, stream, nullptr, test_device) == std::vector({4, 4}));
+}
+
+TEST_WITH(ON_CPU, a_producer_is_a_lambda_that_may_return_a_code_or_throw) {
+  auto receive = [](auto produce) { return fvm::receive<double>(nullptr, produce, 0, nullptr, test_device); };
+  fvm::prepare_with(FVM_PREPARE_KERNEL_READS, test_device);
+  CHECK(receive([](double *dst) { *dst += 1.5; }) == 1.5);
+  CHECK(receive([](double *dst) { return *dst = 2, 0; }) == 2);
+  CHECK_THROWS(receive([](double *) { return std::errc{7}; }), FVM_ERR_OP_FAILED, "returned 7");
+  CHECK_THROWS(receive([](double *) { throw fvm::Error(FVM_ERR_CLOSED, "its own"); }), FVM_ERR_CLOSED, "its own");
+}
+
 TEST_WITH(ON_CUDA, a_read_needs_only_a_pointer_and_a_stream) {
   Fixture f;
   fvm::Tensor tensor = f.scalar(3.0);

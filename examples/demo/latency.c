@@ -2,21 +2,16 @@
 #include "latency.h"
 
 #include <pthread.h>
-#include <time.h>
 
 #include "check.h"
+#include "clock.h"
 #include "gpu.h"
+#include "solver.h"
 
 enum { ROUNDS = 10, TRIALS_A_ROUND = 200, TRIALS = ROUNDS * TRIALS_A_ROUND };
 
 static fvm_stream *stream;
 static fvm_tensor *scalar;
-
-double now_us(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return (double)now.tv_sec * 1e6 + (double)now.tv_nsec / 1e3;
-}
 
 typedef struct {
   const char *name;
@@ -42,9 +37,25 @@ static int ascending(const void *a, const void *b) {
   return (x > y) - (x < y);
 }
 
-static double median(double times[TRIALS]) {
-  qsort(times, TRIALS, sizeof *times, ascending);
-  return times[TRIALS / 2];
+static double median(double *times, size_t count) {
+  qsort(times, count, sizeof *times, ascending);
+  return times[count / 2];
+}
+
+void print_solver_times(void) {
+  enum { SIDE = 256, ITERATIONS = 200 };
+  solver *whole = solver_create(SIDE);
+  double times[FETCH_WAYS][ROUNDS];
+  for (int round = 0; round < ROUNDS; ++round) {
+    for (fetch_way way = 0; way < FETCH_WAYS; ++way) times[way][round] = solver_time(whole, way, ITERATIONS);
+  }
+  solver_destroy(whole);
+  printf("\nAn iteration of conjugate gradient on a %d x %d grid, with two dot products on the host:\n", SIDE, SIDE);
+  const double usual_us = median(times[BY_COPY_AND_SYNC], ROUNDS);
+  for (fetch_way way = 0; way < FETCH_WAYS; ++way) {
+    const double us = median(times[way], ROUNDS);
+    printf("  %-34s %6.2f us  (%.2fx)\n", fetch_way_names[way], us, us / usual_us);
+  }
 }
 
 static void compare(const char *title, way ours, way usual) {
@@ -53,7 +64,7 @@ static void compare(const char *title, way ours, way usual) {
     for (int i = first; i < first + TRIALS_A_ROUND; ++i) our_times[i] = time_trial(ours);
     for (int i = first; i < first + TRIALS_A_ROUND; ++i) usual_times[i] = time_trial(usual);
   }
-  const double our_us = median(our_times), usual_us = median(usual_times);
+  const double our_us = median(our_times, TRIALS), usual_us = median(usual_times, TRIALS);
   printf("\n%s, median of %d:\n", title, TRIALS);
   printf("  %-34s %6.2f us\n", usual.name, usual_us);
   printf("  %-34s %6.2f us  (%.2fx)\n", ours.name, our_us, our_us / usual_us);

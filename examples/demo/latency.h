@@ -1,12 +1,13 @@
-// A quick look at what one read costs. fvm-bench has the full picture.
+// fvm's times, beside those of the usual way.
 #ifndef FVM_DEMO_LATENCY_H
 #define FVM_DEMO_LATENCY_H
 
 #include <fvm.h>
 
-double now_us(void);
+// A whole solver on the GPU, by each way to get its dot products.
+void print_solver_times(void);
 
-// Times reads of `scalar`, a float on `stream`, and the usual way to get such a value on that device.
+// A single read of `scalar`, a float on `stream`, which it overwrites.
 void print_latency(fvm_stream *stream, fvm_tensor *scalar);
 
 #endif

@@ -1,14 +1,17 @@
-// Solves Poisson's equation on the unit square by conjugate gradient. The arithmetic runs as ops on fvm's VM, and
-// the host reads one number in each iteration, the residual, to know when to stop.
+// Solves Poisson's equation on the unit square by conjugate gradient. On a GPU it first times a plain CUDA solver,
+// with and without fvm. Then the arithmetic runs as ops on fvm's VM, and the host reads one number in each iteration,
+// the residual, to know when to stop.
 #include <fvm.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "check.h"
+#include "clock.h"
 #include "gpu.h"
 #include "latency.h"
 #include "ops.h"
+#include "solver_kernels.h"
 
 enum { SIDE = 128, MAX_ITERATIONS = 2000, EXIT_USAGE = 2, EXIT_NO_GPU = 77 };
 static const float TOLERANCE = 1e-6f;  // Of the residual's norm, relative to the first.
@@ -77,8 +80,8 @@ static bool solve_and_check(fvm_stream *stream) {
 
   const double start = now_us();
   const int iterations = solve(stream, grid);
-  printf("Poisson's equation on a %d x %d grid: %d iterations of conjugate gradient in %.1f ms.\n", SIDE, SIDE,
-         iterations, (now_us() - start) / 1000);
+  printf("\nOn fvm's VM, Poisson's equation on a %d x %d grid: %d iterations of conjugate gradient in %.1f ms.\n", SIDE,
+         SIDE, iterations, (now_us() - start) / 1000);
 
   double worst = 0;
   for (int i = 0; i < SIDE; ++i) {
@@ -112,7 +115,9 @@ int main(int argc, char **argv) {
     char name[128];
     GPU_CHECK(cu.DeviceGetName(name, sizeof name, 0));
     printf("Running on the GPU (%s).\n", name);
-    load_kernels();
+    load_solver_kernels();
+    CHECK(fvm_prepare_with((fvm_device){FVM_DEVICE_CUDA, 0}, FVM_PREPARE_KERNEL_READS));
+    print_solver_times();
   }
 
   const fvm_device device = {no_gpu ? FVM_DEVICE_CPU : FVM_DEVICE_CUDA, 0};

@@ -1,23 +1,10 @@
-// An op is a callback and the tensors that it uses. On a GPU the callback launches a kernel from ops.cu; on the CPU
+// An op is a callback and the tensors that it uses. On a GPU the callback launches a kernel; on the CPU
 // it does the work itself. A result other than 0 fails the op, and the next read of its output says so.
 #include "ops.h"
 
 #include "check.h"
 #include "gpu.h"
-#include "ops_ptx.h"
-
-enum { DOT_THREADS = 1024 };  // As in ops.cu.
-
-static struct {
-  CUfunction stencil, dot, add_scaled;
-} kernels;
-
-void load_kernels(void) {
-  CUmodule module = gpu_module(ops_ptx);
-  kernels.stencil = gpu_kernel(module, "stencil");
-  kernels.dot = gpu_kernel(module, "dot");
-  kernels.add_scaled = gpu_kernel(module, "add_scaled");
-}
+#include "solver_kernels.h"
 
 static bool on_gpu(const fvm_op_call *call) { return call->writes[0]->device.type == FVM_DEVICE_CUDA; }
 
@@ -35,7 +22,8 @@ static int32_t run_stencil(const fvm_op_call *call) {
   float *out = call->writes[0]->data;
   const float *in = call->reads[0]->data;
   int side = grid_side(call);
-  if (on_gpu(call)) return gpu_launch(kernels.stencil, side, side, call->native_stream, (void *[]){&out, &in, &side});
+  if (on_gpu(call))
+    return gpu_launch(solver_kernels.stencil, side, side, call->native_stream, (void *[]){&out, &in, &side});
 
   for (int row = 0, i = 0; row < side; ++row) {
     for (int column = 0; column < side; ++column, ++i) {
@@ -56,7 +44,8 @@ static int32_t run_dot(const fvm_op_call *call) {
   const float *a = call->reads[0]->data, *b = call->reads[1]->data;
   int count = grid_side(call) * grid_side(call);
   if (on_gpu(call)) {
-    return gpu_launch(kernels.dot, 1, DOT_THREADS, call->native_stream, (void *[]){&out, &a, &b, &count});
+    return gpu_launch(solver_kernels.dot, DOT_BLOCKS, DOT_THREADS, call->native_stream,
+                      (void *[]){&out, &a, &b, &count});
   }
 
   double sum = 0;
@@ -77,7 +66,7 @@ static int32_t run_add_scaled(const fvm_op_call *call) {
   const int side = grid_side(call);
   if (on_gpu(call)) {
     void *arguments[] = {&out, &a, sign, &numerator, &denominator, &b};
-    return gpu_launch(kernels.add_scaled, side, side, call->native_stream, arguments);
+    return gpu_launch(solver_kernels.add_scaled, side, side, call->native_stream, arguments);
   }
 
   const float scale = *sign * *numerator / *denominator;

@@ -5,9 +5,6 @@
 
 #include <fvm.h>
 
-// Call this once before submitting to a CUDA stream, with its context current.
-void load_kernels(void);
-
 // out = A in, where A is the five-point stencil of -laplace with zeros beyond the edges.
 void stencil(fvm_stream *stream, fvm_tensor *out, fvm_tensor *in);
 
