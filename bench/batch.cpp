@@ -10,24 +10,29 @@ constexpr size_t largest = 64;
 
 // Times `read_all(outs)` on `count` new values.
 template <typename ReadAll>
-Case batch(std::string name, Scalars &scalars, size_t count, ReadAll read_all) {
-  return {std::move(name), [&scalars, count, read_all] {
+Case batch(
+    std::string name, Scalars &scalars, size_t count, ReadAll read_all, const std::function<void()> &prelude = [] {}) {
+  return {std::move(name), [&scalars, count, read_all, prelude] {
             float values[largest];
             void *outs[largest];
             for (size_t i = 0; i < count; ++i) outs[i] = &values[i];
             scalars.renew(count);
+            prelude();
             const double time = timed([&] { check(read_all(outs)); });
             for (size_t i = 0; i < count; ++i) scalars.expect(i, values[i]);
             return time;
           }};
 }
 
-Case read_many(std::string name, DeviceScalars &scalars, size_t count) {
-  std::vector<fvm_source> sources;
-  for (size_t i = 0; i < count; ++i) sources.push_back({scalars.addresses[i], sizeof(float)});
-  return batch(std::move(name), scalars, count, [&scalars, sources](void *const *outs) {
-    return fvm_read_many(cuda, scalars.stream, sources.data(), sources.size(), nullptr, outs);
-  });
+Case copies_and_one_sync(DeviceScalars &scalars, size_t count) {
+  return batch(std::to_string(count) + " copies + one sync", scalars, count,
+               [&scalars, count, buffer = pinned<float>(count)](void *const *outs) {
+                 for (size_t i = 0; i < count; ++i)
+                   GPU_CHECK(cu.MemcpyDtoHAsync(buffer.get() + i, scalars.addresses[i], sizeof(float), scalars.stream));
+                 GPU_CHECK(cu.StreamSynchronize(scalars.stream));
+                 for (size_t i = 0; i < count; ++i) *static_cast<float *>(outs[i]) = buffer.get()[i];
+                 return FVM_OK;
+               });
 }
 
 Case item_many(std::string name, TensorScalars &scalars, size_t count) {
@@ -36,29 +41,22 @@ Case item_many(std::string name, TensorScalars &scalars, size_t count) {
   });
 }
 
-struct Size {
-  size_t count;
-  Way GpuWays::*baseline;
-  std::optional<double> target_once_prepared = {};
-};
-
 Section batches(GpuWays &gpu, DeviceScalars &pooled, bool prepared) {
   Section section = {prepared ? "GPU, batches after fvm_prepare" : "GPU, batches without fvm_prepare",
-                     "Ready values, against reading them one by one. Each is in an allocation of its own, except "
-                     "that pooled ones are 512 bytes apart in one, as PyTorch's are.",
+                     "Ready values, against a pinned copy for each and one sync. Each is in an allocation of its own, "
+                     "except that pooled ones are 512 bytes apart in one, as PyTorch's are.",
                      {10, 25, 3}};
-  const Size sizes[] = {{1, &GpuWays::read},       {2, &GpuWays::read, 0.75}, {3, &GpuWays::read},
-                        {4, &GpuWays::read, 0.50}, {8, &GpuWays::read},       {largest, &GpuWays::pinned, 0.035}};
-  for (const auto &[count, baseline, target] : sizes) {
+  for (const size_t count : {size_t{1}, size_t{2}, size_t{3}, size_t{4}, size_t{8}, largest}) {
     const std::string number = std::to_string(count);
-    const Case singly = named(number + " x " + (gpu.*baseline).name, ready(gpu.*baseline, count));
-    section.cases.push_back(singly);
+    const Case usual = copies_and_one_sync(gpu.plain, count);
+    section.cases.push_back(usual);
     std::vector<Case> ways = {read_many("fvm_read_many of " + number, gpu.plain, count),
                               item_many("item_many of " + number, gpu.on_worker, count)};
     if (count == largest) ways.push_back(read_many("fvm_read_many of " + number + ", pooled", pooled, count));
     for (const Case &ours : ways) {
       section.cases.push_back(ours);
-      section.rows.push_back({figure::ratio, ours.name, singly.name, prepared ? target : std::nullopt});
+      section.rows.push_back(
+          {figure::ratio, ours.name, usual.name, prepared && count == largest ? std::optional(0.12) : std::nullopt});
     }
   }
   return section;
@@ -72,6 +70,15 @@ uint64_t batches_gathered() {
 }
 
 }  // namespace
+
+Case read_many(std::string name, DeviceScalars &scalars, size_t count, const std::function<void()> &prelude) {
+  std::vector<fvm_source> sources;
+  for (size_t i = 0; i < count; ++i) sources.push_back({scalars.addresses[i], sizeof(float)});
+  const auto read_all = [&scalars, sources](void *const *outs) {
+    return fvm_read_many(cuda, scalars.stream, sources.data(), sources.size(), nullptr, outs);
+  };
+  return batch(std::move(name), scalars, count, read_all, prelude);
+}
 
 // Nothing undoes fvm_prepare, so no group that calls it may run before this one.
 void batch_group(const Runner &runner) {

@@ -49,29 +49,9 @@ Section where_the_time_goes(GpuWays &gpu) {
   return section;
 }
 
-Case behind_kernel(const Way &way, int microseconds) {
-  return named(way.name + ", behind " + std::to_string(microseconds) + " us", op_then_read(way, microseconds * us));
-}
-
-Section behind_a_running_kernel(GpuWays &gpu) {
-  const Way kernel = {"a publishing kernel", &gpu.plain, [&plain = gpu.plain, bare = BarePoll()](size_t index) {
-                        return bare.publish(plain.stream, plain.addresses[index]);
-                      }};
-  Section section = {"GPU, a read behind a running kernel",
-                     "Launching a kernel of that length and reading what it wrote, less the length.",
-                     {10, 50, 5}};
-  for (int microseconds : {0, 2, 5, 8, 12, 18}) {
-    const Case copied = behind_kernel(gpu.read, microseconds), published = behind_kernel(kernel, microseconds);
-    section.cases.insert(section.cases.end(), {copied, published});
-    section.rows.push_back({figure::ratio, published.name, copied.name});
-  }
-  return section;
-}
-
 }  // namespace
 
 void causes_group(const Runner &runner) {
   GpuWays gpu;
   runner.run(where_the_time_goes(gpu));
-  runner.run(behind_a_running_kernel(gpu));
 }

@@ -1,13 +1,11 @@
 // CPU streams, against handing an op to a thread through a condition variable.
-#include <sched.h>
-
 #include <condition_variable>
 #include <cstring>
 #include <mutex>
-#include <system_error>
 #include <thread>
 
 #include "groups.hpp"
+#include "one_core.hpp"
 #include "submit.hpp"
 
 namespace {
@@ -69,23 +67,6 @@ class ThreadScalar : public Scalars {
   std::thread thread_;
 };
 
-// Holds this thread, and those that it starts meanwhile, to the core that it is on.
-class OneCore {
- public:
-  OneCore() {
-    cpu_set_t one;
-    CPU_ZERO(&one);
-    CPU_SET(sched_getcpu(), &one);
-    if (sched_getaffinity(0, sizeof before_, &before_) != 0 || sched_setaffinity(0, sizeof one, &one) != 0) {
-      throw std::system_error(errno, std::generic_category(), "cannot hold the thread to one core");
-    }
-  }
-  ~OneCore() { sched_setaffinity(0, sizeof before_, &before_); }
-
- private:
-  cpu_set_t before_;
-};
-
 void round_trip(const Runner &runner, std::string title, std::string method, double target) {
   ThreadScalar thread;
   TensorScalars scalars(cpu);
@@ -102,7 +83,7 @@ void round_trip_after_idling(const Runner &runner) {
   TensorScalars scalars(cpu);
   const Way usual = thread.way(), item = item_call(scalars, "worker");
   runner.run({"CPU, op then read, after idling",
-              "As the first work after 3 ms of sleep, which the time leaves out.",
+              "As the first work after 5 ms of sleep, which the time leaves out.",
               {5, 10, 0},
               {after_idling(op_then_read(usual)), after_idling(op_then_read(item))},
               {{figure::ratio, item.name, usual.name}}});

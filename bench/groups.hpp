@@ -8,6 +8,11 @@ struct Runner {
   std::function<void(Section)> run;
 };
 
+void load_group(const Runner &runner);
+void loops_group(const Runner &runner);
+void large_group(const Runner &runner);
+void behind_group(const Runner &runner);
+void solver_group(const Runner &runner);
 void read_group(const Runner &runner);
 void causes_group(const Runner &runner);
 void submit_group(const Runner &runner);

@@ -36,9 +36,10 @@ Case item_start(TensorScalars &scalars, const std::string &kind) {
 }
 
 // The value is ready by the clock alone: a synchronise between the two kernels would tell the VM so.
-Case before_long_kernel(const Way &way) {
+Case before_long_kernel(const Way &way, const std::function<void()> &between = [] {}) {
   return {way.name, [=] {
             way.scalars->write(0);
+            between();
             way.scalars->write(1, 1 * ms);
             way.scalars->flush();
             spin_for(20 * us);
@@ -48,11 +49,24 @@ Case before_long_kernel(const Way &way) {
           }};
 }
 
+// What a program can do by hand: an event behind the value's kernel, and a copy on a second stream that waits for it.
+Case by_side_stream(DeviceScalars &scalars, const DeviceScalars &side) {
+  const std::shared_ptr<CUevent_st> event = make_event();
+  const Way way = {"event + side stream", &scalars, [&, event, buffer = pinned<float>()](size_t index) {
+                     GPU_CHECK(cu.StreamWaitEvent(side.stream, event.get(), 0));
+                     GPU_CHECK(cu.MemcpyDtoHAsync(buffer.get(), scalars.addresses[index], sizeof(float), side.stream));
+                     GPU_CHECK(cu.StreamSynchronize(side.stream));
+                     return *buffer;
+                   }};
+  return before_long_kernel(way, [&scalars, event] { GPU_CHECK(cu.EventRecord(event.get(), scalars.stream)); });
+}
+
 }  // namespace
 
 void later_group(const Runner &runner) {
   check(fvm_prepare(cuda));
   GpuWays gpu(2);
+  const DeviceScalars side;
 
   Section start = {"GPU, starting a read for later",
                    "The caller's time to start reading a ready value, against a whole read.",
@@ -68,10 +82,11 @@ void later_group(const Runner &runner) {
   Section ahead = {"GPU, a ready value with a 1 ms kernel behind it",
                    "The read starts 20 us after both kernels are launched. fvm_read always waits for its whole stream.",
                    {5, 30, 2},
-                   {before_long_kernel(gpu.pinned)}};
+                   {before_long_kernel(gpu.pinned), by_side_stream(gpu.plain, side)}};
   for (const Way &way : {gpu.item_inline, gpu.item_worker}) {
     ahead.cases.push_back(before_long_kernel(way));
     ahead.rows.push_back({figure::ratio, way.name, gpu.pinned.name, 0.02});
+    ahead.rows.push_back({figure::ratio, way.name, ahead.cases[1].name});
   }
   runner.run(ahead);
 }

@@ -20,9 +20,12 @@ struct Group {
   void (*run)(const Runner &);
 };
 
-// They always run in this order, since from "batch" on the context is prepared.
+// They always run in this order, since from "batch" on the context is prepared, and from "behind" on for kernel reads.
 constexpr Group groups[] = {
-    {"read", "one value: ready, behind a tiny kernel, and after idling", true, read_group},
+    {"load", "64 threads that start at once, and a busy thread on the reader's core", true, load_group},
+    {"read", "one value: ready, and behind a tiny kernel", true, read_group},
+    {"loops", "whole loops of uneven kernels, after idling, and an unlucky value", true, loops_group},
+    {"large", "513 bytes to 256 MiB, into pinned and pageable memory", true, large_group},
     {"causes", "where a read's time goes: in fvm, in the driver, and on the device", true, causes_group},
     {"submit", "the caller's cost of an op, and ops a second", true, submit_group},
     {"threads", "eight threads that read at once", true, threads_group},
@@ -31,6 +34,8 @@ constexpr Group groups[] = {
     {"batch", "many values with one wait, without and with fvm_prepare", true, batch_group},
     {"later", "starting a read for later, and reading ahead of the queue", true, later_group},
     {"early", "whole iterations that start the copy right behind the op", true, early_group},
+    {"behind", "with kernel reads: behind running work, beside a download, on a full device", true, behind_group},
+    {"solver", "with kernel reads: a whole conjugate gradient solver", true, solver_group},
     {"cpu", "reads and ops on CPU streams, also on one core", false, cpu_group},
     {"cpu-waits", "CPU share and lateness behind CPU ops of up to 1 s (slow)", false, cpu_waits_group},
 };

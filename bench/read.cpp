@@ -55,18 +55,6 @@ static Section in_short_spells(GpuWays &gpu) {
   return section;
 }
 
-static Section first_after_idling(GpuWays &gpu) {
-  Section section = {"GPU, tiny kernel then read, after idling",
-                     "As the first work after 3 ms of sleep, which the time leaves out.",
-                     {5, 10, 0},
-                     {after_idling(op_then_read(gpu.pinned))}};
-  for (const Way &way : gpu.ours) {
-    section.cases.push_back(after_idling(op_then_read(way)));
-    section.rows.push_back({figure::ratio, way.name, gpu.pinned.name});
-  }
-  return section;
-}
-
 void read_group(const Runner &runner) {
   constexpr size_t in_a_row = 16;
   GpuWays gpu(in_a_row);
@@ -74,5 +62,4 @@ void read_group(const Runner &runner) {
   runner.run(one_after_another(gpu, in_a_row));
   runner.run(tiny_kernel(gpu));
   runner.run(in_short_spells(gpu));
-  runner.run(first_after_idling(gpu));
 }

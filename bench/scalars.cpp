@@ -18,14 +18,16 @@ const gpu_kernels &kernels() {
 
 // A float of either sign from 2^-15 to 2 with a random mantissa, so its bytes match a sentinel as often as real ones.
 static uint32_t random_float_bits() {
-  static uint64_t state = 1;
+  static thread_local uint64_t state = 1;
   state = state * 6364136223846793005 + 1442695040888963407;
   return (static_cast<uint32_t>(state >> 32) & 0x87FFFFFF) | 0x38000000;
 }
 
-void Scalars::write(size_t index, double duration) {
-  expected_[index] = random_float_bits();
-  store(index, expected_[index], duration);
+void Scalars::write(size_t index, double duration) { write_bits(index, random_float_bits(), duration); }
+
+void Scalars::write_bits(size_t index, uint32_t bits, double duration) {
+  expected_[index] = bits;
+  store(index, bits, duration);
 }
 
 void Scalars::renew(size_t count) {
@@ -45,7 +47,6 @@ void Scalars::expect(size_t index, float value) const {
 
 DeviceScalars::DeviceScalars(size_t count, size_t per_allocation)
     : Scalars(count), addresses(count), per_allocation_(per_allocation) {
-  constexpr size_t spacing = 512;
   GPU_CHECK(cu.StreamCreate(&stream, CU_STREAM_NON_BLOCKING));
   for (size_t i = 0; i < count; ++i) {
     if (i % per_allocation == 0) {

@@ -27,6 +27,7 @@ class Scalars {
 
   // Queues an op that runs for `duration` and then gives scalar `index` a new value.
   void write(size_t index, double duration = 0);
+  void write_bits(size_t index, uint32_t bits, double duration);
   // Gives the first `count` scalars new values, and waits until they are ready.
   void renew(size_t count = 1);
   // Throws unless `value` is the last one written.
@@ -46,7 +47,9 @@ class Scalars {
 // Written by kernels on a plain CUDA stream: a framework with its own executor.
 class DeviceScalars : public Scalars {
  public:
-  // They are 512 bytes apart within an allocation, as a caching allocator hands them out.
+  // They are this far apart within an allocation, as a caching allocator hands them out.
+  static constexpr size_t spacing = 512;
+
   explicit DeviceScalars(size_t count = 1, size_t per_allocation = 1);
   ~DeviceScalars() override;
   void finish() override;

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
+#include <numeric>
 #include <stdexcept>
 #include <thread>
 
@@ -30,29 +32,38 @@ static double quantile(std::vector<double> samples, double share) {
 double Case::p50() const { return quantile(samples, 0.5); }
 double Case::p99() const { return quantile(samples, 0.99); }
 
-static double median_of_paired_differences(const Case &subject, const Case &baseline) {
-  std::vector<double> differences = subject.samples;
-  for (size_t i = 0; i < differences.size(); ++i) differences[i] -= baseline.samples[i];
-  return quantile(differences, 0.5);
+template <typename Compare>
+static double median_of_pairs(const Case &subject, const Case &baseline) {
+  std::vector<double> pairs = subject.samples;
+  for (size_t i = 0; i < pairs.size(); ++i) pairs[i] = Compare()(pairs[i], baseline.samples[i]);
+  return quantile(pairs, 0.5);
+}
+
+static double mean_of(const Case &subject, const Case &) {
+  return std::accumulate(subject.samples.begin(), subject.samples.end(), 0.0) / subject.samples.size();
 }
 
 namespace figure {
 const Figure median = {"p50", "ns", [](const Case &a, const Case &) { return a.p50(); }};
 const Figure ratio = {"p50 ratio", "x", [](const Case &a, const Case &b) { return a.p50() / b.p50(); }};
+const Figure mean = {"mean", "ns", mean_of};
+const Figure worst = {"worst", "ns", [](const Case &a, const Case &) { return quantile(a.samples, 1); }};
+// Each trial is a whole loop, and has a twin in the baseline that did the same work.
+const Figure loop_ratio = {"loop ratio", "x", median_of_pairs<std::divides<>>};
 const Figure p99_ratio = {"p99 ratio", "x", [](const Case &a, const Case &b) { return a.p99() / b.p99(); }};
 const Figure speedup = {"speed-up", "x", [](const Case &a, const Case &b) { return b.p50() / a.p50(); }, true};
 const Figure excess = {"p50 excess", "ns", [](const Case &a, const Case &b) { return a.p50() - b.p50(); }};
-const Figure lateness = {"later by", "ns", median_of_paired_differences};
+const Figure lateness = {"later by", "ns", median_of_pairs<std::minus<>>};
 const Figure cores = {"CPU", "cores", [](const Case &a, const Case &) { return a.cores(); }};
 const Figure rate = {"rate", "/s", [](const Case &a, const Case &) { return second / a.p50(); }, true};
 }  // namespace figure
 
 static void run_round(Case &subject, const Plan &plan) {
   subject.samples.reserve(plan.rounds * plan.trials);
+  const double warm = now() + plan.warm_up_time;
+  for (int i = 0; i < plan.warm_ups || now() < warm; ++i) subject.trial();
   const double cpu_start = process_cpu_time();
   subject.wall_time += timed([&] {
-    const double warm = now() + plan.warm_up_time;
-    for (int i = 0; i < plan.warm_ups || now() < warm; ++i) subject.trial();
     for (int i = 0; i < plan.trials; ++i) subject.samples.push_back(subject.trial());
   });
   // Lets this case's workers fall asleep. The kernel books a running thread's time late, which would bill the next

@@ -31,7 +31,7 @@ struct Case {
   std::function<double()> trial;  // Does the job once, checks the values, and returns the time of the part that counts.
 
   std::vector<double> samples = {};
-  double cpu_time = 0, wall_time = 0;  // Of the whole process, over whole rounds.
+  double cpu_time = 0, wall_time = 0;  // Of the whole process, over the trials.
 
   double p50() const;
   double p99() const;
@@ -46,7 +46,7 @@ struct Figure {
   bool higher_is_better = false;
 };
 namespace figure {
-extern const Figure median, ratio, p99_ratio, speedup, excess, lateness, cores, rate;
+extern const Figure median, mean, worst, ratio, loop_ratio, p99_ratio, speedup, excess, lateness, cores, rate;
 }
 
 struct Row {

@@ -1,4 +1,5 @@
 // Long waits: how much CPU the default policy takes, and how much later than spinning it returns.
+#include <future>
 #include <random>
 
 #include "groups.hpp"
@@ -11,20 +12,19 @@ struct Wait {
   double shortest, longest;
   Plan plan;
   std::optional<double> most_cores;
-  double most_lateness;  // Where the limit is a share of the wait, this takes it at the middle of the range.
 };
 
-// The long ones vary a little, so that one case's wait does not teach the waiter how long the next will be.
+// A round is long, since a thread's last eight waits decide how it spends the next.
 const Wait waits[] = {
-    {"20 to 150 us", 20 * us, 150 * us, {10, 50, 10}, {}, 1 * us},
-    {"10 ms each time", 10 * ms, 10 * ms, {3, 20, 3}, 0.15, 0.005 * 10 * ms},
-    {"1 to 20 ms at random", 1 * ms, 20 * ms, {3, 20, 1}, 0.25, 100 * us + 0.01 * 10.5 * ms},
-    {"about 1 s", 0.95 * second, 1.05 * second, {3, 1, 0}, 0.02, 0.001 * second},
+    {"20 to 150 us", 20 * us, 150 * us, {10, 50, 10}, {}},
+    {"1 ms each time", 1 * ms, 1 * ms, {1, 100, 8}, {}},
+    {"10 ms each time", 10 * ms, 10 * ms, {1, 30, 8}, 0.15},
+    {"1 s each time", 1 * second, 1 * second, {1, 2, 2}, 0.02},
 };
 
-// Two cases with one seed wait for the same durations in the same order.
-Case waiting(const Way &way, const Wait &wait, unsigned seed) {
-  return {way.name, [way, random = std::mt19937(seed),
+// Any two cases wait for the same durations in the same order.
+Case waiting(const Way &way, const Wait &wait) {
+  return {way.name, [way, random = std::mt19937(1),
                      duration = std::uniform_real_distribution(wait.shortest, wait.longest)]() mutable {
             const double time = timed([&] {
               way.scalars->write(0, duration(random));
@@ -34,24 +34,22 @@ Case waiting(const Way &way, const Wait &wait, unsigned seed) {
           }};
 }
 
-struct Pair {
-  Way by_default, spinning;
-};
-
-void run_waits(const Runner &runner, const std::string &device, const std::string &method,
-               const std::vector<Pair> &pairs, const std::optional<Way> &peer = {}) {
+// The first way spins, and those from `ours` on are fvm's. Each section has a new thread, which knows nothing of the
+// waits of the one before.
+void run_waits(const Runner &runner, const std::string &device, const std::string &method, std::vector<Way> ways,
+               size_t ours, void (*on_thread)(const std::function<void()> &)) {
   for (const Wait &wait : waits) {
-    if (runner.quick && wait.longest > 100 * ms) continue;
-    Section section = {device + ", waiting " + wait.name, method, wait.plan};
-    unsigned seed = 0;
-    for (const auto &[by_default, spinning] : pairs) {
-      section.cases.push_back(waiting(by_default, wait, ++seed));
-      section.cases.push_back(waiting(spinning, wait, seed));
-      section.rows.push_back({figure::cores, by_default.name, by_default.name, wait.most_cores});
-      section.rows.push_back({figure::lateness, by_default.name, spinning.name, wait.most_lateness});
+    if (wait.longest > 100 * ms) {
+      if (runner.quick) continue;
+      ways.erase(ways.begin() + ours + 1, ways.end());
     }
-    if (peer && wait.shortest == wait.longest) section.cases.push_back(waiting(*peer, wait, 0));
-    runner.run(section);
+    Section section = {device + ", waiting " + wait.name, method, wait.plan};
+    for (size_t i = 0; i < ways.size(); ++i) {
+      section.cases.push_back(waiting(ways[i], wait));
+      if (i > 0) section.rows.push_back({figure::lateness, ways[i].name, ways[0].name});
+      if (i >= ours) section.rows.push_back({figure::cores, ways[i].name, ways[i].name, wait.most_cores});
+    }
+    on_thread([&] { runner.run(section); });
   }
 }
 
@@ -60,18 +58,16 @@ void run_waits(const Runner &runner, const std::string &device, const std::strin
 void waits_group(const Runner &runner) {
   GpuWays gpu;
   run_waits(runner, "GPU",
-            "A kernel of that length, then a read. The default policy and spinning get the same durations, and "
-            "lateness is the median of their differences.",
-            {{gpu.read, read_call(gpu.plain, spinning)},
-             {gpu.item_inline, item_call(gpu.on_inline, "inline", spinning)},
-             {gpu.item_worker, item_call(gpu.on_worker, "worker", spinning)}},
-            gpu.pinned);
+            "A kernel of that length, then a read. Every case gets the same lengths, and lateness is the median of the "
+            "differences.",
+            {gpu.pinned, blocking_event(gpu.plain), gpu.read, gpu.item_inline, gpu.item_worker}, 2, on_a_new_thread);
 }
 
 void cpu_waits_group(const Runner &runner) {
   TensorScalars scalars(cpu);
   run_waits(runner, "CPU",
-            "An op of that length, then a read. From 1 ms the op sleeps, and what it oversleeps is taken off. The "
-            "default policy and spinning get the same durations, and lateness is the median of their differences.",
-            {{item_call(scalars, "worker"), item_call(scalars, "worker", spinning)}});
+            "An op of that length, then a read. From 1 ms the op sleeps, and what it oversleeps is taken off. Both "
+            "cases get the same lengths, and lateness is the median of the differences.",
+            {item_call(scalars, "worker", spinning), item_call(scalars, "worker")}, 1,
+            [](const std::function<void()> &body) { std::async(std::launch::async, body).get(); });
 }

@@ -2,6 +2,7 @@
 #include "ways.hpp"
 
 #include <cstring>
+#include <future>
 
 static float copy_and_sync(const DeviceScalars &scalars, size_t index, float *target) {
   GPU_CHECK(cu.MemcpyDtoHAsync(target, scalars.addresses[index], sizeof(float), scalars.stream));
@@ -23,25 +24,27 @@ Way pageable_sync(DeviceScalars &scalars) {
 
 static bool has_zero_byte(uint32_t word) { return ((word - 0x01010101) & ~word & 0x80808080) != 0; }
 
-BarePoll::BarePoll() : slot_(pinned<uint32_t>()) {
+std::shared_ptr<CUevent_st> make_event(unsigned flags) {
   CUevent created;
-  GPU_CHECK(cu.EventCreate(&created, CU_EVENT_DISABLE_TIMING));
-  event_.reset(created, cu.EventDestroy);
+  GPU_CHECK(cu.EventCreate(&created, CU_EVENT_DISABLE_TIMING | flags));
+  return {created, cu.EventDestroy};
 }
+
+Way blocking_event(DeviceScalars &scalars) {
+  return {"pinned copy + blocking event", &scalars,
+          [&scalars, buffer = pinned<float>(), event = make_event(CU_EVENT_BLOCKING_SYNC)](size_t index) {
+            GPU_CHECK(cu.MemcpyDtoHAsync(buffer.get(), scalars.addresses[index], sizeof(float), scalars.stream));
+            GPU_CHECK(cu.EventRecord(event.get(), scalars.stream));
+            GPU_CHECK(cu.EventSynchronize(event.get()));
+            return *buffer;
+          }};
+}
+
+BarePoll::BarePoll() : slot_(pinned<uint32_t>()), event_(make_event()) {}
 
 float BarePoll::copy(CUstream stream, const void *address) const {
   __atomic_store_n(slot_.get(), 0, __ATOMIC_RELAXED);
   GPU_CHECK(cu.MemcpyDtoHAsync(slot_.get(), address, sizeof(float), stream));
-  return poll(stream);
-}
-
-float BarePoll::publish(CUstream stream, const void *address) const {
-  __atomic_store_n(slot_.get(), 0, __ATOMIC_RELAXED);
-  GPU_CHECK(launch_add_words(&kernels(), stream, slot_.get(), address, nullptr, 0, 1));
-  return poll(stream);
-}
-
-float BarePoll::poll(CUstream stream) const {
   GPU_CHECK(cu.EventRecord(event_.get(), stream));
   const uint32_t *slot = slot_.get();
   // The bound is far beyond a read's time. It is for a driver that holds work back until asked.
@@ -82,6 +85,7 @@ static fvm_read_options options_of(Setting setting) {
   options.struct_size = sizeof options;
   options.route = setting.route;
   options.policy = setting.policy;
+  options.transport = setting.transport;
   return options;
 }
 
@@ -101,9 +105,10 @@ Way item_call(TensorScalars &scalars, const std::string &kind, Setting setting) 
           }};
 }
 
-Case ready(const Way &way, size_t count) {
+Case ready(const Way &way, size_t count, const std::function<void()> &prelude) {
   return {way.name, [=] {
             way.scalars->renew(count);
+            prelude();
             return timed([&] {
               for (size_t i = 0; i < count; ++i) way.read_and_check(i);
             });
@@ -122,13 +127,30 @@ Case op_then_read(const Way &way, double length) {
 
 Case after_idling(Case busy) {
   return {busy.name, [trial = busy.trial] {
-            sleep_for(3 * ms);
+            sleep_for(5 * ms);
             return trial();
           }};
 }
 
 Case per_item(Case whole, size_t count) {
   return {whole.name, [trial = whole.trial, count] { return trial() / count; }};
+}
+
+Case repeated(Case once, int count) {
+  return {once.name, [trial = once.trial, count] {
+            double total = 0;
+            for (int i = 0; i < count; ++i) total += trial();
+            return total / count;
+          }};
+}
+
+void on_a_new_thread(const std::function<void()> &body) {
+  CUcontext context;
+  GPU_CHECK(cu.CtxGetCurrent(&context));
+  std::async(std::launch::async, [&] {
+    GPU_CHECK(cu.CtxSetCurrent(context));
+    body();
+  }).get();
 }
 
 Case named(std::string name, Case subject) { return {std::move(name), std::move(subject.trial)}; }

@@ -17,29 +17,28 @@ class BarePoll {
  public:
   BarePoll();
   float copy(CUstream stream, const void *address) const;
-  float publish(CUstream stream, const void *address) const;  // By a kernel, in place of the copy.
 
  private:
-  float poll(CUstream stream) const;
-
   std::shared_ptr<uint32_t> slot_;
   std::shared_ptr<CUevent_st> event_;
 };
 
-Way pinned_sync(DeviceScalars &scalars);    // PyTorch's and OneFlow's.
-Way pageable_sync(DeviceScalars &scalars);  // CuPy's and Thrust's.
-Way bare_poll(DeviceScalars &scalars);      // fvm's copy, event and poll, with no check of context, capture or pointer.
+Way pinned_sync(DeviceScalars &scalars);     // PyTorch's and OneFlow's.
+Way pageable_sync(DeviceScalars &scalars);   // CuPy's and Thrust's.
+Way blocking_event(DeviceScalars &scalars);  // A pinned copy, and a sleep in the driver until its event.
+Way bare_poll(DeviceScalars &scalars);  // fvm's copy, event and poll, with no check of context, capture or pointer.
 
 // fvm_read and fvm_tensor_item_f32. `kind` tells streams apart in the name.
 Way read_call(DeviceScalars &scalars);
 Way item_call(TensorScalars &scalars, const std::string &kind);
 
-// The same, with a route or a policy in place of the default.
+// The same, with a route, a policy or a transport in place of the default.
 struct Setting {
   const char *name;
-  uint32_t route, policy;
+  uint32_t route, policy, transport = 0;
 };
 constexpr Setting sync_route = {"sync route", FVM_ROUTE_SYNC, 0}, spinning = {"spinning", 0, FVM_WAIT_SPIN};
+constexpr Setting by_copies = {"copies only", 0, 0, FVM_TRANSPORT_COPY};
 Way read_call(DeviceScalars &scalars, Setting setting);
 Way item_call(TensorScalars &scalars, const std::string &kind, Setting setting);
 
@@ -55,8 +54,11 @@ struct GpuWays {
   std::vector<Way> ours = {read, item_inline, item_worker};
 };
 
-// Reading `count` values one after another, once their writes have finished.
-Case ready(const Way &way, size_t count = 1);
+// Reading `count` values one after another, once their writes have finished and `prelude` has run.
+Case ready(const Way &way, size_t count = 1, const std::function<void()> &prelude = [] {});
+
+// The same with one fvm_read_many.
+Case read_many(std::string name, DeviceScalars &scalars, size_t count, const std::function<void()> &prelude = [] {});
 
 // Queueing an op and reading its result, less the time that the op is told to take.
 Case op_then_read(const Way &way, double length = 0);
@@ -67,11 +69,19 @@ Case after_idling(Case busy);
 // The same case, with its time divided among `count` items.
 Case per_item(Case whole, size_t count);
 
+// The mean of `count` trials of the same case.
+Case repeated(Case once, int count);
+
 Case named(std::string name, Case subject);
 
+std::shared_ptr<CUevent_st> make_event(unsigned flags = 0);
+
+// With this thread's context, but none of the history that fvm keeps for each thread.
+void on_a_new_thread(const std::function<void()> &body);
+
 template <typename T>
-std::shared_ptr<T> pinned() {
+std::shared_ptr<T> pinned(size_t count = 1) {
   void *memory;
-  GPU_CHECK(cu.MemHostAlloc(&memory, sizeof(T), 0));
+  GPU_CHECK(cu.MemHostAlloc(&memory, count * sizeof(T), 0));
   return {static_cast<T *>(memory), cu.MemFreeHost};
 }
