@@ -55,8 +55,7 @@ Section batches(GpuWays &gpu, DeviceScalars &pooled, bool prepared) {
     if (count == largest) ways.push_back(read_many("fvm_read_many of " + number + ", pooled", pooled, count));
     for (const Case &ours : ways) {
       section.cases.push_back(ours);
-      section.rows.push_back(
-          {figure::ratio, ours.name, usual.name, prepared && count == largest ? std::optional(0.12) : std::nullopt});
+      section.rows.push_back({figure::ratio, ours.name, usual.name});
     }
   }
   return section;

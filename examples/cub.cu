@@ -1,7 +1,8 @@
 // Results of CUB on the host: a sum in place of thrust::reduce, and the count of a compaction.
 //
-// CUB does not promise to write its result once. In CUB 3.0 these two calls do, which this program tests by checking
-// every value. With another version, run it again, or leave FVM_RECEIVE_WRITTEN_ONCE out.
+// CUB does not promise to write its result once. In CUB 3.0 the sum does, which this program tests by checking every
+// value. With another version, run it again, or leave FVM_RECEIVE_WRITTEN_ONCE out. A compaction does not: it writes a
+// count of 0 first.
 #include <thrust/copy.h>
 #include <thrust/device_vector.h>
 #include <thrust/reduce.h>
@@ -57,12 +58,8 @@ static void compare_compactions(int count) {
     return thrust::copy_if(thrust::cuda::par.on(stream), numbers.begin(), numbers.end(), kept.begin(), IsOdd()) -
            kept.begin();
   };
-  // With the flag the count may come before the last item is in place. Later work on the stream still sees them all.
-  auto received_once = [&] { return fvm::receive<int>(stream, compact, FVM_RECEIVE_WRITTEN_ONCE); };
   compare(("The count of a compaction of " + std::to_string(count) + " ints").c_str(), count / 2,
-          {{"thrust::copy_if", by_thrust},
-           {"fvm::receive", [&] { return fvm::receive<int>(stream, compact); }},
-           {"fvm::receive, written once", received_once}});
+          {{"thrust::copy_if", by_thrust}, {"fvm::receive", [&] { return fvm::receive<int>(stream, compact); }}});
   if (fvm::read_array(kept.data(), 3, stream) != std::vector{1, 3, 5})
     throw std::runtime_error("wrong items were kept");
 }

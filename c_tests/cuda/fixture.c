@@ -1,11 +1,6 @@
 // The helpers of fixture.h.
 #include "fixture.h"
 
-// With fewer hardware queues than streams, a gate on one stream could hold up another.
-__attribute__((constructor)) static void ask_for_many_queues(void) {
-  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", false);
-}
-
 const gpu_kernels *kernels(void) {
   static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
   static struct {

@@ -133,15 +133,17 @@ unsafe fn straight(site: Site, source: Source, memory: Memory, out: *mut u8, wai
         }
         copied => copied?,
     }
-    let finished = site.with_event(|event| {
+    let wait_for = |event| {
         let mut done = Ok(false);
         waiter.until_regardless(|| {
             done = stream.context.is_done(event);
             !matches!(done, Ok(false))
         });
-        done.map(|_| Count::ReadsSynced.add(1))
-    });
-    finished.inspect_err(|_| waiter.until_regardless(|| stream.has_stopped()))
+        done.map(drop)
+    };
+    // A copy into pageable memory has finished by now, and an event would only add its own delay.
+    let finished = stream.is_idle().and_then(|idle| if idle { Ok(()) } else { site.with_event(wait_for) });
+    finished.map(|()| Count::ReadsSynced.add(1)).inspect_err(|_| waiter.until_regardless(|| stream.has_stopped()))
 }
 
 /// # Safety

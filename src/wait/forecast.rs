@@ -13,18 +13,25 @@ const MAX_JITTER: Duration = Duration::from_micros(500);
 #[derive(Clone, Copy, Default)]
 pub struct Forecast([Duration; 8]);
 
-thread_local!(static RECENT: Cell<Forecast> = const { Cell::new(Forecast([Duration::ZERO; 8])) });
+/// A read through a worker waits for that thread and then for the device, so each has its own.
+#[derive(Clone, Copy)]
+pub enum Of {
+    Device,
+    Thread,
+}
+
+thread_local!(static RECENT: [Cell<Forecast>; 2] = const { [const { Cell::new(Forecast([Duration::ZERO; 8])) }; 2] });
 
 impl Forecast {
-    pub fn of_this_thread() -> Self {
-        RECENT.get()
+    pub fn of_this_thread(of: Of) -> Self {
+        RECENT.with(|recent| recent[of as usize].get())
     }
 
-    pub fn record(length: Duration) {
-        RECENT.set(RECENT.get().after(length));
+    pub fn record(of: Of, length: Duration) {
+        RECENT.with(|recent| recent[of as usize].update(|forecast| forecast.after(length)));
     }
 
-    pub fn after(mut self, length: Duration) -> Self {
+    fn after(mut self, length: Duration) -> Self {
         self.0.rotate_right(1);
         self.0[0] = length;
         self

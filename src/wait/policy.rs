@@ -3,11 +3,11 @@
 //! A nap ends late, and a late host leaves the device idle. So a wait naps only through time that the thread's recent
 //! waits have all lasted, or once a nap is a negligible part of the time so far.
 
-use std::cell::LazyCell;
+use std::cell::OnceCell;
 use std::ops::Range;
 use std::time::Duration;
 
-use super::forecast::Forecast;
+use super::forecast::{Forecast, Of};
 use super::neighbours::Neighbours;
 use crate::config::Policy;
 
@@ -16,6 +16,7 @@ pub const LONG: Duration = Duration::from_micros(200);
 /// About what sleeping and being woken costs. A backlog that clears sooner is not worth sleeping through.
 const WAKE_UP: Duration = Duration::from_micros(50);
 const SHORTEST_NAP: Duration = Duration::from_micros(30);
+const LONGEST_NAP: Duration = Duration::from_millis(10);
 /// How much longer than asked a nap may take.
 const OVERSHOOT: Duration = Duration::from_micros(100);
 /// Less sleep than this does not repay the risk that the wait is shorter than forecast.
@@ -45,26 +46,31 @@ pub enum Step {
     Sleep(Duration),
 }
 
-type Window = Option<Range<Duration>>;
-
 /// The plan of one wait.
 pub struct Pace {
     policy: Policy,
     expect: Expect,
     /// Whether somebody will end a sleep. Otherwise the waiter takes naps.
     woken: bool,
-    window: LazyCell<Window>,
+    window: OnceCell<Option<Range<Duration>>>,
 }
 
 impl Pace {
     #[inline]
     pub fn new(policy: Policy, expect: Expect, woken: bool) -> Self {
-        Self { policy, expect, woken, window: LazyCell::new(|| Forecast::of_this_thread().window()) }
+        Self { policy, expect, woken, window: OnceCell::new() }
     }
 
-    /// Whether this kind of wait uses the forecast, and so should add to it.
-    pub fn forecasts(&self) -> bool {
-        self.policy == Policy::Adaptive && matches!(self.expect, Expect::Device | Expect::Thread)
+    fn forecast_of(&self) -> Of {
+        if self.expect == Expect::Device { Of::Device } else { Of::Thread }
+    }
+
+    /// Adds a wait that has ended to the forecast, if it was long and is of a kind that uses the forecast.
+    #[inline]
+    pub fn record(&self, length: Duration) {
+        if length >= LONG && self.policy == Policy::Adaptive && matches!(self.expect, Expect::Device | Expect::Thread) {
+            Forecast::record(self.forecast_of(), length);
+        }
     }
 
     #[inline]
@@ -107,9 +113,10 @@ impl Pace {
     fn sleep_if_it_costs_no_time(&self, waited: Duration, neighbours: Neighbours) -> Option<Duration> {
         let nap = self.nap(waited);
         let widest = if self.woken { WIDEST_WINDOW_IF_WOKEN } else { WIDEST_WINDOW };
-        match self.window.as_ref().filter(|window| waited < window.end) {
+        let window = self.window.get_or_init(|| Forecast::of_this_thread(self.forecast_of()).window());
+        match window.as_ref().filter(|window| waited < window.end) {
             Some(Range { start, .. }) if waited < *start && *start >= LONG + WORTH_SLEEPING => {
-                Some(nap.min(*start - waited))
+                Some(nap.max((waited / 200).min(LONGEST_NAP)).min(*start - waited))
             }
             Some(window) if window.end - window.start <= widest => None,
             // To be woken is no later than by a condition variable, and one core is better spent on the awaited thread.
@@ -123,7 +130,7 @@ impl Pace {
 
     /// Naps grow with the wait: 1% of the time so far, and 0.1% once it has lasted a second.
     fn nap(&self, waited: Duration) -> Duration {
-        let longest = (waited / 1000).clamp(Duration::from_millis(1), Duration::from_millis(10));
+        let longest = (waited / 1000).clamp(Duration::from_millis(1), LONGEST_NAP);
         if self.woken { Duration::MAX } else { (SHORTEST_NAP + waited / 100).min(longest) }
     }
 }
@@ -155,9 +162,7 @@ mod tests {
                         Step::Yield => panic!("a wait for the device yielded"),
                     }
                 }
-                if waited >= LONG {
-                    Forecast::record(waited);
-                }
+                pace.record(waited);
                 if index >= 2 {
                     (total, awake, late) = (total + length, awake + spun, late + (now - length));
                 }

@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 use std::{hint, thread};
 
-use super::forecast::Forecast;
 use super::hooks::Hooks;
 use super::neighbours::Neighbours;
 use super::parker::Counter;
@@ -161,10 +160,8 @@ impl<'a> Waiter<'a> {
             }
             waited = start.elapsed();
         }
-        if waited >= LONG && pace.forecasts() {
-            // The time before the last step, since a nap may have run past the end.
-            Forecast::record(waited);
-        }
+        // The time before the last step, since a nap may have run past the end.
+        pace.record(waited);
         // One step ended it, and that step did not meet a stranger.
         let gave_way_once = (yields, sleeps) == if neighbours.stranger { (0, 1) } else { (1, 0) };
         if gave_way_once && !neighbours.shared {
