@@ -1,4 +1,4 @@
-# Gives the targets fvm::fvm and fvm::torch. As the top project, it also builds the tests, demo, benchmark and examples.
+# Gives the targets fvm::fvm, fvm::cudart and fvm::torch. As the top project, it also builds the project's programs.
 cmake_minimum_required(VERSION 3.21...4.0)
 
 file(STRINGS include/fvm.h version REGEX "^#define FVM_VERSION_(MAJOR|MINOR|PATCH) ")
@@ -26,6 +26,7 @@ if(FVM_INSTALL)
   include(scripts/cmake/install.cmake)
 endif()
 
+add_subdirectory(integrations/cudart)
 add_subdirectory(integrations/pytorch)
 
 if(FVM_BUILD_PROGRAMS)
@@ -37,4 +38,5 @@ if(FVM_BUILD_PROGRAMS)
   add_subdirectory(examples)
   add_subdirectory(bench)
   add_subdirectory(integrations/oneflow)
+  add_subdirectory(integrations/cudart/tests)
 endif()

@@ -106,6 +106,7 @@ struct Context {
   std::vector<std::shared_ptr<Stream>> streams = {};  // Including closed ones that still have work.
   Context *parent = nullptr;                          // Of a green context.
   bool engine_full[engine_count] = {};
+  unsigned flags = 0;
 
   // The context that holds its memory, events and modules.
   Context &owner() { return parent ? *parent : *this; }

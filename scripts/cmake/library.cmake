@@ -22,11 +22,20 @@ else()
   set(fvm_build_command COMMAND "${FVM_CARGO}" build --release --locked --target-dir "${FVM_CARGO_TARGET_DIR}")
 endif()
 
+# The runtime swap comes from the same folder. A prebuilt libfvm.so may come without it.
+cmake_path(REPLACE_FILENAME fvm_built libfvm_cudart.so OUTPUT_VARIABLE fvm_cudart_built)
+set(fvm_cudart_library "")
+if(NOT FVM_PREBUILT_LIBRARY OR EXISTS "${fvm_cudart_built}")
+  set(fvm_cudart_library "${PROJECT_BINARY_DIR}/lib/libfvm_cudart.so")
+  list(APPEND fvm_build_command COMMAND "${CMAKE_COMMAND}" -E copy_if_different "${fvm_cudart_built}"
+       "${fvm_cudart_library}")
+endif()
+
 # This always runs, since only cargo knows what is stale. The copy has the name that programs ask for: the soname.
 add_custom_command(OUTPUT fvm_always COMMAND true COMMENT "Checking ${fvm_soname}")
 set_source_files_properties("${PROJECT_BINARY_DIR}/fvm_always" PROPERTIES SYMBOLIC ON)
 add_custom_command(
-  OUTPUT "${fvm_library}" ${fvm_build_command}
+  OUTPUT "${fvm_library}" ${fvm_cudart_library} ${fvm_build_command}
   COMMAND "${CMAKE_COMMAND}" -E copy_if_different "${fvm_built}" "${fvm_library}"
   DEPENDS "${PROJECT_BINARY_DIR}/fvm_always"
   WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"

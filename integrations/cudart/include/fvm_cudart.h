@@ -1,0 +1,52 @@
+// libfvm_cudart.so puts fvm under the CUDA runtime's copies and syncs. A program that preloads or links it needs
+// nothing from this header. It is for a host that turns the swap on and off in a running process, as fvm.torch does.
+//
+// Any thread may call any of these, at any time. SPDX-License-Identifier: Apache-2.0
+#ifndef FVM_CUDART_H
+#define FVM_CUDART_H
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// Sends one library's own calls of the shared runtime through the swap. `library` is the soname or path of a library
+// that is loaded already, such as "libtorch_cuda.so". It stays loaded from then on. Each call reads FVM_UPLOADS anew,
+// for all libraries. No context is prepared, and CUDA is not started.
+//
+// Returns NULL, also if it was redirected before. Otherwise it returns a static sentence that says why not.
+const char *fvm_cudart_redirect(const char *library);
+
+// Puts back what every fvm_cudart_redirect changed. Calls that are under way finish in the swap.
+void fvm_cudart_restore(void);
+
+// What a thread waited in. A redirected library's copy and the sync behind it are one wait, of the copy's kind.
+#define FVM_CUDART_WAIT_DOWNLOAD 1
+#define FVM_CUDART_WAIT_UPLOAD 2
+#define FVM_CUDART_WAIT_STREAM 3
+#define FVM_CUDART_WAIT_DEVICE 4
+#define FVM_CUDART_WAIT_EVENT 5
+
+// Runs on the thread that waited, just before a call that succeeded returns, whether fvm or the runtime served it.
+// `native_stream` is the call's, with 2 for the per-thread default stream. It is null for a device or an event.
+// The observer may use CUDA: its own calls go straight to the runtime, unobserved. It must return, and not unwind.
+typedef void (*fvm_cudart_observer)(uint32_t kind, void *native_stream, uint64_t nanoseconds);
+
+// Sets the process's one observer, or none for NULL, and returns the previous one. Another thread may still be about
+// to call that one, so it must stay callable.
+fvm_cudart_observer fvm_cudart_observe(fvm_cudart_observer observer);
+
+// A function of the runtime. Each takes at most six integers or pointers, and ignores the rest.
+typedef int (*fvm_cudart_function)(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t);
+
+// How libfvm_cudart_wrap.a, which is linked into programs, reaches the swap. `original` is the function called `name`
+// in the program's runtime, and the last two are its cudaGetSymbolAddress and cudaGetSymbolSize. Only the name and
+// `original` may not be null. A name that this library is too old to know goes to `original`.
+int fvm_cudart_call(const char *name, const uintptr_t arguments[6], const void *return_address,
+                    fvm_cudart_function original, fvm_cudart_function symbol_address, fvm_cudart_function symbol_size);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,147 @@
+//! The objects that the dynamic loader has mapped, and the slots through which one of them calls the others.
+
+use std::ffi::{CStr, CString, c_int, c_void};
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::{io, slice};
+
+use libc::{Elf64_Phdr, Elf64_Sym, PT_DYNAMIC, PT_GNU_RELRO, PT_LOAD, dl_phdr_info};
+
+const DT_PLTRELSZ: usize = 2;
+const DT_STRTAB: usize = 5;
+const DT_SYMTAB: usize = 6;
+const DT_RELA: usize = 7;
+const DT_RELASZ: usize = 8;
+const DT_JMPREL: usize = 23;
+/// The relocations `GLOB_DAT` and `JUMP_SLOT`.
+const SLOT_KINDS: [u32; 2] = if cfg!(target_arch = "x86_64") { [6, 7] } else { [1025, 1026] };
+
+/// `Elf64_Rela`, little-endian.
+#[repr(C)]
+struct Relocation {
+    offset: usize,
+    kind: u32,
+    symbol: u32,
+    addend: isize,
+}
+
+pub struct Object {
+    /// Empty for the program itself.
+    pub path: CString,
+    /// What the loader added to the file's addresses.
+    pub base: usize,
+    headers: Vec<Elf64_Phdr>,
+}
+
+/// A place that holds the address of the function `name`, or that will once it has been called.
+pub struct Import {
+    pub name: &'static CStr,
+    pub slot: &'static AtomicUsize,
+}
+
+impl Object {
+    pub fn all() -> Vec<Self> {
+        unsafe extern "C" fn add(info: *mut dl_phdr_info, _: usize, objects: *mut c_void) -> c_int {
+            // SAFETY: the loader describes a live object, and `objects` is the list below.
+            unsafe {
+                let info = &*info;
+                (*objects.cast::<Vec<Object>>()).push(Object {
+                    path: CStr::from_ptr(info.dlpi_name).into(),
+                    base: info.dlpi_addr as usize,
+                    headers: slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()).into(),
+                });
+            }
+            0
+        }
+        let mut objects = Vec::new();
+        // SAFETY: the callback takes this list.
+        unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut objects).cast()) };
+        objects
+    }
+
+    pub fn at(address: usize) -> Option<Self> {
+        Self::all().into_iter().find(|object| object.segment_at(address).is_some())
+    }
+
+    /// The object that `dlopen` gave this handle for.
+    ///
+    /// # Safety
+    /// The handle is open.
+    pub unsafe fn of(handle: *mut c_void) -> Option<Self> {
+        // A `link_map` starts with the base, the path and the address of the dynamic section.
+        let mut map: Option<&[usize; 3]> = None;
+        // SAFETY: by the contract above, and the output is a pointer.
+        unsafe { libc::dlinfo(handle, libc::RTLD_DI_LINKMAP, (&raw mut map).cast()) };
+        Self::at(map?[2])
+    }
+
+    pub fn is_the_swap(&self) -> bool {
+        self.segment_at(Self::all as *const () as usize).is_some()
+    }
+
+    pub fn file_name(&self) -> String {
+        self.path.to_string_lossy().rsplit('/').next().unwrap_or_default().into()
+    }
+
+    pub fn segment_at(&self, address: usize) -> Option<Range<usize>> {
+        self.segments(PT_LOAD).find(|segment| segment.contains(&address))
+    }
+
+    fn segments(&self, kind: u32) -> impl Iterator<Item = Range<usize>> {
+        self.headers.iter().filter(move |header| header.p_type == kind).map(|header| {
+            let start = self.base + header.p_vaddr as usize;
+            start..start + header.p_memsz as usize
+        })
+    }
+
+    /// # Safety
+    /// The object stays loaded for good.
+    pub unsafe fn imports(&self) -> impl Iterator<Item = Import> {
+        // SAFETY: the dynamic section is pairs of a tag and a value.
+        let tags = self.segments(PT_DYNAMIC).next().map_or(&[][..], |dynamic| unsafe {
+            slice::from_raw_parts(dynamic.start as *const [usize; 2], dynamic.len() / size_of::<[usize; 2]>())
+        });
+        let value = move |tag| tags.iter().take_while(|entry| entry[0] != 0).find(|e| e[0] == tag).map(|e| e[1]);
+        // glibc adds the base to these in place, unless the section is read-only.
+        let address = move |tag| value(tag).map(|value| if value < self.base { self.base + value } else { value });
+        let tables = [(DT_JMPREL, DT_PLTRELSZ), (DT_RELA, DT_RELASZ)].map(|(start, bytes)| {
+            let count = value(bytes)? / size_of::<Relocation>();
+            // SAFETY: the loader has walked the same table.
+            Some(unsafe { slice::from_raw_parts(address(start)? as *const Relocation, count) })
+        });
+        let names = address(DT_SYMTAB).zip(address(DT_STRTAB));
+        let slots = tables.into_iter().flatten().flatten().filter(|relocation| SLOT_KINDS.contains(&relocation.kind));
+        slots.filter_map(move |relocation| {
+            let (symbols, strings) = names?;
+            // SAFETY: the loader has read the same symbol, and written the same slot.
+            unsafe {
+                let symbol = &*(symbols as *const Elf64_Sym).add(relocation.symbol as usize);
+                Some(Import {
+                    name: CStr::from_ptr((strings + symbol.st_name as usize) as *const _),
+                    slot: AtomicUsize::from_ptr((self.base + relocation.offset) as *mut usize),
+                })
+            }
+        })
+    }
+
+    /// Stores to one of this object's slots, which the loader may have made read-only. Calls must not overlap.
+    pub fn write(&self, slot: &AtomicUsize, value: usize) -> io::Result<()> {
+        // SAFETY: no precondition.
+        let page_bytes = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        let page_of = |address: usize| address / page_bytes * page_bytes;
+        let page = page_of(slot.as_ptr() as usize);
+        // The loader rounds both ends down, so the range's last part shares a writable page with other data.
+        let sealed =
+            self.segments(PT_GNU_RELRO).any(|range| (page_of(range.start)..page_of(range.end)).contains(&page));
+        let protect = |access| {
+            // SAFETY: the page holds only data, and stays readable.
+            let failed = sealed && unsafe { libc::mprotect(page as *mut c_void, page_bytes, access) } != 0;
+            if failed { Err(io::Error::last_os_error()) } else { Ok(()) }
+        };
+        protect(libc::PROT_READ | libc::PROT_WRITE)?;
+        slot.store(value, SeqCst);
+        // The store has happened, so a failure here must not be taken for one that changed nothing.
+        let _ = protect(libc::PROT_READ);
+        Ok(())
+    }
+}

@@ -1,0 +1,128 @@
+//! One library's own imports, turned to the swap in a running process and back again.
+
+use std::ffi::{CStr, c_char};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Mutex};
+use std::{mem, ptr};
+
+use super::trampoline;
+use crate::elf::{Import, Object};
+use crate::function::{Call, Code, Function, Original, Redirect, Role, with_functions};
+use crate::lookup::{self, Scope};
+use crate::{lock, settings, swap};
+
+/// Never cleared, since a call may be on its way in during a restore. So all libraries must share one runtime.
+static ORIGINALS: [AtomicUsize; Function::COUNT] = [const { AtomicUsize::new(0) }; Function::COUNT];
+static EPOCH: AtomicUsize = AtomicUsize::new(0);
+static UPLOADS_WAIT: AtomicBool = AtomicBool::new(true);
+static PATCHES: Mutex<Vec<Patch>> = Mutex::new(Vec::new());
+
+struct Patch {
+    library: Arc<Object>,
+    slot: &'static AtomicUsize,
+    function: Function,
+    previous: usize,
+}
+
+macro_rules! entries {
+    ($($name:ident: $role:ident,)*) => {
+        fn entry(function: Function) -> usize {
+            match function {$(
+                Function::$name => {
+                    #[unsafe(naked)]
+                    unsafe extern "C" fn entry() {
+                        trampoline!(enter, Function::$name)
+                    }
+                    entry as *const () as usize
+                }
+            )*}
+        }
+    };
+}
+with_functions!(entries);
+
+extern "C" fn enter(
+    a: usize,
+    b: usize,
+    c: usize,
+    d: usize,
+    e: usize,
+    f: usize,
+    caller: usize,
+    function: Function,
+) -> Code {
+    // SAFETY: the original was stored before any slot led here.
+    let original = unsafe { mem::transmute::<usize, Original>(ORIGINALS[function as usize].load(SeqCst)) };
+    let redirect = Some(Redirect { epoch: EPOCH.load(SeqCst), uploads_wait: UPLOADS_WAIT.load(SeqCst) });
+    swap::run(&Call { function, arguments: [a, b, c, d, e, f], caller, original, symbols: None, redirect })
+}
+
+/// See `fvm_cudart.h`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fvm_cudart_redirect(library: *const c_char) -> *const c_char {
+    // SAFETY: the header's contract.
+    let name = (!library.is_null()).then(|| unsafe { CStr::from_ptr(library) });
+    name.ok_or(c"the library's name is null").and_then(redirect).err().map_or(ptr::null(), CStr::as_ptr)
+}
+
+/// See `fvm_cudart.h`.
+#[unsafe(no_mangle)]
+pub extern "C" fn fvm_cudart_restore() {
+    let mut patches = lock(&PATCHES);
+    // Backwards, so that syncs go before copies. A slot that another tool has taken since is left to that tool.
+    while let Some(Patch { library, slot, function, previous }) = patches.pop() {
+        if slot.load(SeqCst) == entry(function) {
+            let _ = library.write(slot, previous);
+        }
+    }
+}
+
+fn redirect(name: &CStr) -> Result<(), &'static CStr> {
+    // SAFETY: the handle is open, and never closed.
+    let library = lookup::loaded(name).and_then(|handle| unsafe { Object::of(handle) });
+    let library = Arc::new(library.ok_or(c"the library is not loaded")?);
+    // SAFETY: the handle keeps it loaded.
+    let mut wanted: Vec<_> = unsafe { library.imports() }.filter_map(|import| Wanted::of(&library, import)).collect();
+    if wanted.is_empty() {
+        return Err(c"the library imports no copy or sync from a shared CUDA runtime");
+    }
+    wanted.sort_by_key(|import| import.function.role() == Role::StreamSync);
+    UPLOADS_WAIT.store(settings::uploads_wait(), SeqCst);
+
+    let mut patches = lock(&PATCHES);
+    wanted.retain(|import| import.slot.load(SeqCst) != entry(import.function));
+    if wanted.iter().any(|import| ![0, import.original].contains(&ORIGINALS[import.function as usize].load(SeqCst))) {
+        return Err(c"the library calls another CUDA runtime than one that was redirected before it");
+    }
+    for Wanted { slot, function, original } in wanted {
+        // A thread may still expect the sync of a copy from before a restore, and must not skip a later copy's for it.
+        // Syncs come last, so by now that expectation is void, or the thread's next copy will replace it.
+        EPOCH.fetch_add(1, SeqCst);
+        ORIGINALS[function as usize].store(original, SeqCst);
+        let previous = slot.load(SeqCst);
+        library.write(slot, entry(function)).map_err(|_| c"the library's imports cannot be written")?;
+        patches.push(Patch { library: library.clone(), slot, function, previous });
+    }
+    Ok(())
+}
+
+/// An import to redirect.
+struct Wanted {
+    slot: &'static AtomicUsize,
+    function: Function,
+    original: usize,
+}
+
+impl Wanted {
+    fn of(library: &Object, Import { name, slot }: Import) -> Option<Self> {
+        let is_wanted = |role| !matches!(role, Role::Allocate | Role::FromSymbol | Role::FromSymbolAsync);
+        let function = Function::named(name).filter(|function| is_wanted(function.role()))?;
+        let mut original = slot.load(SeqCst);
+        // Until its first call, a slot leads to the loader, which would then overwrite the patch.
+        if library.segment_at(original).is_some() || Object::at(original)?.is_the_swap() {
+            original = lookup::original(name, Some(library), Scope::Whole)?;
+        }
+        Some(Self { slot, function, original })
+    }
+}

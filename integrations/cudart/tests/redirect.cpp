@@ -1,0 +1,232 @@
+// Redirecting a library's imports, its copy-and-sync pairs, and the observer.
+#include <fvm_cudart.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <cstring>
+#include <thread>
+#include <vector>
+
+#include "host.hpp"
+
+namespace {
+
+#ifdef __x86_64__
+#define PAIR_TEST(name) TEST_WITH(ISOLATED, name)
+#else
+#define PAIR_TEST(name) [[maybe_unused]] void name()
+#endif
+
+// Loaded as ctypes does, so that its runtime's names are not in the global scope.
+#define SWAP(name) reinterpret_cast<decltype(&name)>(dlsym(dlopen("libfvm_cudart.so", RTLD_NOW), #name))
+
+constexpr uint64_t kLongNs = 20'000'000;
+
+const Framework &redirected(const char *library = LIBRARY("lazy")) {
+  const Framework &framework = load(library);
+  if (const char *reason = SWAP(fvm_cudart_redirect)(library)) FAIL("%s", reason);
+  return framework;
+}
+
+uint32_t *pinned_word() {
+  void *word;
+  GPU_CHECK(cu.MemHostAlloc(&word, 4, 0));
+  *static_cast<uint32_t *>(word) = 0;
+  return static_cast<uint32_t *>(word);
+}
+
+Transfer upload(void *dst, const void *src, size_t bytes = 4) {
+  return {dst, src, bytes, cudaMemcpyHostToDevice, nullptr};
+}
+
+struct Told {
+  uint32_t kind;
+  void *stream;
+  uint64_t nanoseconds;
+};
+thread_local std::vector<Told> told;
+void observer(uint32_t kind, void *stream, uint64_t nanoseconds) { told.push_back({kind, stream, nanoseconds}); }
+
+void check_a_pair_is_one_read(const char *library) {
+  const Framework &framework = redirected(library);
+  uint32_t *source = device_words(7), *pinned = pinned_word();
+  framework.copy_and_sync(download(pinned, source));
+  CHECK_EQ(*pinned, 7);
+  CHECK_EQ(reads(), 1);
+  CHECK_EQ(syncs(), 0);
+  CHECK_EQ(standin()->calls("cuModuleLoadData"), 0);
+
+  // One restore undoes any number of redirections.
+  redirected(library);
+  SWAP(fvm_cudart_restore)();
+  for (int i = 0; i < 2; ++i) framework.copy_and_sync(download(pinned, source));
+  CHECK_EQ(reads(), 1);
+  CHECK_EQ(syncs(), 2);
+}
+
+PAIR_TEST(a_pair_is_one_read_until_the_restore) { check_a_pair_is_one_read(LIBRARY("lazy")); }
+PAIR_TEST(the_same_with_read_only_slots) { check_a_pair_is_one_read(LIBRARY("sealed")); }
+PAIR_TEST(the_same_with_marked_stubs) { check_a_pair_is_one_read(LIBRARY("marked")); }
+PAIR_TEST(the_same_with_runtime_13) { check_a_pair_is_one_read(LIBRARY("newer")); }
+
+TEST_WITH(ISOLATED, a_copy_whose_sync_is_not_certain_does_not_block) {
+  const Framework &framework = redirected();
+  const gpu_kernels kernels = kernels_load();
+  static uint32_t *open = pinned_word();
+  uint32_t *source = device_words(7), *pinned = pinned_word();
+  for (int i = 0; i < 3; ++i) framework.copy_and_maybe_sync(download(pinned, source), true);
+  GPU_CHECK(launch_gate(&kernels, nullptr, open));
+  framework.copy_and_maybe_sync(download(pinned, source), false);
+  framework.copy_call_and_sync(download(pinned, source), [] { __atomic_store_n(open, 1, __ATOMIC_RELEASE); });
+  CHECK_EQ(syncs(), 4);
+}
+
+TEST_WITH(ISOLATED, a_sync_is_made_if_it_could_have_more_to_wait_for) {
+  const Framework &framework = redirected();
+  uint32_t *source = device_words(7), *pinned = pinned_word(), word = 0, value = 9;
+  uint64_t delay_ns = kLongNs;
+  void *arguments[] = {&pinned, &value, &delay_ns};
+  CUstream another;
+  GPU_CHECK(cu.StreamCreate(&another, CU_STREAM_NON_BLOCKING));
+  framework.copy_and_sync_another(download(&word, source), another);
+  CHECK_EQ(syncs(), 1);
+  for (; value < 12; ++value) {
+    framework.copy_launch_and_sync(download(&word, source), arguments);
+    CHECK_EQ(*pinned, value);
+  }
+}
+
+TEST_WITH(ISOLATED, a_pair_fails_as_under_stock) {
+  const Framework &framework = redirected();
+  const auto thrown_by = [&](Transfer transfer) {
+    try {
+      framework.copy_and_sync(transfer);
+    } catch (int code) {
+      CHECK_EQ(framework.last_error(), code);
+      return code;
+    }
+    return 0;
+  };
+  const gpu_kernels kernels = kernels_load();
+  uint32_t *source = device_words(7), *pinned = pinned_word();
+  CHECK_EQ(thrown_by(download(pinned, nullptr)), CUDA_ERROR_INVALID_VALUE);
+  CUstream capturing;
+  CUgraph graph;
+  GPU_CHECK(cu.StreamCreate(&capturing, CU_STREAM_NON_BLOCKING));
+  GPU_CHECK(cu.StreamBeginCapture(capturing, CU_STREAM_CAPTURE_MODE_GLOBAL));
+  CHECK_EQ(thrown_by(download(pinned, source, 4, capturing)), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  CHECK_EQ(cu.StreamEndCapture(capturing, &graph), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+  GPU_CHECK(launch_fault(&kernels, nullptr));
+  CHECK_EQ(thrown_by(download(pinned, source)), CUDA_ERROR_LAUNCH_FAILED);
+  CHECK_EQ(*pinned, 0);
+}
+
+TEST_WITH(ISOLATED, an_upload_is_a_barrier_that_waits_with_fvm_after_long_waits) {
+  const Framework &framework = redirected();
+  const gpu_kernels kernels = kernels_load();
+  uint32_t *target = device_words(0), *pinned = pinned_word();
+  for (uint32_t value : {1, 2}) {
+    GPU_CHECK(launch_store_word(&kernels, nullptr, pinned, value, kLongNs));
+    framework.copy_and_sync(upload(target, &value));
+    CHECK_EQ(*pinned, value);
+  }
+  CHECK_EQ(reads(), 1);
+}
+
+PAIR_TEST(nowait_skips_the_sync_of_small_pageable_uploads_only) {
+  setenv("FVM_UPLOADS", " NoWait", 1);
+  const Framework &framework = redirected();
+  const gpu_kernels kernels = kernels_load();
+  uint32_t *target = device_words(0), *open = pinned_word(), value = 5;
+  GPU_CHECK(launch_gate(&kernels, nullptr, open));
+  framework.copy_and_sync(upload(target, &value));
+  value = 6;
+  CHECK_EQ(syncs(), 0);
+  __atomic_store_n(open, 1, __ATOMIC_RELEASE);
+  GPU_CHECK(cu.MemcpyDtoH(&value, target, 4));
+  CHECK_EQ(value, 5);
+
+  const std::vector<char> large((64 << 10) + 1);
+  framework.copy_and_sync(upload(target, large.data(), large.size()));
+  framework.copy_and_sync(upload(target, open));
+  unsetenv("FVM_UPLOADS");
+  redirected().copy_and_sync(upload(target, &value));
+  CHECK_EQ(syncs(), 3);
+}
+
+TEST_WITH(ISOLATED, a_library_that_cannot_be_redirected_gets_a_reason) {
+  const auto redirect = SWAP(fvm_cudart_redirect);
+  CHECK(strstr(redirect(nullptr), "null"));
+  CHECK(strstr(redirect(LIBRARY("lazy")), "not loaded"));
+  CHECK(strstr(redirect("libc.so.6"), "imports no"));
+  redirected();
+  load(LIBRARY("newer"));
+  CHECK(strstr(redirect(LIBRARY("newer")), "another CUDA runtime"));
+}
+
+TEST_WITH(ISOLATED, values_stay_right_while_the_swap_goes_on_and_off) {
+  const Framework &framework = redirected(LIBRARY("sealed"));
+  std::atomic<bool> done = false;
+  std::thread toggler([&] {
+    while (!done) SWAP(fvm_cudart_restore)(), redirected(LIBRARY("sealed"));
+  });
+  uint32_t *source = device_words(0), *pinned = pinned_word();
+  for (uint32_t i = 1; i <= 300; ++i) {
+    GPU_CHECK(cu.MemsetD32Async(source, i, 1, nullptr));
+    framework.copy_and_sync(download(pinned, source));
+    CHECK_EQ(*pinned, i);
+  }
+  done = true;
+  toggler.join();
+}
+
+PAIR_TEST(the_observer_hears_of_each_wait_once_on_its_thread) {
+  const Framework &framework = redirected(), &other = redirected(LIBRARY("sealed"));
+  const gpu_kernels kernels = kernels_load();
+  uint32_t *source = device_words(7), *pinned = pinned_word(), large[1024];
+  CUstream stream;
+  CUevent event;
+  GPU_CHECK(cu.StreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+  GPU_CHECK(cu.EventCreate(&event, 0));
+  CHECK(SWAP(fvm_cudart_observe)(observer) == nullptr);
+
+  GPU_CHECK(launch_store_word(&kernels, stream, source, 1, 10 * kLongNs));
+  framework.copy_and_sync(download(pinned, source, 4, stream));
+  framework.copy_and_sync(download(large, source, sizeof large));
+  framework.copy_and_sync(upload(source, large));
+  framework.copy_and_maybe_sync(download(pinned, source), false);
+  CHECK(framework.blocking_copy(download(large, nullptr)) != cudaSuccess);
+  other.sync_stream(stream);
+  other.sync_device();
+  other.sync_event(event);
+  std::thread([&] { other.sync_device(), CHECK_EQ(told.size(), 1); }).join();
+  CHECK(SWAP(fvm_cudart_observe)(nullptr) == observer);
+  other.sync_device();
+
+  const Told expected[] = {{FVM_CUDART_WAIT_DOWNLOAD, stream, kLongNs}, {FVM_CUDART_WAIT_DOWNLOAD, nullptr, 1},
+                           {FVM_CUDART_WAIT_UPLOAD, nullptr, 1},        {FVM_CUDART_WAIT_STREAM, stream, 1},
+                           {FVM_CUDART_WAIT_DEVICE, nullptr, 1},        {FVM_CUDART_WAIT_EVENT, nullptr, 1}};
+  CHECK_EQ(told.size(), std::size(expected));
+  for (size_t i = 0; i < told.size(); ++i) {
+    CHECK_EQ(told[i].kind, expected[i].kind);
+    CHECK(told[i].stream == expected[i].stream);
+    CHECK_GE(told[i].nanoseconds, expected[i].nanoseconds);
+  }
+}
+
+PAIR_TEST(what_the_observer_enqueues_is_not_waited_for_and_its_own_waits_are_not_observed) {
+  static const Framework &framework = redirected();
+  static const gpu_kernels kernels = kernels_load();
+  static uint32_t *open = pinned_word(), calls, large[1024];
+  const uint32_t *source = device_words(7);
+  SWAP(fvm_cudart_observe)([](uint32_t, void *stream, uint64_t) {
+    framework.sync_device();
+    if (++calls == 1) GPU_CHECK(launch_gate(&kernels, static_cast<CUstream>(stream), open));
+  });
+  framework.copy_and_sync(download(large, source, sizeof large));
+  CHECK_EQ(calls, 1);
+  CHECK_EQ(cu.StreamQuery(nullptr), CUDA_ERROR_NOT_READY);
+  __atomic_store_n(open, 1, __ATOMIC_RELEASE);
+}
+
+}  // namespace
