@@ -123,13 +123,6 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
   return CUDA_SUCCESS;
 }
 
-CUresult cuDevicePrimaryCtxSetFlags_v2(CUdevice device, unsigned flags) {
-  ENTER();
-  TRY(check_device(device));
-  driver.contexts[device].flags = flags;
-  return CUDA_SUCCESS;
-}
-
 // The context stays current where it was, and is dead until it is next retained.
 CUresult cuDevicePrimaryCtxReset_v2(CUdevice device) {
   ENTER();
@@ -188,6 +181,13 @@ CUresult cuCtxGetDevice(CUdevice *device) {
   ENTER();
   TRY(check_alive(current_context()));
   *device = current_context()->device;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxSetFlags_v2(CUdevice device, unsigned flags) {
+  ENTER();
+  TRY(check_device(device));
+  driver.contexts[device].flags = flags;
   return CUDA_SUCCESS;
 }
 

@@ -145,7 +145,6 @@ typedef struct {
   X(DeviceGetName, , (char *name, int capacity, CUdevice device)) \
   X(DeviceGetAttribute, , (int *value, int attribute, CUdevice device)) \
   X(DevicePrimaryCtxRetain, , (CUcontext *context, CUdevice device)) \
-  X(DevicePrimaryCtxSetFlags, _v2, (CUdevice device, unsigned flags)) \
   X(DevicePrimaryCtxReset, _v2, (CUdevice device)) \
   X(CtxCreate, _v2, (CUcontext *context, unsigned flags, CUdevice device)) \
   X(CtxDestroy, _v2, (CUcontext context)) \
@@ -154,6 +153,7 @@ typedef struct {
   X(CtxPushCurrent, _v2, (CUcontext context)) \
   X(CtxPopCurrent, _v2, (CUcontext *context)) \
   X(CtxGetDevice, , (CUdevice *device)) \
+  X(DevicePrimaryCtxSetFlags, _v2, (CUdevice device, unsigned flags)) \
   X(CtxGetFlags, , (unsigned *flags)) \
   X(CtxGetId, , (CUcontext context, unsigned long long *id)) \
   X(CtxSynchronize, , (void)) \

@@ -1,4 +1,4 @@
-# A project that uses fvm. ../run copies it out of the checkout, with c_tests/support/driver.c.
+# A project that uses fvm. ../run copies it out of the checkout, with driver.c and solver.c.
 cmake_minimum_required(VERSION 3.21...4.0)
 project(user C)
 
@@ -14,3 +14,10 @@ endif()
 
 add_executable(main main.c driver.c)
 target_link_libraries(main PRIVATE fvm::fvm ${CMAKE_DL_LIBS})
+
+# An unchanged CUDA program. RUNTIME is the mock, in place of a static CUDA runtime.
+if(TARGET fvm::cudart)
+  add_executable(solver solver.c)
+  target_include_directories(solver PRIVATE .)
+  target_link_libraries(solver PRIVATE fvm::cudart ${RUNTIME})
+endif()

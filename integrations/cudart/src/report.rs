@@ -37,7 +37,7 @@ static REPORT: OnceLock<Option<Report>> = OnceLock::new();
 #[unsafe(link_section = ".fini_array")]
 static AT_EXIT: extern "C" fn() = print;
 
-/// The first call reads the variable, and starts the clock.
+/// Reads the variable, and starts the clock.
 pub fn start() {
     let new = || Report { process: process::id(), start: Instant::now(), rows: Mutex::default() };
     REPORT.get_or_init(|| settings::report().then(new));

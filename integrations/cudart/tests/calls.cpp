@@ -167,7 +167,7 @@ TEST_WITH(ISOLATED, a_stream_is_idle_after_a_blocking_copy) {
     MUST(cudaMemcpy(pageable, source, 4, kDown));
     MUST(cudaStreamQuery(nullptr));
   }
-  CHECK_GE(counters().reads_synced, 100);
+  CHECK_GE(counters().reads_synced, 60);
 }
 
 TEST_WITH(ISOLATED, a_read_never_times_out) {

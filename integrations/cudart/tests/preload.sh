@@ -32,6 +32,8 @@ says '% +1 +0  cudaDeviceSynchronize  cudart_solver\+0x\w+  main '
 # A mistyped setting warns once.
 run 4950 1 FVM_REPORT=yes "$solver"
 says 'FVM_REPORT is "yes": use 0 or 1'
+run 4950 1 FVM_UPLOADS=later "$solver"
+says 'FVM_UPLOADS is "later": use wait or nowait'
 run 4950 1 FVM_WAIT=soon "$solver"
 says 'FVM_WAIT is "soon"'
 

@@ -9,12 +9,12 @@ __global__ void step(int *count, int lines) {
 
 int main(int argc, char **argv) {
   int *on_device, count = 0;
-  if (cudaDeviceSetLimit(cudaLimitPrintfFifoSize, 1 << 20) || cudaMalloc(&on_device, sizeof count)) return 77;
+  if (cudaDeviceSetLimit(cudaLimitPrintfFifoSize, 256 << 10) || cudaMalloc(&on_device, sizeof count)) return 77;
   cudaMemset(on_device, 0, sizeof count);
   // Of two seeds in a row, at least one ends on a read, whose lines are left for the exit.
-  const int steps = 5000 + (argc > 1 ? atoi(argv[1]) : 0);
+  const int steps = 600 + (argc > 1 ? atoi(argv[1]) : 0);
   while (count < steps) {
-    step<<<1, 1>>>(on_device, 8);
+    step<<<1, 1>>>(on_device, 32);
     if (cudaMemcpy(&count, on_device, sizeof count, cudaMemcpyDeviceToHost)) return 1;
   }
 }

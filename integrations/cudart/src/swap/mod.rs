@@ -8,6 +8,8 @@ mod query;
 mod sync;
 mod thread;
 
+use std::sync::Once;
+
 use crate::context::{self, Context};
 use crate::driver::Scheduling;
 use crate::function::{Call, Code, Role, SUCCESS};
@@ -21,7 +23,12 @@ pub fn run(call: &Call) -> Code {
         if thread.is_inside.replace(true) {
             return call.forward();
         }
-        report::start();
+        static FIRST_CALL: Once = Once::new();
+        FIRST_CALL.call_once(|| {
+            // For its warning: only a redirection acts on it.
+            settings::uploads_wait();
+            report::start();
+        });
         let pair = thread.pair.take();
         let stream = || call.stream(call.arguments[0]);
         let code = match call.function.role() {
