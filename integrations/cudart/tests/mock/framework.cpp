@@ -13,7 +13,8 @@ const Framework framework = {
     },
     [](Transfer t, bool sync) {
       COPY(t);
-      if (sync) SYNC(t.stream);
+      // Likely, so that the sync lies straight ahead.
+      if (__builtin_expect(sync, true)) SYNC(t.stream);
     },
     [](Transfer t, void (*call)()) {
       COPY(t);
