@@ -23,7 +23,9 @@ file(CONFIGURE OUTPUT "${fvm_cudart_folder}/fvm_cudart.flags" CONTENT "${flags}-
 
 set(fvm_cudart_scope GLOBAL)
 include(cudart.cmake)
-add_dependencies(fvm::cudart fvm_cudart_wrap fvm_library)
+add_dependencies(fvm::cudart fvm_library)
+# So that building fvm_library alone still gives all that is installed.
+add_dependencies(fvm_library fvm_cudart_wrap)
 
 if(FVM_INSTALL)
   install(PROGRAMS "${fvm_cudart_library}" TYPE LIB)
