@@ -71,7 +71,7 @@ impl Libfvm {
         let resolve = || unsafe {
             Some(Self {
                 read_with: lookup::function(library, c"fvm_read_with")?,
-                prepare_with: lookup::function(library, c"fvm_prepare")?,
+                prepare_with: lookup::function(library, c"fvm_prepare_with")?,
                 last_error: lookup::function(library, c"fvm_last_error")?,
             })
         };

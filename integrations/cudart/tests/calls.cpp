@@ -190,6 +190,25 @@ TEST_WITH(ON_STANDIN | ISOLATED, each_context_is_prepared_at_its_first_allocatio
   }
 }
 
+TEST_WITH(ISOLATED, reads_behind_running_work_come_by_kernel) {
+  uint32_t *source = new_words(0);
+  for (uint32_t i = 0; i < 200 && counters().reads_by_kernel == 0; ++i) {
+    MUST(store(nullptr, source, i, 500'000));
+    MUST(cudaMemcpy(pageable, source, 4, kDown));
+    CHECK_EQ(pageable[0], i);
+  }
+  CHECK_GE(counters().reads_by_kernel, 1);
+}
+
+TEST_WITH(ISOLATED, a_kernel_can_read_a_symbol) {
+  setenv("FVM_TRANSPORT", "kernel", 1);
+  new_words(0);
+  MUST(store(nullptr, table_address() + 1, 9));
+  CHECK(IS_A_READ(cudaMemcpyFromSymbol(pageable, kTable, 4, 4, kDown)));
+  CHECK_EQ(pageable[0], 9);
+  CHECK_GE(counters().reads_by_kernel, 1);
+}
+
 TEST_WITH(ON_STANDIN | ISOLATED, the_copy_transport_prepares_nothing) {
   setenv("FVM_TRANSPORT", " Copy ", 1);
   const uint32_t *source = allocate(Memory::device, 1);
