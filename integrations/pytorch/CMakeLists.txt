@@ -3,5 +3,6 @@ set(fvm_torch_scope GLOBAL)
 include(target.cmake)
 
 if(FVM_INSTALL)
-  install(FILES swap.hpp linked.cpp module.cpp target.cmake DESTINATION "${CMAKE_INSTALL_DATADIR}/fvm/pytorch")
+  install(FILES flush.hpp signals.hpp swap.hpp linked.cpp module.cpp target.cmake
+          DESTINATION "${CMAKE_INSTALL_DATADIR}/fvm/pytorch")
 endif()

@@ -5,17 +5,19 @@
 
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/_local_scalar_dense_cuda_dispatch.h>
-#include <c10/core/impl/DeviceGuardImplInterface.h>
-#include <c10/core/impl/GPUTrace.h>
 #include <c10/util/Load.h>
 #include <fvm.h>
 #include <torch/library.h>
 
-namespace fvm::pytorch {
+#include "flush.hpp"
 
-// The state behind torch.cuda.set_sync_debug_mode, which is 0 when that is off. It is named by its symbol, since the
-// header of c10::cuda::warning_state() needs a CUDA toolkit.
-extern int sync_debug_mode __asm__("_ZZN3c104cuda13warning_stateEvE14warning_state_");
+// PyTorch's own headers for these two need a CUDA toolkit, or bring in the whole profiler.
+extern "C" int32_t aoti_torch_get_current_cuda_stream(int32_t device_index, void **stream);
+namespace torch::profiler::impl {
+TORCH_API bool profilerEnabled();
+}
+
+namespace fvm::pytorch {
 
 // Ends a long wait when `check` returns true, and then calls `raise`, which throws.
 struct Interrupt {
@@ -24,7 +26,7 @@ struct Interrupt {
 };
 
 // While one of these lives, CUDA tensors' values are read by fvm. Whatever is unusual is left to the stock kernel, so
-// its warnings and exceptions stay as they are.
+// its warnings, exceptions and profiles stay as they are.
 class Swap {
  public:
   explicit Swap(Interrupt interrupt = {})
@@ -41,8 +43,11 @@ class Swap {
   static at::Scalar stock(const at::Tensor &self) { return at::cuda::_local_scalar_dense(self); }
 
   static at::Scalar item(const at::Tensor &self, Interrupt interrupt) {
-    const bool syncs_are_watched = sync_debug_mode != 0 || c10::impl::GPUTrace::get_trace();
-    if (syncs_are_watched || self.numel() == 0) return stock(self);
+    if (syncs_are_watched() || torch::profiler::impl::profilerEnabled() || self.numel() == 0) return stock(self);
+#if !__has_include(<torch/headeronly/version.h>)
+    // Before 2.10. The oldest stock kernels refuse these types, and the swap must too.
+    if (c10::isFloat8Type(self.scalar_type())) return stock(self);
+#endif
     switch (self.scalar_type()) {
 #define FVM_READ_AS(type, name) \
   case at::ScalarType::name:    \
@@ -66,12 +71,14 @@ class Swap {
 
   // Returns false if the stock kernel should try. No device guard is needed, since fvm_read is told the device.
   static bool fetch(at::Device device, const void *data, size_t bytes, Interrupt interrupt, void *out) {
-    void *stream = c10::impl::getDeviceGuardImpl(at::kCUDA)->getStream(device).native_handle();
+    void *stream;
+    if (aoti_torch_get_current_cuda_stream(device.index(), &stream) != 0) return false;
     fvm_read_options options{};
     options.struct_size = sizeof options;
     options.cancelled = interrupt.check;
     switch (fvm_read_with({FVM_DEVICE_CUDA, device.index()}, stream, data, bytes, &options, out)) {
       case FVM_OK:
+        Flush::after_read(device);
         return true;
       case FVM_ERR_CAPTURING:
       case FVM_ERR_DEVICE:
