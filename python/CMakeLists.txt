@@ -5,10 +5,17 @@ project(fvm_python LANGUAGES C)
 set(CMAKE_INSTALL_LIBDIR lib)
 add_subdirectory(.. fvm)
 
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.SABIModule)
-python_add_library(_native MODULE USE_SABI 3.10 WITH_SOABI native/module.c native/pending.c native/source.c
-                   native/wait.c)
+# Free-threaded CPython has no stable ABI.
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
+if(SKBUILD_SABI_COMPONENT)
+  set(stable_abi USE_SABI 3.10)
+endif()
+python_add_library(_native MODULE ${stable_abi} WITH_SOABI native/batch.c native/module.c native/pending.c
+                   native/source.c native/wait.c)
 set_target_properties(_native PROPERTIES C_STANDARD 11 C_VISIBILITY_PRESET hidden INSTALL_RPATH "$ORIGIN/lib")
 target_compile_options(_native PRIVATE -Wall -Wextra)
 target_link_libraries(_native PRIVATE fvm::fvm)
 install(TARGETS _native DESTINATION .)
+
+# Beside the package, and not in it: Python runs these as it starts.
+install(FILES _fvm_startup.py fvm_torch.pth DESTINATION "${SKBUILD_PLATLIB_DIR}")

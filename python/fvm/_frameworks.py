@@ -1,17 +1,30 @@
 """What differs between array libraries. None of them is imported here: whoever holds an array has done that."""
 
 import functools
+import math
+import numbers
+import os
 import sys
+from collections.abc import Callable
 from typing import Any
 
-# The first element of a recipe. native/source.c has the same list, and says what follows each.
-OWN_ITEM, TORCH, CUPY, JAX = range(4)
+from fvm import _driver
 
-_CURRENT_DEVICE = -1
+# The kinds of recipe. native/source.c has the same list, and says what each needs.
+OWN_ITEM, TORCH, CUPY, CAPSULE, DESCRIBED = range(5)
+
+# Where a value is: address, device, stream, DLDataType, and the array's rank.
+Place = tuple[int, int, int, bytes, int]
+
+_LEGACY_STREAM = 1
 _DLPACK_CUDA = 2
-_DLPACK_LEGACY_STREAM = 1
 _DLPACK_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
-_DLPACK_BFLOAT = 4
+# By NumPy's type string without its byte order, such as "f4". Zeros are no type.
+_PLAIN_DTYPES = {
+    f"{kind}{size}": bytes([code, 8 * size, 1, 0]) for kind, code in _DLPACK_CODES.items() for size in (1, 2, 4, 8, 16)
+}
+_NO_DTYPE = bytes(4)
+_BFLOAT16 = bytes([4, 16, 1, 0])
 
 
 def recipe(cls: type) -> tuple[Any, ...]:
@@ -19,37 +32,123 @@ def recipe(cls: type) -> tuple[Any, ...]:
 
     Types must match exactly, since a subclass may keep its value elsewhere or give ``item()`` another meaning.
     """
-    torch = sys.modules.get("torch")
-    if torch and cls in (torch.Tensor, torch.nn.Parameter):
-        exchange = getattr(cls, "__dlpack_c_exchange_api__", None)
-        if type(exchange).__name__ == "PyCapsule":
-            return TORCH, exchange, torch.Tensor.is_neg, torch.Tensor.is_conj
-    cupy = sys.modules.get("cupy")
-    if cupy and cls is cupy.ndarray and not cupy.cuda.runtime.is_hip:
-        return CUPY, _dlpack_dtype, cupy.cuda.get_current_stream
-    if cls.__name__ == "ArrayImpl" and cls.__module__.startswith("jax"):
-        return JAX, _export_jax
-    return (OWN_ITEM,)
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    if torch and issubclass(cls, torch.Tensor):
+        return _torch_recipe(torch) if cls in (torch.Tensor, torch.nn.Parameter) else (OWN_ITEM, None)
+    if cupy and issubclass(cls, cupy.ndarray):
+        if cls is cupy.ndarray and not cupy.cuda.runtime.is_hip:
+            return CUPY, None, _numpy_dtype, _cupy_stream_getter(cupy.cuda)
+        return OWN_ITEM, None
+    if cls.__module__.partition(".")[0] in ("jax", "jaxlib"):
+        return (CAPSULE, None, _export_jax) if cls.__name__ == "ArrayImpl" else (OWN_ITEM, None)
+    return DESCRIBED, None, _describe_interface
+
+
+def own_item(array: Any) -> Any:
+    """The value, or the error, of whatever fvm does not read."""
+    if type(array) in (bool, int, float, complex):  # First, since torch.compile cannot trace the exception below.
+        return array
+    try:
+        item = array.item
+    except AttributeError:
+        if isinstance(array, numbers.Number):
+            return array
+        if interface := getattr(array, "__cuda_array_interface__", None):
+            found = f"shape {interface['shape']} and type {interface['typestr']}"
+            raise ValueError(f"fvm reads an unmasked array of one number, not one of {found}") from None
+        raise
+    return item()
+
+
+def _torch_recipe(torch: Any) -> tuple[Any, ...]:
+    may_launch = os.environ.get("FVM_TRANSPORT", "").strip().lower() != "copy"
+    stack = functools.partial(_stack_torch, torch) if may_launch else None
+    helpers = stack, torch.Tensor.is_neg, torch.Tensor.is_conj
+    exchange = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+    if type(exchange).__name__ == "PyCapsule":
+        return TORCH, helpers, exchange
+    return (DESCRIBED, helpers, _torch_describer(torch)) if torch.version.cuda else (OWN_ITEM, None)
+
+
+def _torch_describer(torch: Any) -> Callable[[Any], Place | None]:
+    """For PyTorch before 2.10, which has no exchange table."""
+    names = [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
+    names += ["bool", "float16", "float32", "float64", "complex32", "complex64", "complex128"]
+    dtypes = {getattr(torch, name): _PLAIN_DTYPES[f"{name[0]}{getattr(torch, name).itemsize}"] for name in names}
+    dtypes[torch.bfloat16] = _BFLOAT16
+    current_stream = torch._C._cuda_getCurrentRawStream
+
+    def describe(tensor: Any) -> Place | None:
+        if not tensor.is_cuda or tensor.is_nested or tensor.numel() != 1:
+            return None
+        try:
+            address = tensor.data_ptr()
+        except RuntimeError:  # Sparse, or inside vmap: it has no plain memory.
+            return None
+        device = tensor.get_device()
+        return address, device, current_stream(device), dtypes.get(tensor.dtype, _NO_DTYPE), tensor.ndim
+
+    return describe
+
+
+def _stack_torch(torch: Any, tensors: list[Any]) -> tuple[Any, ...] | None:
+    """The address of the tensors' values side by side, and what keeps the memory allocated. Or None."""
+    try:
+        stacked = torch.stack(tensors)
+        if type(stacked) is torch.Tensor and stacked.dtype is tensors[0].dtype:  # A mode may return anything.
+            return stacked.data_ptr(), stacked, tensors
+    except RuntimeError:  # No kernel for this type, or no memory: each value can still be copied.
+        pass
+    return None
+
+
+def _cupy_stream_getter(cuda: Any) -> Callable[[int], Any]:
+    def before_cupy_13(ordinal: int) -> Any:
+        with cuda.Device(ordinal):
+            return cuda.get_current_stream()
+
+    try:
+        cuda.get_current_stream(_driver.CURRENT_DEVICE)
+    except TypeError:
+        return before_cupy_13
+    return cuda.get_current_stream  # type: ignore[no-any-return]
+
+
+def _interface_dtype(typestr: str) -> bytes:
+    return _NO_DTYPE if typestr[0] == ">" else _PLAIN_DTYPES.get(typestr[1:], _NO_DTYPE)
 
 
 @functools.cache
-def _dlpack_dtype(dtype: Any) -> bytes:
-    """A NumPy dtype as the bytes of a DLDataType. If there is none they are zeros, which is no type."""
-    code = _DLPACK_BFLOAT if dtype.name == "bfloat16" else _DLPACK_CODES.get(dtype.kind)
+def _numpy_dtype(dtype: Any) -> bytes:
+    if dtype.name == "bfloat16" and dtype.isnative:
+        return _BFLOAT16
     # A type from outside NumPy can share a kind without sharing its format: ml_dtypes' float8_e5m2 is an "f".
-    if code is None or not dtype.isnative or (dtype.isbuiltin == 2 and code != _DLPACK_BFLOAT) or dtype.itemsize > 16:
-        return bytes(4)
-    return bytes([code, 8 * dtype.itemsize]) + (1).to_bytes(2, sys.byteorder)
+    return _NO_DTYPE if dtype.isbuiltin == 2 else _interface_dtype(dtype.str)
 
 
-def _export_jax(array: Any, copy: bool) -> object:
-    """A DLPack capsule of a CUDA array, or None. JAX hides its streams, but makes the legacy stream wait for them."""
+def _export_jax(array: Any, copy: bool) -> tuple[object, int] | None:
+    """A DLPack capsule of a CUDA array, and a stream that JAX has made wait for it. JAX hides its own streams."""
     try:
-        if array.size == 1 and array.__dlpack_device__()[0] == _DLPACK_CUDA:
-            return array.__dlpack__(stream=_DLPACK_LEGACY_STREAM, copy=copy)
-    except Exception:  # Sharded, deleted or failed: its own item() knows what to do.
+        kind, ordinal = array.__dlpack_device__()
+        if array.size == 1 and kind == _DLPACK_CUDA:
+            stream = _driver.private_stream(ordinal)
+            return array.__dlpack__(stream=stream, copy=copy), stream
+    except (BufferError, OSError, RuntimeError, TypeError, ValueError):  # Sharded, deleted or failed: ask its item().
         pass
     return None
+
+
+def _describe_interface(array: Any) -> Place | None:
+    """For Numba's arrays, and any other with ``__cuda_array_interface__``."""
+    interface = getattr(array, "__cuda_array_interface__", None)
+    if not interface or math.prod(interface["shape"]) != 1 or interface.get("mask") is not None:
+        return None
+    if interface.get("version", 0) < 3 and hasattr(array, "item"):  # Only its library knows its stream.
+        return None
+    address = interface["data"][0]
+    # No stream should mean no work in flight, but it is also how Numba names the default stream.
+    stream = interface.get("stream") or _LEGACY_STREAM
+    return address, _driver.device_of(address), stream, _interface_dtype(interface["typestr"]), 0
 
 
 def cuda_ordinal(device: Any) -> int | None:
@@ -63,4 +162,4 @@ def cuda_ordinal(device: Any) -> int | None:
         return None
     if kind != "cuda":
         raise ValueError(f"fvm reads from CUDA devices, such as 0 or 'cuda:0', and not from {device!r}")
-    return int(index) if index else _CURRENT_DEVICE
+    return int(index) if index else _driver.CURRENT_DEVICE

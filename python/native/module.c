@@ -1,83 +1,42 @@
-// fvm._native: the calls that read arrays.
+// fvm._native: the calls under those of fvm/__init__.py, which documents them.
+#include "batch.h"
 #include "pending.h"
 #include "source.h"
 #include "wait.h"
 
 static PyObject *item(PyObject *Py_UNUSED(module), PyObject *array) {
   source from;
-  const int found = source_find(array, &(source_memo){0}, &from);
+  int found = source_find(array, &(source_memo){0}, &from);
+  if (found > 0) found = source_find_signs(&from);
   if (found <= 0) return found == 0 ? own_item(array) : NULL;
   char bytes[VALUE_BYTES];
-  PyThreadState *thread;
-  const fvm_read_options options = wait_options(&thread);
   const bool read =
-      succeeded(fvm_read_with(from.device, from.stream, from.memory.data, from.memory.bytes, &options, bytes));
+      finish(fvm_read_with(from.device, from.stream, from.memory.data, from.memory.bytes, &wait_options, bytes));
   Py_DECREF(from.owner);
   return read ? source_decode(&from, bytes) : NULL;
 }
 
-// One array of a call to `items`. fvm reads it if `from.owner` is set.
-typedef struct {
-  source from;
-  bool batched;
-  char bytes[VALUE_BYTES];
-} entry;
-
-// Reads all entries, with one wait for each stream.
-static bool read_entries(entry *entries, Py_ssize_t count) {
-  fvm_source *sources = PyMem_New(fvm_source, count);
-  void **outs = PyMem_New(void *, count);
-  bool ok = (sources && outs) || PyErr_NoMemory();
-  PyThreadState *thread;
-  const fvm_read_options options = wait_options(&thread);
-  for (entry *first = entries, *end = entries + count; ok && first < end; first++) {
-    if (!first->from.owner || first->batched) continue;
-    size_t size = 0;
-    for (entry *e = first; e < end && size < FVM_MAX_BATCH; e++) {
-      if (e->from.owner && e->from.device.id == first->from.device.id && e->from.stream == first->from.stream) {
-        e->batched = true;
-        sources[size] = e->from.memory;
-        outs[size++] = e->bytes;
-      }
-    }
-    ok = succeeded(fvm_read_many(first->from.device, first->from.stream, sources, size, &options, outs));
-  }
-  PyMem_Free(sources);
-  PyMem_Free(outs);
-  return ok;
-}
-
-// Replaces each array in the list with its value.
-static bool replace_with_values(PyObject *list, entry *entries, Py_ssize_t count) {
-  source_memo memo = {0};
-  for (Py_ssize_t i = 0; i < count; i++) {
-    if (source_find(PyList_GetItem(list, i), &memo, &entries[i].from) < 0) return false;
-  }
-  if (!read_entries(entries, count)) return false;
-  for (Py_ssize_t i = 0; i < count; i++) {
-    const entry *e = &entries[i];
-    PyObject *value = e->from.owner ? source_decode(&e->from, e->bytes) : own_item(PyList_GetItem(list, i));
-    if (!value || PyList_SetItem(list, i, value) != 0) return false;
-  }
-  return true;
-}
-
 static PyObject *items(PyObject *Py_UNUSED(module), PyObject *arrays) {
-  PyObject *list = PySequence_List(arrays);
-  if (!list) return NULL;
-  const Py_ssize_t count = PyList_Size(list);
-  entry *entries = PyMem_Calloc(count, sizeof(entry));
-  if (!entries) {
-    Py_DECREF(list);
-    return PyErr_NoMemory();
-  }
-  if (!replace_with_values(list, entries, count)) Py_CLEAR(list);
-  for (Py_ssize_t i = 0; i < count; i++) Py_XDECREF(entries[i].from.owner);
-  PyMem_Free(entries);
-  return list;
+  batch *all = batch_new(arrays, false);
+  if (!all) return NULL;
+  PyObject *values = batch_read(all, arrays) ? batch_values(all) : NULL;
+  batch_free(all);
+  return values;
 }
 
-static PyObject *item_async(PyObject *Py_UNUSED(module), PyObject *array) { return pending_start(array); }
+static PyObject *start(PyObject *Py_UNUSED(module), PyObject *arguments) {
+  PyObject *arrays, *build;
+  return PyArg_UnpackTuple(arguments, "start", 2, 2, &arrays, &build) ? pending_start(arrays, build) : NULL;
+}
+
+static PyObject *is_flat_list(PyObject *Py_UNUSED(module), PyObject *tree) {
+  if (!PyList_Check(tree)) Py_RETURN_FALSE;
+  const unsigned long containers = Py_TPFLAGS_DICT_SUBCLASS | Py_TPFLAGS_LIST_SUBCLASS | Py_TPFLAGS_TUPLE_SUBCLASS;
+  for (Py_ssize_t i = PyList_Size(tree); i-- > 0;) {
+    if (PyType_GetFlags(Py_TYPE(PyList_GetItem(tree, i))) & containers) Py_RETURN_FALSE;
+  }
+  Py_RETURN_TRUE;
+}
 
 static PyObject *prepare(PyObject *Py_UNUSED(module), PyObject *ordinal) {
   fvm_device device = {.type = FVM_DEVICE_CUDA};
@@ -85,30 +44,43 @@ static PyObject *prepare(PyObject *Py_UNUSED(module), PyObject *ordinal) {
   PyThreadState *thread = PyEval_SaveThread();
   const fvm_status status = fvm_prepare(device);
   PyEval_RestoreThread(thread);
-  return succeeded(status) ? Py_NewRef(Py_None) : NULL;
+  if (!finish(status)) return NULL;
+  batch_note_prepared(device.id);
+  Py_RETURN_NONE;
+}
+
+// clang-format off
+#define COUNTERS(X) \
+  X(reads_polled) X(reads_synced) X(reads_host) X(reads_queued) X(reads_ahead) X(reads_gathered) X(reads_abandoned) \
+  X(read_instructions) X(spins) X(sleeps) X(worker_sleeps) X(wake_ups) X(pinned_bytes)
+// clang-format on
+#define FORMAT(name) "sK"
+#define PAIR(name) , #name, (unsigned long long)now.name
+
+static PyObject *counters(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
+  fvm_counters now = {.struct_size = sizeof now};
+  return finish(fvm_counters_get(&now)) ? Py_BuildValue("{" COUNTERS(FORMAT) "}" COUNTERS(PAIR)) : NULL;
 }
 
 static PyMethodDef functions[] = {
-    {"item", item, METH_O,
-     "item(array, /)\n--\n\n"
-     "What array.item() returns, behind the framework's work on it.\n\n"
-     "A long wait frees the GIL and the core, and Ctrl-C ends it."},
-    {"items", items, METH_O,
-     "items(arrays, /)\n--\n\n"
-     "[array.item() for array in arrays], with one wait for each stream.\n\n"
-     "Call prepare() first, or each value costs a copy of its own."},
-    {"item_async", item_async, METH_O,
-     "item_async(array, /)\n--\n\n"
-     "Starts item(array) and returns a Pending, without waiting for the device.\n\n"
-     "Its result is the value as of this call, even if the array is overwritten or dropped next."},
-    {"prepare", prepare, METH_O, "prepare(ordinal, /)\n--\n\nSee fvm.prepare()."},
+    {"item", item, METH_O, NULL},
+    {"items", items, METH_O, NULL},
+    {"start", start, METH_VARARGS, NULL},
+    {"is_flat_list", is_flat_list, METH_O, NULL},
+    {"prepare", prepare, METH_O, NULL},
+    {"counters", counters, METH_NOARGS, NULL},
     {0},
 };
+
+#define VERSION Py_STRINGIFY(FVM_VERSION_MAJOR) "." Py_STRINGIFY(FVM_VERSION_MINOR) "." Py_STRINGIFY(FVM_VERSION_PATCH)
 
 PyMODINIT_FUNC PyInit__native(void) {
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "fvm._native", .m_size = -1,
                                    .m_methods = functions};
   PyObject *module = PyModule_Create(&definition);
-  if (module && (source_init() != 0 || wait_init(module) != 0 || pending_init(module) != 0)) Py_CLEAR(module);
+  if (module && (source_init() != 0 || wait_init(module) != 0 || pending_init(module) != 0 ||
+                 PyModule_AddStringConstant(module, "version", VERSION) != 0)) {
+    Py_CLEAR(module);
+  }
   return module;
 }

@@ -1,4 +1,4 @@
-// fvm.Pending: a value that is on its way to the host.
+// fvm.Pending: values that are on their way to the host.
 #ifndef FVM_PYTHON_PENDING_H
 #define FVM_PYTHON_PENDING_H
 
@@ -7,7 +7,7 @@
 // Adds the type to the module.
 int pending_init(PyObject *module);
 
-// Starts reading the array's value, and returns a Pending.
-PyObject *pending_start(PyObject *array);
+// Starts reading a list of arrays, and returns a Pending. Its result is `build` of the list of their values.
+PyObject *pending_start(PyObject *arrays, PyObject *build);
 
 #endif

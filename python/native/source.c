@@ -3,8 +3,9 @@
 
 #include <string.h>
 
-// The first element of a recipe from fvm/_frameworks.py.
-enum { OWN_ITEM, TORCH, CUPY, JAX };
+// A recipe from fvm/_frameworks.py is a tuple: its kind, None or PyTorch's (stack or None, is_neg, is_conj), and
+// what that kind needs.
+enum { OWN_ITEM, TORCH, CUPY, CAPSULE, DESCRIBED };
 
 // DLPack 1.x's DLPackExchangeAPI. fvm_tensor_info is laid out as its DLTensor.
 typedef struct dlpack_exchange {
@@ -14,27 +15,26 @@ typedef struct dlpack_exchange {
   int (*current_stream)(int32_t device_type, int32_t device_id, void **out);
 } dlpack_exchange;
 
-static void *const LEGACY_STREAM = (void *)1;
-
-static PyObject *make_recipe, *recipes;
+static PyObject *make_recipe, *recipes, *ask_array;
 
 static struct {
-  PyObject *item, *size, *dtype, *data, *ptr, *device_id;
+  PyObject *size, *dtype, *data, *ptr, *device_id;
 } names;
 
 int source_init(void) {
   PyObject *frameworks = PyImport_ImportModule("fvm._frameworks");
   if (!frameworks) return -1;
   make_recipe = PyObject_GetAttrString(frameworks, "recipe");
+  ask_array = make_recipe ? PyObject_GetAttrString(frameworks, "own_item") : NULL;
   Py_DECREF(frameworks);
 #define INTERN(name) (names.name = PyUnicode_InternFromString(#name))
-  const bool made = make_recipe && (recipes = PyDict_New()) && INTERN(item) && INTERN(size) && INTERN(dtype) &&
-                    INTERN(data) && INTERN(ptr) && INTERN(device_id);
+  const bool made = ask_array && (recipes = PyDict_New()) && INTERN(size) && INTERN(dtype) && INTERN(data) &&
+                    INTERN(ptr) && INTERN(device_id);
 #undef INTERN
   return made ? 0 : -1;
 }
 
-PyObject *own_item(PyObject *array) { return PyObject_CallMethodObjArgs(array, names.item, NULL); }
+PyObject *own_item(PyObject *array) { return PyObject_CallFunctionObjArgs(ask_array, array, NULL); }
 
 // The helpers below pass a null object on, so that a chain of them needs one check.
 
@@ -92,14 +92,15 @@ static bool take(const fvm_tensor_info *tensor, source *out) {
   out->memory = (fvm_source){(char *)tensor->data + tensor->byte_offset, tensor->dtype.bits / 8};
   out->device = tensor->device;
   out->dtype = tensor->dtype;
+  out->ndim = tensor->ndim;
   return true;
 }
 
-// The recipe is (TORCH, exchange capsule, Tensor.is_neg, Tensor.is_conj). Unlike __dlpack__, the exchange table runs
+// TORCH needs the exchange capsule. Unlike __dlpack__, the exchange table runs
 // no Python code and accepts a tensor that requires grad.
 static int find_torch(source_memo *memo, PyObject *array, source *out) {
   PyObject *recipe = memo->recipe;
-  if (!memo->exchange) memo->exchange = PyCapsule_GetPointer(PyTuple_GetItem(recipe, 1), "dlpack_exchange_api");
+  if (!memo->exchange) memo->exchange = PyCapsule_GetPointer(PyTuple_GetItem(recipe, 2), "dlpack_exchange_api");
   const dlpack_exchange *exchange = memo->exchange;
   if (!exchange) return -1;
   if (exchange->major != 1 || !exchange->describe) return 0;
@@ -114,14 +115,6 @@ static int find_torch(source_memo *memo, PyObject *array, source *out) {
     memo->device = out->device;
   }
   out->stream = memo->stream;
-
-  const bool is_complex = out->dtype.code == FVM_DTYPE_COMPLEX;
-  if (!ask(PyTuple_GetItem(recipe, 2), array, &out->negative)) return -1;
-  if (is_complex && !ask(PyTuple_GetItem(recipe, 3), array, &out->conjugate)) return -1;
-  // Negating any other type is more than a change of sign: an integer wraps.
-  if (out->negative && !is_complex && out->dtype.code != FVM_DTYPE_FLOAT && out->dtype.code != FVM_DTYPE_BFLOAT) {
-    return 0;
-  }
   out->owner = Py_NewRef(array);
   return 1;
 }
@@ -149,17 +142,17 @@ static bool get_dtype(PyObject *translate, PyObject *array, fvm_dtype *out) {
   return true;
 }
 
-// The recipe is (CUPY, dtype -> DLDataType's bytes, cupy.cuda.get_current_stream). These attributes are all fields of
+// CUPY needs `dtype -> DLDataType's bytes` and `ordinal -> current stream`. These attributes are all fields of
 // C structs, which makes them several times cheaper than __dlpack__ or __cuda_array_interface__.
 static int find_cupy(PyObject *recipe, PyObject *array, source *out) {
   PyObject *data = NULL, *device = NULL, *stream = NULL;
   Py_ssize_t size, address, ordinal, handle;
   fvm_dtype dtype;
   int found = -1;
-  if (get_integer(array, names.size, &size) && get_dtype(PyTuple_GetItem(recipe, 1), array, &dtype) &&
+  if (get_integer(array, names.size, &size) && get_dtype(PyTuple_GetItem(recipe, 2), array, &dtype) &&
       get_integer(data = PyObject_GetAttr(array, names.data), names.ptr, &address) &&
       get_integer(data, names.device_id, &ordinal) &&
-      get_integer(stream = call(PyTuple_GetItem(recipe, 2), device = PyLong_FromSsize_t(ordinal)), names.ptr,
+      get_integer(stream = call(PyTuple_GetItem(recipe, 3), device = PyLong_FromSsize_t(ordinal)), names.ptr,
                   &handle)) {
     const fvm_tensor_info tensor = {
         .data = (void *)address, .device = {FVM_DEVICE_CUDA, (int32_t)ordinal}, .dtype = dtype};
@@ -173,19 +166,36 @@ static int find_cupy(PyObject *recipe, PyObject *array, source *out) {
   return found;
 }
 
-// The recipe is (JAX, (array, copy) -> DLPack capsule or None). The capsule owns the memory, and JAX refuses to donate
-// that while the capsule lives, so a read for later takes a copy.
-static int find_jax(PyObject *recipe, PyObject *array, bool later, source *out) {
-  PyObject *capsule = PyObject_CallFunctionObjArgs(PyTuple_GetItem(recipe, 1), array, later ? Py_True : Py_False, NULL);
-  if (!capsule) return -1;
+// CAPSULE needs `(array, copy) -> None or (DLPack capsule, stream)`. The capsule owns the memory, and JAX refuses to
+// donate that while the capsule lives, so a read for later takes a copy.
+static int find_capsule(const source_memo *memo, PyObject *array, source *out) {
+  PyObject *export = PyTuple_GetItem(memo->recipe, 2);
+  out->owner = PyObject_CallFunctionObjArgs(export, array, memo->later ? Py_True : Py_False, NULL);
+  if (!out->owner || out->owner == Py_None) return out->owner ? 0 : -1;
+  PyObject *capsule;
+  unsigned long long stream;
+  if (!PyArg_ParseTuple(out->owner, "OK", &capsule, &stream)) return -1;
+  out->stream = (void *)stream;
   // A DLManagedTensor starts with its DLTensor.
-  if (!PyCapsule_IsValid(capsule, "dltensor") || !take(PyCapsule_GetPointer(capsule, "dltensor"), out)) {
-    Py_DECREF(capsule);
-    return 0;
+  return PyCapsule_IsValid(capsule, "dltensor") && take(PyCapsule_GetPointer(capsule, "dltensor"), out);
+}
+
+// DESCRIBED needs `array -> None or a Place`, which fvm/_frameworks.py defines.
+static int find_described(PyObject *recipe, PyObject *array, source *out) {
+  PyObject *place = call(PyTuple_GetItem(recipe, 2), array), *dtype;
+  if (!place) return -1;
+  fvm_tensor_info tensor = {.device.type = FVM_DEVICE_CUDA};
+  unsigned long long address, stream;
+  int ndim, found = place == Py_None ? 0 : -1;
+  if (found && PyArg_ParseTuple(place, "KiKSi", &address, &tensor.device.id, &stream, &dtype, &ndim)) {
+    tensor.data = (void *)address;
+    memcpy(&tensor.dtype, PyBytes_AsString(dtype), sizeof tensor.dtype);
+    *out = (source){.stream = (void *)stream, .owner = Py_NewRef(array)};
+    found = take(&tensor, out);
+    out->ndim = ndim;
   }
-  out->stream = LEGACY_STREAM;
-  out->owner = capsule;
-  return 1;
+  Py_DECREF(place);
+  return found;
 }
 
 // A borrowed reference.
@@ -200,29 +210,58 @@ static PyObject *recipe_for(PyObject *type) {
   return recipe;
 }
 
-static int find(PyObject *array, source_memo *memo, bool later, source *out) {
-  *out = (source){0};
-  if (Py_TYPE(array) != memo->type) {
-    PyObject *recipe = recipe_for((PyObject *)Py_TYPE(array));
-    if (!recipe) return -1;
-    *memo = (source_memo){.type = Py_TYPE(array), .recipe = recipe};
-    memo->framework = PyLong_AsLong(PyTuple_GetItem(recipe, 0));
-  }
-  switch (memo->framework) {
+static int find(PyObject *array, source_memo *memo, source *out) {
+  switch (memo->kind) {
     case TORCH:
       return find_torch(memo, array, out);
     case CUPY:
       return find_cupy(memo->recipe, array, out);
-    case JAX:
-      return find_jax(memo->recipe, array, later, out);
+    case CAPSULE:
+      return find_capsule(memo, array, out);
+    case DESCRIBED:
+      return find_described(memo->recipe, array, out);
     default:
       return 0;
   }
 }
 
-int source_find(PyObject *array, source_memo *memo, source *out) { return find(array, memo, false, out); }
+static bool remember(PyTypeObject *type, source_memo *memo) {
+  PyObject *recipe = recipe_for((PyObject *)type);
+  if (!recipe) return false;
+  *memo = (source_memo){.later = memo->later, .type = type, .recipe = recipe};
+  memo->kind = PyLong_AsLong(PyTuple_GetItem(recipe, 0));
+  PyObject *torch = PyTuple_GetItem(recipe, 1);
+  if (torch == Py_None) return true;
+  if (PyTuple_GetItem(torch, 0) != Py_None) memo->stack = PyTuple_GetItem(torch, 0);
+  memo->is_negative = PyTuple_GetItem(torch, 1);
+  memo->is_conjugate = PyTuple_GetItem(torch, 2);
+  return true;
+}
 
-int source_find_for_later(PyObject *array, source *out) { return find(array, &(source_memo){0}, true, out); }
+static int give_up(source *from) {
+  Py_XDECREF(from->owner);
+  *from = (source){0};
+  return PyErr_Occurred() ? -1 : 0;
+}
+
+int source_find(PyObject *array, source_memo *memo, source *out) {
+  *out = (source){0};
+  if (Py_TYPE(array) != memo->type && !remember(Py_TYPE(array), memo)) return -1;
+  if (find(array, memo, out) <= 0) return give_up(out);
+  out->stack = memo->stack;
+  out->is_negative = memo->is_negative;
+  out->is_conjugate = memo->is_conjugate;
+  return 1;
+}
+
+int source_find_signs(source *from) {
+  if (!from->is_negative) return 1;
+  const uint8_t code = from->dtype.code;
+  if (!ask(from->is_negative, from->owner, &from->negative)) return give_up(from);
+  if (code == FVM_DTYPE_COMPLEX) return ask(from->is_conjugate, from->owner, &from->conjugate) ? 1 : give_up(from);
+  // Negating any other type is more than a change of sign: an integer wraps.
+  return !from->negative || code == FVM_DTYPE_FLOAT || code == FVM_DTYPE_BFLOAT ? 1 : give_up(from);
+}
 
 PyObject *source_decode(const source *from, const void *bytes) {
   // The commonest type needs no call.

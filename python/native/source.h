@@ -17,13 +17,19 @@ typedef struct {
   bool negative, conjugate;
   // Keeps the memory allocated.
   PyObject *owner;
+  // Borrowed, and null but for PyTorch, where `owner` is the tensor: how to stack it, and how to ask for its signs.
+  PyObject *stack, *is_negative, *is_conjugate;
+  int32_t ndim;
 } source;
 
-// What one array of a call has taught source_find about the next. It starts as zeros.
+// What one array of a call has taught source_find about the next. It starts as zeros, but for `later`.
 typedef struct {
+  // Whether the read outlasts its call, and so must not keep the framework from reusing the array.
+  bool later;
   PyTypeObject *type;
   PyObject *recipe;
-  long framework;
+  long kind;
+  PyObject *stack, *is_negative, *is_conjugate;
   // PyTorch's exchange table, and its current stream on one device.
   const struct dlpack_exchange *exchange;
   fvm_device device;
@@ -32,17 +38,19 @@ typedef struct {
 
 int source_init(void);
 
-// Returns 1 and fills `*out`, whose owner is then a new reference. Returns 0 if fvm does not read this array: it is
-// not on a CUDA device, not a scalar, or of an unknown kind. Returns -1 with an exception.
+// Returns 1 and fills `*out`, whose owner is then a new reference. Returns 0 and zeroes it if fvm does not read this
+// array: it is not on a CUDA device, not a scalar, or of an unknown kind. Returns -1 with an exception.
 int source_find(PyObject *array, source_memo *memo, source *out);
 
-// The same for a read that outlasts its call, and so must not keep the framework from reusing the array.
-int source_find_for_later(PyObject *array, source *out);
+// Completes what source_find found, and returns as it does. It is a step of its own since it is the slow half, and
+// stacking makes it needless.
+int source_find_signs(source *from);
 
 // The value, from the bytes that were read.
 PyObject *source_decode(const source *from, const void *bytes);
 
 // `array.item()`, which gives the value or the framework's own error for whatever fvm does not read.
+// A plain number is its own value.
 PyObject *own_item(PyObject *array);
 
 #endif

@@ -1,7 +1,16 @@
 // The hooks that fvm calls in a long wait, and fvm.Error.
+//
+// Once the interpreter is exiting, it ends any other thread that asks for the GIL, by unwinding its stack. That must
+// not cross fvm. So only the main thread takes the GIL inside a hook, and every thread retakes it after the call.
 #include "wait.h"
 
+#include <sys/syscall.h>
+#include <unistd.h>
+
 static PyObject *error_type;
+
+// Set while this thread's call has released the GIL.
+static _Thread_local PyThreadState *released;
 
 int wait_init(PyObject *module) {
   error_type = PyErr_NewExceptionWithDoc(
@@ -10,27 +19,32 @@ int wait_init(PyObject *module) {
   return PyModule_AddObjectRef(module, "Error", error_type);
 }
 
-static void *release_gil(void *thread) { return *(PyThreadState **)thread = PyEval_SaveThread(); }
+static void *release_gil(void *Py_UNUSED(context)) { return released = PyEval_SaveThread(); }
 
-static void retake_gil(void *Py_UNUSED(thread), void *token) { PyEval_RestoreThread(token); }
+static void leave_gil_to_finish(void *Py_UNUSED(context), void *Py_UNUSED(token)) {}
 
-// fvm asks only after release_gil.
-static bool signal_handler_raised(void *thread) {
-  PyEval_RestoreThread(*(PyThreadState **)thread);
+static void retake_gil(void) {
+  PyThreadState *thread = released;
+  released = NULL;
+  if (thread) PyEval_RestoreThread(thread);
+}
+
+// fvm asks only after release_gil. A handler may make a read of its own.
+static bool signal_handler_raised(void *context) {
+  if (syscall(SYS_gettid) != getpid()) return false;  // Handlers run on the main thread alone.
+  retake_gil();
   const bool raised = PyErr_CheckSignals() != 0;
-  PyEval_SaveThread();
+  release_gil(context);
   return raised;
 }
 
-fvm_read_options wait_options(PyThreadState **thread) {
-  return (fvm_read_options){.struct_size = sizeof(fvm_read_options),
-                            .cancelled = signal_handler_raised,
-                            .release_lock = release_gil,
-                            .retake_lock = retake_gil,
-                            .context = thread};
-}
+const fvm_read_options wait_options = {.struct_size = sizeof(fvm_read_options),
+                                       .cancelled = signal_handler_raised,
+                                       .release_lock = release_gil,
+                                       .retake_lock = leave_gil_to_finish};
 
-bool succeeded(fvm_status status) {
+bool finish(fvm_status status) {
+  retake_gil();
   if (PyErr_Occurred()) return false;  // A signal handler's exception stands, whatever became of the read.
   if (status == FVM_OK) return true;
   PyObject *error = PyObject_CallFunction(error_type, "s", fvm_last_error());

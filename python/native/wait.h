@@ -8,10 +8,11 @@
 // Adds fvm.Error to the module.
 int wait_init(PyObject *module);
 
-// Options for one call. `thread` is scratch space that outlives it.
-fvm_read_options wait_options(PyThreadState **thread);
+// The options of every call. They have no context, so a pending read may keep them as its defaults.
+// A call that was given them may return without the GIL: pass its status straight to `finish`.
+extern const fvm_read_options wait_options;
 
-// Whether the status is FVM_OK. If not, an exception is set.
-bool succeeded(fvm_status status);
+// Retakes the GIL if the call released it. Returns whether the status is FVM_OK. If not, an exception is set.
+bool finish(fvm_status status);
 
 #endif

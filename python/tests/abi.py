@@ -8,7 +8,6 @@ from ctypes import (
     c_char_p,
     c_int32,
     c_int64,
-    c_size_t,
     c_uint8,
     c_uint16,
     c_uint64,
@@ -44,13 +43,6 @@ class TensorInfo(Structure):
     )
 
 
-class Counters(Structure):
-    _fields_ = (
-        ("struct_size", c_size_t),
-        *((name, c_uint64) for name in ("polled", "synced", "host", "queued", "ahead", "gathered", "abandoned")),
-    )
-
-
 library.fvm_last_error.restype = library.fvm_status_name.restype = c_char_p
 library.fvm_tensor_describe.restype = POINTER(TensorInfo)
 
@@ -71,16 +63,10 @@ def create(function, *arguments):
     return out
 
 
-def counters():
-    now = Counters(ctypes.sizeof(Counters))
-    check(library.fvm_counters_get(byref(now)))
-    return now
-
-
 def device_reads():
     """How many reads from a GPU have finished. A batch is one."""
-    now = counters()
-    return now.polled + now.synced
+    now = fvm.counters()
+    return now["reads_polled"] + now["reads_synced"]
 
 
 def capsule_function(name, result, *arguments):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 KERNELS = Path(__file__).parents[2] / "c_tests/support/kernels.ptx"
 NON_BLOCKING = 1
+NOT_READY = 600
 
 
 class Driver:
@@ -14,6 +15,7 @@ class Driver:
 
     def __init__(self):
         self.cuda = ctypes.CDLL("libcuda.so.1")
+        self.is_standin = hasattr(self.cuda, "standin_controls")
         self.call("cuInit", 0)
         self.call("cuCtxSetCurrent", c_void_p(self.make("cuDevicePrimaryCtxRetain", 0)))
         module = c_void_p(self.make("cuModuleLoadData", KERNELS.read_bytes()))
@@ -42,16 +44,24 @@ class Driver:
     def synchronize(self):
         self.call("cuCtxSynchronize")
 
+    def is_busy(self, stream):
+        return self.cuda.cuStreamQuery(c_void_p(stream)) == NOT_READY
+
     def upload(self, data):
         address = self.make("cuMemAlloc_v2", c_size_t(max(len(data), 1)))
         self.call("cuMemcpyHtoD_v2", c_void_p(address), data, c_size_t(len(data)))
         self.synchronize()
         return address
 
-    def launch(self, kernel, stream, *arguments):
+    def pinned_word(self):
+        word = c_uint32.from_address(self.make("cuMemHostAlloc", c_size_t(4), 0))
+        word.value = 0
+        return word
+
+    def launch(self, kernel, stream, *arguments, threads=1):
         pointers = (c_void_p * len(arguments))(*map(ctypes.addressof, arguments))
         function = c_void_p(self.kernels[kernel])
-        self.call("cuLaunchKernel", function, 1, 1, 1, 1, 1, 1, 0, c_void_p(stream), pointers, None)
+        self.call("cuLaunchKernel", function, 1, 1, 1, threads, 1, 1, 0, c_void_p(stream), pointers, None)
 
     def store(self, stream, address, word, after=0.0):
         """Enqueues a kernel that runs for `after` seconds, and then stores 32 bits."""
@@ -60,8 +70,7 @@ class Driver:
     @contextlib.contextmanager
     def gate(self, stream):
         """Holds the stream until the block ends, or calls the function that it is given."""
-        word = c_uint32.from_address(self.make("cuMemHostAlloc", c_size_t(4), 0))
-        word.value = 0
+        word = self.pinned_word()
 
         def open_gate():
             word.value = 1

@@ -1,8 +1,9 @@
-"""Arrays in real driver memory that offer what fvm asks of PyTorch, CuPy and JAX, so that CI needs none of those.
+"""Arrays in real driver memory that offer what fvm asks of each array library, so that these tests need none.
 
 test_frameworks.py holds the real ones to the same behaviour.
 """
 
+import contextlib
 import ctypes
 from ctypes import POINTER, c_int, c_int32, c_int64, c_uint32, c_void_p, py_object
 from types import SimpleNamespace
@@ -10,16 +11,21 @@ from types import SimpleNamespace
 import abi
 import numpy as np
 
+from fvm import _driver
+
 LEGACY_STREAM = 1
 OWN_ITEM = "what the array's own item() returns"
 
 # Each device's current stream, for the frameworks that have one.
 streams = {}
+# How many tensors each call of torch.stack got.
+stacks = []
 
 
 class Array:
     def __init__(self, driver, value, *, device=0, dlpack_dtype=None):
         value = np.asarray(value)
+        self.driver, self.value = driver, value
         self.address = driver.upload(value.tobytes())
         self.dtype, self.size = value.dtype, value.size
         self.info = abi.TensorInfo(
@@ -73,6 +79,16 @@ class Torch(Array):
     def is_conj(self):
         return self.conjugate
 
+    def data_ptr(self):
+        return self.address
+
+
+def stack(tensors):
+    """Strict about types and shapes, and not ordered behind the stream."""
+    assert len({(tensor.dtype, tensor.value.shape) for tensor in tensors}) == 1
+    stacks.append(len(tensors))
+    return Torch(tensors[0].driver, np.stack([-t.value if t.negative else t.value for t in tensors]))
+
 
 class Cupy(Array):
     @property
@@ -82,21 +98,58 @@ class Cupy(Array):
 
 class ArrayImpl(Array):
     __module__ = "jaxlib"
-    stream = LEGACY_STREAM
+
+    @property
+    def stream(self):
+        """JAX makes whichever stream it is given wait."""
+        return _driver.private_stream(self.info.device.id)
 
     def __dlpack_device__(self):
         return self.info.device.type, self.info.device.id
 
     def __dlpack__(self, *, stream, copy):
-        assert stream == LEGACY_STREAM
+        assert stream == self.stream
         self.exported_a_copy = copy
         return abi.capsule_new(ctypes.addressof(self.info), b"dltensor", None)
 
 
 Jax = ArrayImpl
 
+
+class Numba:
+    """It has the CUDA array interface, and no item()."""
+
+    def __init__(self, driver, value, *, device=0, **changes):
+        self.array = Array(driver, value, device=device)
+        self.address, self.info, self.stream = self.array.address, self.array.info, self.array.stream
+        self.changes = changes
+
+    @property
+    def __cuda_array_interface__(self):
+        layout = {"shape": self.array.value.shape, "typestr": self.array.dtype.str, "data": (self.address, False)}
+        return {"version": 3, "stream": self.stream or None, **layout, **self.changes}
+
+
+def cupy_12():
+    """A CuPy that tells only the current device's stream, and its array type."""
+    current = [0]
+
+    @contextlib.contextmanager
+    def device(ordinal):
+        current.append(ordinal)
+        yield
+        current.pop()
+
+    cuda = SimpleNamespace(
+        runtime=SimpleNamespace(is_hip=False),
+        Device=device,
+        get_current_stream=lambda: SimpleNamespace(ptr=streams.get(current[-1], 0)),
+    )
+    return SimpleNamespace(ndarray=type("ndarray", (Cupy,), {}), cuda=cuda)
+
+
 MODULES = {
-    "torch": SimpleNamespace(Tensor=Torch, nn=SimpleNamespace(Parameter=Torch)),
+    "torch": SimpleNamespace(Tensor=Torch, nn=SimpleNamespace(Parameter=Torch), stack=stack),
     "cupy": SimpleNamespace(
         ndarray=Cupy,
         cuda=SimpleNamespace(

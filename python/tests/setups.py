@@ -1,9 +1,13 @@
 """Fixtures for the tests here and in integrations/pytorch. Each skips the test if what it stands for is absent."""
 
+import ctypes
 import os
 import signal
+import site
 import subprocess
 import sys
+import venv
+from pathlib import Path
 
 import fakes
 import pytest
@@ -12,9 +16,35 @@ from driver import Driver
 import fvm
 
 
-def python(*arguments, **environment):
-    environment = {**os.environ, **environment}
-    return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, env=environment, check=False)
+def python(*arguments, executable=sys.executable, stdin="", cwd=None, **environment):
+    """Runs Python. A variable that is None is unset."""
+    environment = {name: value for name, value in (os.environ | environment).items() if value is not None}
+    return subprocess.run(
+        [executable, *arguments], input=stdin, capture_output=True, text=True, env=environment, cwd=cwd, check=False
+    )
+
+
+def with_driver(code, **environment):
+    """Runs code in a new process that has `sys`, `fvm` and `driver`, and can import the modules beside this one."""
+    prelude = f"import sys; sys.path.append({str(Path(__file__).parent)!r})\n"
+    return python("-c", prelude + "import driver, fvm; driver = driver.Driver()\n" + code, **environment)
+
+
+def with_fakes(code, **environment):
+    """The same, with the fakes in the real modules' place."""
+    return with_driver("import fakes; sys.modules.update(fakes.MODULES)\n" + code, **environment)
+
+
+@pytest.fixture(scope="session")
+def site_python(tmp_path_factory):
+    """A Python that has fvm in its site-packages, and so reads the .pth file. It also finds all that this one does."""
+    home = tmp_path_factory.mktemp("venv")
+    venv.create(home, symlinks=True)
+    (packages,) = home.glob("lib/python*/site-packages")
+    for name in ("fvm", "_fvm_startup.py", "fvm_torch.pth"):
+        (packages / name).symlink_to(fvm.prefix.parent / name)
+    (packages / "others.pth").write_text("\n".join(site.getsitepackages()))
+    return home / "bin/python"
 
 
 @pytest.fixture(scope="session")
@@ -28,17 +58,28 @@ def driver():
 @pytest.fixture(scope="session")
 def gpu(driver):
     """The driver, if it is a real one."""
-    if hasattr(driver.cuda, "standin_controls"):
+    if driver.is_standin:
         pytest.skip("needs a real GPU")
     return driver
 
 
 @pytest.fixture(scope="session")
-def torch(gpu):
+def torch(driver):
+    """Real PyTorch: on a GPU, or without kernels on the stand-in, with integrations/pytorch/tests/runtime.c."""
+    if driver.is_standin and not hasattr(ctypes.CDLL(None), "mock_kernel_printf"):
+        pytest.skip("needs a real GPU, or integrations/pytorch/tests/run")
     module = pytest.importorskip("torch")
     if not module.cuda.is_available():
         pytest.skip("this PyTorch has no CUDA")
     return module
+
+
+@pytest.fixture
+def number(torch):
+    """A CUDA tensor that holds 1."""
+    tensor = torch.ones((), dtype=torch.int32).cuda()
+    torch.cuda.synchronize()
+    return tensor
 
 
 @pytest.fixture(scope="session")
@@ -55,12 +96,18 @@ def jax(gpu):
     return module
 
 
+@pytest.fixture(scope="session")
+def numba_cuda(gpu):
+    return pytest.importorskip("numba.cuda")
+
+
 @pytest.fixture
 def fake_frameworks(driver, monkeypatch):
     """Puts the fakes in the real modules' place, with a current stream that nothing else is ordered with."""
     for name, module in fakes.MODULES.items():
         monkeypatch.setitem(sys.modules, name, module)
     monkeypatch.setitem(fakes.streams, 0, driver.stream())
+    monkeypatch.setattr(fakes, "stacks", [])
 
 
 @pytest.fixture(params=[fakes.Torch, fakes.Cupy, fakes.Jax], ids=["torch", "cupy", "jax"])

@@ -1,72 +1,159 @@
-"""`python -m fvm.torch` and its cache, with a PyTorch that is only a version and an adapter that only prints."""
+"""`python -m fvm.torch`, FVM_TORCH and %load_ext: when the swap goes in, and that a program sees nothing else."""
 
-import os
+import shutil
 
 import pytest
-from setups import python
+from jobs import LAUNCHER, Jobs
 
-ADAPTER = r"""
-#include <Python.h>
-static PyObject *install(PyObject *self, PyObject *none) { PySys_WriteStdout("swapped\n"); Py_RETURN_NONE; }
-static PyMethodDef methods[] = {{"install", install, METH_NOARGS}, {0}};
-static PyModuleDef module = {PyModuleDef_HEAD_INIT, "fvm_torch", NULL, -1, methods};
-PyMODINIT_FUNC PyInit_fvm_torch(void) { return PyModule_Create(&module); }
+import fvm
+
+# It prints what a program can know about how it was started, and then fails.
+PROGRAM = """
+import sys
+early = sorted(set(sys.modules) - {"_fvm_startup", "warnings", "os", "os.path", "posixpath", "genericpath", "stat",
+                                   "_stat", "_collections_abc", "errno"})
+import atexit, os, pickle, traceback
+os.environ["OMP_NUM_THREADS"] = "3"
+import torch
+
+class Own: pass
+atexit.register(lambda: print(pickle.loads(pickle.dumps(Own())).__class__))
+
+environment = {name: value for name, value in os.environ.items() if name != "FVM_TORCH"}
+print(early, torch.threads, type(torch.__loader__), type(torch.__spec__.loader), len(sys.meta_path), environment)
+print(sys.argv, sys.orig_argv, sys.path, sys.flags, sys.warnoptions, sys._xoptions, sys.stdout.write_through)
+print(__name__, __package__, __spec__ and __spec__.name, sorted(globals()), traceback.format_stack())
+os.chdir("/")
+if os.path.isabs(globals().get("__file__", "")):
+    print(len(open(__file__).read()))
+raise ValueError("the program's own")
 """
 
-
-@pytest.fixture
-def launch(tmp_path):
-    (tmp_path / "adapter.c").write_text(ADAPTER)
-    (tmp_path / "cxx").write_text(
-        'for word; do case $word in -isystem*) flags="$flags $word";; *.partial) out=$word;; esac; done\n'
-        f'cc -shared -fPIC $flags {tmp_path}/adapter.c -o "$out"'
-    )
-    (tmp_path / "job").mkdir()
-    (tmp_path / "job/sibling.py").write_text("")
-    (tmp_path / "job/train.py").write_text("import sibling, sys; print(__name__, sys.argv[1:]); sys.exit(3)")
-
-    def launch(*arguments, torch="2.11.0", cuda="13.0", cxx=f"sh {tmp_path}/cxx"):
-        (tmp_path / "torch.py").write_text(
-            f"__version__, compiled_with_cxx11_abi = {torch!r}, bool\nclass version: cuda, git_version = {cuda!r}, 0"
-        )
-        path = os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])
-        arguments = arguments or [tmp_path / "job/train.py", "-m", "--rate", "1"]
-        return python("-Bm", "fvm.torch", *arguments, PYTHONPATH=path, XDG_CACHE_HOME=tmp_path, CXX=cxx)
-
-    return launch
+IS_SWAPPED = "import torch, fvm; print(fvm.torch.installed())"
 
 
-def test_it_swaps_and_then_runs_the_script_as_python_would(launch):
-    run = launch()
-    assert (run.stdout, run.returncode) == ("swapped\n__main__ ['-m', '--rate', '1']\n", 3)
+@pytest.fixture(scope="module", params=["in site-packages", "on PYTHONPATH"])
+def jobs(request, tmp_path_factory, site_python):
+    jobs = Jobs(tmp_path_factory.mktemp("jobs"), site_python if request.param == "in site-packages" else None)
+    for name in ("job/train.py", "job/__main__.py"):
+        jobs.write(name, PROGRAM)
+    assert jobs.launch("--build").returncode == 0
+    return jobs
 
 
-def test_it_runs_a_module(launch):
-    assert launch("-m", "calendar", "2000", "1").stdout.startswith("swapped\n    January 2000")
+@pytest.fixture(scope="module")
+def site_jobs(tmp_path_factory, site_python):
+    jobs = Jobs(tmp_path_factory.mktemp("jobs"), site_python)
+    assert jobs.launch("--build").returncode == 0
+    return jobs
 
 
-def test_it_compiles_once_for_each_pytorch_and_says_so(launch):
-    assert "compiling the adapter for PyTorch 2.11.0" in launch().stderr
-    assert launch(cxx="false").stderr == ""
-    assert "compiling the adapter for PyTorch 2.12.0" in launch(torch="2.12.0").stderr
+def assert_same_but_swapped(launched, plain):
+    assert "the program's own" in plain.stderr
+    assert launched.stdout.split(", ") == f"swapped\n{plain.stdout}".split(", ")
+    assert launched.stderr == plain.stderr
+    assert launched.returncode == plain.returncode
 
 
 @pytest.mark.parametrize(
-    ("trouble", "message"),
+    "arguments",
     [
-        ({"cxx": "absent-compiler"}, "could not run absent-compiler"),
-        ({"cxx": "sh -c 'echo $((6 * 7)) errors; false'"}, "42 errors"),
-        ({"torch": "2.9.1"}, "2.11 or later"),
-        ({"cuda": None}, "built for CUDA"),
+        ["job/train.py", "-m", "--build", "-I"],
+        ["job"],
+        ["-m", "job.train", "-E"],
+        ["-c", PROGRAM, "-S"],
+        ["-", "1"],
+        [],
+        ["-uO", "-X", "dev", "-W", "error::ImportWarning", "-Wignore::DeprecationWarning", "--", "job/train.py"],
+        ["-S", "job/train.py"],
     ],
+    ids=["script", "folder", "module", "code", "dash", "standard input", "flags", "no site"],
 )
-def test_it_says_why_it_cannot_swap_and_runs_nothing(launch, trouble, message):
-    run = launch(**trouble)
-    assert (run.stdout, run.returncode) == ("", 1)
-    assert message in run.stderr
+def test_a_program_gets_what_python_gives_it(jobs, arguments):
+    assert_same_but_swapped(jobs.launch(*arguments, stdin=PROGRAM), jobs.python(*arguments, stdin=PROGRAM))
 
 
-def test_a_missing_script_is_reported_before_compiling(launch):
-    run = launch("absent.py")
-    assert "no file 'absent.py'" in run.stderr
-    assert "compiling" not in run.stderr
+@pytest.mark.parametrize("words", [["-u", *LAUNCHER], ["-um", "fvm.torch"], ["-umfvm.torch"]], ids=" ".join)
+def test_flags_before_the_launcher_hold(jobs, words):
+    assert_same_but_swapped(jobs.python(*words, "job/train.py"), jobs.python("-u", "job/train.py"))
+
+
+def test_the_c_locale_holds(jobs):
+    bare = {"LANG": None, "LC_ALL": None, "LC_CTYPE": None}
+    assert_same_but_swapped(jobs.launch("job/train.py", **bare), jobs.python("job/train.py", **bare))
+
+
+@pytest.mark.parametrize("arguments", [["absent.py"], ["-c", "raise SystemExit(3)"], ["-c", "print("]], ids=" ".join)
+def test_a_program_that_never_imports_pytorch_ends_as_under_python(jobs, arguments):
+    launched, plain = jobs.launch(*arguments), jobs.python(*arguments)
+    assert (launched.stdout, launched.stderr, launched.returncode) == ("", plain.stderr, plain.returncode)
+
+
+def test_it_works_from_a_folder_that_holds_the_package(tmp_path):
+    jobs = Jobs(tmp_path)
+    shutil.copytree(fvm.prefix, tmp_path / "fvm")
+    shutil.copy(fvm.prefix.parent / "_fvm_startup.py", tmp_path)
+    jobs.write("job/train.py", "import torch")
+    assert jobs.launch("job/train.py", PYTHONPATH=tmp_path / "library").stdout == "swapped\n"
+
+
+def test_isolated_mode_swaps_or_says_that_it_cannot(site_jobs):
+    code = "import sys; sys.path.insert(0, 'library'); import torch; print('ran')"
+    assert site_jobs.launch("-Ic", code).stdout == "swapped\nran\n"
+    run = site_jobs.launch("-S", "-Ic", code)
+    assert (run.stdout, run.stderr.count("fvm: warning")) == ("ran\n", 1)
+
+
+def test_looking_for_pytorch_does_not_swap_or_disarm(jobs):
+    code = "import importlib.util as u, fvm; print(u.find_spec('torch').name, fvm.torch.installed());" + IS_SWAPPED
+    assert jobs.launch("-c", code).stdout == "torch False\nswapped\nTrue\n"
+
+
+def test_uninstalling_disarms_a_swap_that_is_still_to_come(jobs):
+    assert jobs.launch("-c", "import fvm; fvm.torch.uninstall();" + IS_SWAPPED).stdout == "False\n"
+
+
+def test_installing_by_hand_under_the_launcher_swaps_once(jobs):
+    assert jobs.launch("-c", "import fvm; fvm.torch.install();" + IS_SWAPPED).stdout == "swapped\nTrue\n"
+
+
+def test_ipythons_extension_swaps_before_or_after_the_import(jobs):
+    load, unload = (f"import fvm; fvm.torch.{name}_ipython_extension(None);" for name in ("load", "unload"))
+    assert jobs.python("-c", load + IS_SWAPPED).stdout == "swapped\nTrue\n"
+    assert jobs.python("-c", "import torch;" + load + IS_SWAPPED).stdout == "swapped\nTrue\n"
+    assert jobs.python("-c", "import torch;" + load + unload + IS_SWAPPED).stdout == "swapped\nFalse\n"
+
+
+def test_the_variable_does_what_the_launcher_does(site_jobs):
+    assert_same_but_swapped(site_jobs.python("-c", PROGRAM, FVM_TORCH="1"), site_jobs.python("-c", PROGRAM))
+
+
+@pytest.mark.parametrize(("setting", "swapped"), [(" True ", True), ("0", False), ("off", False), ("maybe", False)])
+def test_the_variable_is_understood_as_people_type_it(site_jobs, setting, swapped):
+    run = site_jobs.python("-c", IS_SWAPPED, FVM_TORCH=setting)
+    assert run.stdout.endswith(f"{swapped}\n")
+    assert run.stderr.count("FVM_TORCH is 'maybe'") == (setting == "maybe")
+
+
+@pytest.mark.parametrize("setting", [None, ""])
+def test_without_the_variable_nothing_is_imported(site_jobs, setting):
+    code = "import sys; print([name for name in sys.modules if 'fvm' in name])"
+    assert site_jobs.python("-c", code, FVM_TORCH=setting).stdout == "[]\n"
+
+
+def test_spawned_workers_and_restarted_ranks_are_swapped(site_jobs):
+    program = """
+import multiprocessing, os, subprocess, sys
+import torch
+if __name__ == "__main__" and "RANK" not in os.environ:
+    subprocess.run([sys.executable, *sys.argv], env=os.environ | {"RANK": "1"})
+    worker = multiprocessing.get_context("spawn").Process()
+    worker.start()
+    worker.join()
+"""
+    site_jobs.write("ranks.py", program)
+    assert site_jobs.launch("ranks.py").stdout == "swapped\n" * 3
+
+
+def test_the_launcher_has_help_of_its_own(site_jobs):
+    assert "--build" in site_jobs.launch("--help").stdout

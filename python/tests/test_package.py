@@ -1,11 +1,11 @@
 """What pip installed."""
 
+import re
 import subprocess
 from importlib.metadata import version
-from pathlib import Path
 
 import pytest
-from setups import python
+from setups import python, with_fakes
 
 import fvm
 
@@ -26,6 +26,21 @@ def test_the_package_holds(name):
     assert (fvm.prefix / name).is_file()
 
 
+def test_the_version_is_the_distributions():
+    assert fvm.__version__ == version("fvm")
+
+
+def test_the_counters_are_those_of_the_header(fake):
+    struct = (fvm.prefix / "include/fvm.h").read_text().partition("struct fvm_counters {")[2].partition("}")[0]
+    before = fvm.counters()
+    assert list(before) == re.findall(r"uint64_t (\w+);", struct)
+    fvm.item(fake(1.0))
+    assert (
+        fvm.counters()["reads_polled"] + fvm.counters()["reads_synced"]
+        > before["reads_polled"] + before["reads_synced"]
+    )
+
+
 def test_importing_loads_no_framework_and_no_driver():
     code = "import fvm, sys; print({'torch', 'cupy', 'jax', 'numpy'} & set(sys.modules),"
     code += " 'libcuda' in open('/proc/self/maps').read())"
@@ -44,11 +59,7 @@ def test_preparing_takes_only_cuda_devices_that_exist():
 @pytest.mark.usefixtures("driver")
 @pytest.mark.parametrize(("setting", "status"), [("0.05", "FVM_ERR_TIMEOUT"), ("soon", "FVM_ERR_INVALID_ARGUMENT")])
 def test_the_timeout_comes_from_the_environment(setting, status):
-    code = f"""
-import sys
-sys.path.append({str(Path(__file__).parent)!r})
-import driver, fakes, fvm
-driver = driver.Driver()
+    code = """
 array = fakes.Jax(driver, 1.0)
 with driver.gate(array.stream):
     try:
@@ -56,4 +67,4 @@ with driver.gate(array.stream):
     except fvm.Error as error:
         print(error.status)
 """
-    assert python("-c", code, FVM_TIMEOUT_SECONDS=setting).stdout == status + "\n"
+    assert with_fakes(code, FVM_TIMEOUT_SECONDS=setting).stdout == status + "\n"

@@ -116,9 +116,9 @@ class TestOneFramework:
     def test_a_prepared_device_gathers_a_batch(self, driver, device):
         fvm.prepare(device)
         arrays = [fakes.Cupy(driver, i) for i in range(64)]
-        before = abi.counters().gathered
+        before = fvm.counters()["reads_gathered"]
         assert fvm.items(arrays) == list(range(64))
-        assert abi.counters().gathered == before + 1
+        assert fvm.counters()["reads_gathered"] == before + 1
 
 
 def test_numpy_needs_no_gpu(read):

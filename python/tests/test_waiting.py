@@ -1,12 +1,14 @@
 """Stream order, and what a thread that waits for the device does meanwhile."""
 
 import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import fakes
 import numpy as np
 import pytest
+from setups import with_fakes
 
 import fvm
 
@@ -62,6 +64,70 @@ def test_a_pending_read_holds_the_value_as_of_its_start(driver, fake):
     assert all(read.done() for read in pending)
     for _ in range(2):
         assert [read.result() for read in pending] == list(range(1, 20))
+
+
+def test_2000_pending_reads_behind_a_long_kernel_complete_while_another_thread_opens_the_gate(driver, fake):
+    array, pending = fake(2.5), []
+
+    def open_once_starting_stops():
+        count = 0
+        while count == 0 or count != len(pending):
+            count = len(pending)
+            time.sleep(0.05)
+        open_gate()
+
+    with driver.gate(array.stream) as open_gate, ThreadPoolExecutor(1) as pool:
+        pool.submit(open_once_starting_stops)
+        pending.extend(fvm.item_async(array) for _ in range(2000))
+    assert [read.result() for read in pending] == [2.5] * 2000
+
+
+def test_ctrl_c_ends_the_wait_of_a_start_behind_too_many_others(driver, fake, signal_soon):
+    array, pending = fake(2.5), []
+
+    def interrupt_once_starting_stops(*_):
+        counts.append(len(pending))
+        if counts[-1] == counts[-2] > 0:
+            raise KeyboardInterrupt
+        signal_soon(interrupt_once_starting_stops)
+
+    with driver.gate(array.stream):
+        counts = [0]
+        signal_soon(interrupt_once_starting_stops)
+        with pytest.raises(KeyboardInterrupt):
+            pending.extend(fvm.item_async(array) for _ in range(100_000))
+    assert {read.result() for read in pending} == {2.5}
+
+
+@pytest.mark.usefixtures("fake_frameworks")
+def test_a_jax_read_does_not_wait_for_the_legacy_stream(driver, read):
+    array = fakes.Jax(driver, 2.5)
+    read(array)  # Set-up may wait for the device.
+    with driver.gate(fakes.LEGACY_STREAM):
+        assert read(array) == 2.5
+        assert driver.is_busy(fakes.LEGACY_STREAM)
+
+
+@pytest.mark.usefixtures("driver")
+@pytest.mark.parametrize("call", ["fvm.item(array)", "fvm.items([array])", "fvm.item_async(array).result()"])
+def test_a_daemon_thread_may_be_in_a_read_when_python_exits(call):
+    code = f"""
+import threading, time
+array, gate = fakes.Cupy(driver, 1.0), driver.gate(0)
+
+class Last:
+    def __del__(self, sleep=time.sleep, open_gate=gate.__enter__(), exiting=sys.is_finalizing, write=sys.stdout.write):
+        sleep(0.05)
+        open_gate()
+        sleep(0.05)
+        write(str(exiting()))
+
+sys.modules["last"] = Last()
+threading.Thread(target=lambda: {call}, daemon=True).start()
+time.sleep(0.05)
+"""
+    run = with_fakes(code)
+    assert (run.stdout, run.stderr, run.returncode) == ("True", "", 0)
 
 
 def test_many_threads_may_wait_for_one_pending_read(driver, fake):

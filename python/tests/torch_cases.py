@@ -19,28 +19,33 @@ def outcome(function, *arguments):
         return type(error), str(error).splitlines()[0]
 
 
-def plain(torch):
-    """Those that fvm itself reads."""
+def plain(torch, driver):
+    """Those that fvm itself reads. On the stand-in, none that PyTorch needs a kernel to make or to read."""
     noise = torch.randint(256, (64,), dtype=torch.uint8, generator=torch.Generator().manual_seed(1))
-    for name in INTEGERS + FLOATS + FLOAT8S + COMPLEXES:
+    for name in INTEGERS + FLOATS + COMPLEXES + FLOAT8S * (torch.__version__ >= "2.10"):
         dtype = getattr(torch, name)
         for byte in (0x00, 0x7F, 0x80, 0xA5, 0xFF):
             yield f"{name} of {byte:#x}", torch.full((dtype.itemsize,), byte, dtype=torch.uint8).cuda().view(dtype)
         yield f"{name} at an offset", noise.cuda().view(dtype)[3]
     for value in (True, False, -0.0, -math.inf):
         yield repr(value), torch.tensor([[[value]]]).cuda()
-    for name in FLOATS:
-        yield f"negative {name}", torch._neg_view(torch.tensor(1.5, dtype=getattr(torch, name)).cuda())
-    number = torch.tensor(1 + 2j).cuda()
-    yield "conjugate", number.conj()
-    yield "imaginary part of a conjugate", number.conj().imag
-    yield "negative conjugate", torch._neg_view(number.conj())
     weight = torch.nn.Parameter(torch.tensor(3.0).cuda())
     yield "parameter", weight
-    yield "loss", weight * weight
     with torch.inference_mode():
         inferred = torch.tensor(4.0).cuda()
     yield "inference tensor", inferred
+    if not driver.is_standin:
+        yield "loss", weight * weight
+        yield from lazy_views(torch, "cuda")
+
+
+def lazy_views(torch, device):
+    for name in FLOATS:
+        yield f"negative {name}", torch._neg_view(torch.tensor(1.5, dtype=getattr(torch, name)).to(device))
+    number = torch.tensor(1 + 2j).to(device)
+    yield "conjugate", number.conj()
+    yield "imaginary part of a conjugate", number.conj().imag
+    yield "negative conjugate", torch._neg_view(number.conj())
 
 
 def odd(torch):
@@ -55,7 +60,9 @@ def odd(torch):
     yield "two elements", one.expand(2)
     yield "negative integer", torch._neg_view(torch.tensor(3, dtype=torch.uint8).cuda())
     yield "opaque bits", one.view(torch.bits16)[0]
-    yield "packed float4", one.view(torch.float4_e2m1fn_x2)[0]
+    for name in ("float4_e2m1fn_x2", *FLOAT8S):
+        if hasattr(torch, name):
+            yield name, one.view(getattr(torch, name))[0]
     yield "zero without memory", torch._efficientzerotensor((), device="cuda")
     yield "sparse", torch.ones(1).to_sparse().cuda()
     yield "subclass", one.as_subclass(Subclass)

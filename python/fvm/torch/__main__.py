@@ -1,30 +1,39 @@
-"""Runs a script, or a module, with fvm swapped in under PyTorch."""
+"""usage: python -m fvm.torch [ARGUMENT]...
+       python -m fvm.torch --build
 
-import argparse
-import os
-import runpy
+Runs `python ARGUMENT...`, and swaps fvm in when the program imports PyTorch. The arguments are Python's own: flags,
+and then a script, a folder, -m MODULE, -c CODE, or - for standard input.
+
+  --build     only compile the adapter for the installed PyTorch into the cache, and fail if that cannot be done
+  -h, --help  show this"""
+
 import sys
 
-from fvm.torch import install
+import _fvm_startup
+from fvm.torch import _launch
+
+
+def build() -> None:
+    _fvm_startup.disarm()
+    try:
+        from fvm.torch import _build
+
+        print(_build.cached())
+    except (ImportError, OSError, RuntimeError) as error:
+        sys.exit(f"fvm: cannot build the adapter. {error}")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m fvm.torch", description=__doc__)
-    parser.add_argument("-m", dest="module", action="store_true", help="run a module, as python -m does")
-    parser.add_argument("command", nargs=argparse.PARSER, metavar="script", help="and its arguments")
-    options = parser.parse_args()
-    target = options.command[0]
-    if not options.module and not os.path.exists(target):
-        parser.error(f"there is no file {target!r}")
-
-    install()
-    sys.argv = options.command
-    if options.module:
-        runpy.run_module(target, run_name="__main__", alter_sys=True)
-    else:
-        if not getattr(sys.flags, "safe_path", False):
-            sys.path[0] = os.path.dirname(os.path.realpath(target))
-        runpy.run_path(target, run_name="__main__")
+    # The launcher's own options come first. All that follows is Python's.
+    match sys.argv[1:]:
+        case ["-h" | "--help", *_]:
+            print(__doc__)
+        case ["--build"]:
+            build()
+        case ["--build", extra, *_]:
+            sys.exit(f"fvm: --build runs no program, but was given {extra!r}")
+        case arguments:
+            _launch.become_python(arguments, {"FVM_TORCH": "1"})
 
 
 if __name__ == "__main__":

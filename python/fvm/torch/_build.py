@@ -3,62 +3,93 @@
 torch.utils.cpp_extension is not used: it needs ninja and setuptools, and its lock outlives a killed build.
 """
 
+import contextlib
 import fcntl
 import hashlib
 import importlib.util
 import os
+import re
 import shlex
 import subprocess
-import sys
 import sysconfig
+import tempfile
+from importlib.machinery import ExtensionFileLoader, ModuleSpec
 from pathlib import Path
 from types import ModuleType
 
 import torch
 
+from _fvm_startup import say
 from fvm import prefix
 
 _SOURCES = prefix / "share/fvm/pytorch"
+_OLDEST = (2, 4)
 
 
 def load() -> ModuleType:
-    if not torch.version.cuda or tuple(map(int, torch.__version__.split(".")[:2])) < (2, 11):
-        raise RuntimeError(f"fvm.torch needs PyTorch 2.11 or later, built for CUDA, but this is {torch.__version__}")
-    path = _cached_path()
-    if not path.exists():
-        _build(path)
-    spec = importlib.util.spec_from_file_location("fvm_torch", path)
-    assert spec and spec.loader
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    """From the cache, or if that cannot be written or loaded, from a temporary folder. Raises RuntimeError."""
+    with contextlib.suppress(OSError, ImportError):
+        return _import(cached())
+    try:
+        with tempfile.TemporaryDirectory(prefix="fvm-", ignore_cleanup_errors=True) as folder:
+            say(f"compiling the adapter for PyTorch {torch.__version__} for this run alone: the cache is unusable")
+            return _import(_compile(folder))
+    except (OSError, ImportError) as error:
+        raise RuntimeError(f"fvm.torch could not build and load its adapter: {error}") from error
+
+
+def cached() -> Path:
+    """The adapter in the cache, compiled now if need be. OSError is the cache's fault, and RuntimeError is not."""
+    version = re.match(r"(\d+)\.(\d+)", torch.__version__)
+    if not version or (int(version[1]), int(version[2])) < _OLDEST or not torch.version.cuda:
+        raise RuntimeError(f"fvm.torch needs PyTorch 2.4 or later, built for CUDA, but this is {torch.__version__}")
+    path = _cache_folder() / _name()
+    if path.exists():
+        return path
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open(path.with_suffix(".lock"), "w") as lock:
+        # The ranks of a job all start at once. One builds and the rest wait, or where there are no locks each builds.
+        with contextlib.suppress(OSError):
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        if not path.exists():
+            with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+                say(f"compiling the adapter for PyTorch {torch.__version__}, once, into {path}")
+                _compile(folder).replace(path)
+    return path
+
+
+def _cache_folder() -> Path:
+    folder = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    if folder.startswith("~"):
+        raise OSError("there is no home folder: set XDG_CACHE_HOME")
+    return Path(folder, "fvm")
+
+
+def _name() -> str:
+    inputs = f"{torch.__version__} {torch.version.git_version} {torch.compiled_with_cxx11_abi()}".encode()
+    for source in (*sorted(_SOURCES.glob("*pp")), prefix / "include/fvm.h"):
+        inputs += source.read_bytes()
+    return f"torch-{hashlib.sha256(inputs).hexdigest()[:16]}{sysconfig.get_config_var('EXT_SUFFIX')}"
+
+
+def _import(path: Path) -> ModuleType:
+    loader = ExtensionFileLoader("fvm_torch", str(path))
+    module = importlib.util.module_from_spec(ModuleSpec(loader.name, loader, origin=loader.path))
+    loader.exec_module(module)
     return module
 
 
-def _cached_path() -> Path:
-    inputs = f"{torch.__version__} {torch.version.git_version} {torch.compiled_with_cxx11_abi()}".encode()
-    for source in (_SOURCES / "module.cpp", _SOURCES / "swap.hpp", prefix / "include/fvm.h"):
-        inputs += source.read_bytes()
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return cache / "fvm" / f"torch-{hashlib.sha256(inputs).hexdigest()[:16]}{sysconfig.get_config_var('EXT_SUFFIX')}"
-
-
-def _build(path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with open(path.with_suffix(".lock"), "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # The ranks of a job all start at once. One builds, and the rest wait.
-        if path.exists():
-            return
-        print(f"fvm: compiling the adapter for PyTorch {torch.__version__}, once, into {path}", file=sys.stderr)
-        partial = path.with_suffix(f".{os.getpid()}.partial")
-        command = _command(partial)
-        advice = "fvm.torch needs a C++ compiler (set CXX to choose one) and Python's headers"
-        try:
-            subprocess.run(command, check=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-        except OSError as error:
-            raise RuntimeError(f"{advice}, but could not run {command[0]}: {error.strerror}") from None
-        except subprocess.CalledProcessError as error:
-            raise RuntimeError(f"{advice}. This failed:\n{shlex.join(command)}\n{error.output}") from None
-        partial.replace(path)
+def _compile(folder: str) -> Path:
+    output = Path(folder, "adapter.partial")
+    command = _command(output)
+    advice = "fvm.torch needs a C++ compiler (set CXX to choose one) and Python's headers"
+    try:
+        subprocess.check_output(command, stdin=subprocess.DEVNULL, stderr=subprocess.STDOUT, errors="replace")
+    except OSError as error:
+        raise RuntimeError(f"{advice}, but could not run {command[0]}: {error.strerror}") from None
+    except subprocess.CalledProcessError as error:
+        raise RuntimeError(f"{advice}. This failed:\n{shlex.join(command)}\n{error.output}") from None
+    return output
 
 
 def _command(output: Path) -> list[str]:

@@ -1,0 +1,77 @@
+"""Compiling and caching the PyTorch adapter, and that no trouble with it stops a job."""
+
+import pytest
+from jobs import Jobs
+
+PROGRAM = "import torch, fvm; print(fvm.torch.installed())"
+SWAPPED = "swapped\nTrue\n"
+# Without HOME, Python asks the password database, which in a container may not know the user.
+NO_USER = "import pwd; pwd.getpwuid = {}.__getitem__;"
+NO_LOCKS = "import fcntl, os; fcntl.flock = lambda *_: os.close(-1);"
+
+
+@pytest.fixture
+def jobs(tmp_path):
+    return Jobs(tmp_path)
+
+
+def test_it_compiles_once_for_each_pytorch_and_says_so(jobs):
+    assert "compiling the adapter for PyTorch 2.11.0" in jobs.launch("-c", PROGRAM).stderr
+    run = jobs.launch("-c", PROGRAM, CXX="false")
+    assert (run.stdout, run.stderr) == (SWAPPED, "")
+    jobs.set_torch("2.4.0a0+git1")
+    assert "compiling the adapter for PyTorch 2.4.0" in jobs.launch("-c", PROGRAM).stderr
+
+
+def test_build_only_compiles_and_serves_a_later_run_with_no_compiler(jobs):
+    run = jobs.launch("--build")
+    assert (run.stdout, run.returncode) == (f"{next(jobs.folder.glob('cache/fvm/*.so'))}\n", 0)
+    assert jobs.launch("-c", PROGRAM, CXX="absent-compiler").stdout == SWAPPED
+    assert "runs no program" in jobs.launch("--build", "train.py").stderr
+
+
+@pytest.mark.parametrize(
+    ("compiler", "torch", "message"),
+    [
+        ("absent-compiler", ("2.11.0",), "could not run absent-compiler"),
+        ("sh -c 'echo $((6 * 7)) errors; false'", ("2.11.0",), "42 errors"),
+        ("cc", ("2.3.1",), "2.4 or later"),
+        ("cc", ("unknown",), "2.4 or later"),
+        ("cc", ("2.11.0+cpu", None), "built for CUDA"),
+    ],
+)
+def test_when_it_cannot_swap_a_job_warns_once_and_runs_while_install_and_build_fail(jobs, compiler, torch, message):
+    jobs.set_torch(*torch)
+    job = jobs.launch("-Werror", "-c", PROGRAM, CXX=compiler)
+    assert (job.stdout, job.returncode, job.stderr.count("fvm: warning")) == ("False\n", 0, 1)
+    install = jobs.python("-c", "import fvm; fvm.torch.install()", CXX=compiler)
+    assert "RuntimeError" in install.stderr
+    build = jobs.launch("--build", CXX=compiler)
+    assert (build.stdout, build.returncode) == ("", 1)
+    assert all(message in run.stderr for run in (job, install, build))
+
+
+def test_a_job_with_no_standard_error_runs(jobs):
+    assert jobs.launch("-c", "import sys; sys.stderr = None;" + PROGRAM, CXX="absent-compiler").stdout == "False\n"
+
+
+def test_without_a_home_it_builds_in_a_temporary_folder_and_leaves_nothing(jobs):
+    before = set(jobs.folder.rglob("*"))
+    run = jobs.launch("-c", NO_USER + PROGRAM, XDG_CACHE_HOME=None, HOME=None, TMPDIR=jobs.folder)
+    assert run.stdout == SWAPPED
+    assert set(jobs.folder.rglob("*")) == before
+
+
+def test_with_a_cache_that_cannot_be_written_a_job_is_swapped_but_build_fails(jobs):
+    jobs.write("cache", "a file, since permissions do not stop root")
+    assert jobs.launch("-c", PROGRAM).stdout == SWAPPED
+    assert jobs.launch("--build").returncode == 1
+
+
+def test_without_file_locks_it_builds(jobs):
+    assert jobs.launch("-c", NO_LOCKS + PROGRAM).stdout == SWAPPED
+
+
+def test_a_cached_adapter_that_does_not_load_is_passed_over(jobs):
+    jobs.write(jobs.launch("--build").stdout.strip(), "cut short")
+    assert jobs.launch("-c", PROGRAM).stdout == SWAPPED
