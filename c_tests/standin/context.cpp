@@ -123,6 +123,14 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *active) {
+  ENTER();
+  TRY(check_device(device));
+  *flags = 0;
+  *active = driver.contexts[device].id != 0;
+  return CUDA_SUCCESS;
+}
+
 // The context stays current where it was, and is dead until it is next retained.
 CUresult cuDevicePrimaryCtxReset_v2(CUdevice device) {
   ENTER();

@@ -145,6 +145,7 @@ typedef struct {
   X(DeviceGetName, , (char *name, int capacity, CUdevice device)) \
   X(DeviceGetAttribute, , (int *value, int attribute, CUdevice device)) \
   X(DevicePrimaryCtxRetain, , (CUcontext *context, CUdevice device)) \
+  X(DevicePrimaryCtxGetState, , (CUdevice device, unsigned *flags, int *active)) \
   X(DevicePrimaryCtxReset, _v2, (CUdevice device)) \
   X(CtxCreate, _v2, (CUcontext *context, unsigned flags, CUdevice device)) \
   X(CtxDestroy, _v2, (CUcontext context)) \

@@ -9,6 +9,7 @@ import pytest
 import fvm
 
 
+@pytest.mark.usefixtures("gpu")
 def test_linking_the_target_swaps_fvm_in(torch, tmp_path):
     if not (shutil.which("cmake") and shutil.which("nvcc")):
         pytest.skip("find_package(Torch) needs CMake and a CUDA toolkit")

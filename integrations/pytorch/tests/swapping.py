@@ -1,0 +1,34 @@
+"""What the tests of the swap share."""
+
+import contextlib
+
+import abi
+
+import fvm
+
+
+@contextlib.contextmanager
+def swapped():
+    fvm.torch.install()
+    try:
+        yield
+    finally:
+        fvm.torch.uninstall()
+
+
+def reads_in(function, *arguments):
+    before = abi.device_reads()
+    function(*arguments)
+    return abi.device_reads() - before
+
+
+def ways_to_read(torch):
+    return {
+        "item": lambda tensor: tensor.item(),
+        "bool": bool,
+        "int": int,
+        "float": float,
+        "complex": complex,
+        "as an argument": lambda tensor: torch.full((), tensor, dtype=torch.complex128),
+        "the operator itself": torch.ops.aten._local_scalar_dense,
+    }
