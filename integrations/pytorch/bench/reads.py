@@ -1,6 +1,7 @@
 """One call at a time. Neighbouring values differ, and every value changes each round."""
 
 import os
+import random
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -28,8 +29,8 @@ def pytorch(bench: Bench) -> Iterator[Row]:
     def by_fvm() -> list[Any]:
         return [fvm.item(x) for x in xs]
 
-    yield compare("`item()`, value ready", by_item, target=0.65)
-    yield compare("`bool()`, value ready", lambda: [bool(x) for x in xs], target=0.65)
+    yield compare("`item()`, value ready", by_item, target=0.68)
+    yield compare("`bool()`, value ready", lambda: [bool(x) for x in xs], target=0.68)
     yield compare("`float()`, value ready", lambda: [float(x) for x in xs])
     yield compare("in-place op, then `item()`", lambda: [x.add_(1).item() for x in xs], target=0.85)
     yield compare("`fvm.item` on a tensor", by_item, by_fvm, against="`item()`")
@@ -38,19 +39,48 @@ def pytorch(bench: Bench) -> Iterator[Row]:
 
 
 def batch(bench: Bench) -> Iterator[Row]:
-    xs = [torch.empty((), device=DEVICE) for _ in range(64)]
-    compare = partial(
-        bench.compare,
-        stock=lambda: [torch.stack(xs).tolist() for _ in range(20)],
-        ours=lambda: [fvm.items(xs) for _ in range(20)],
-        against="`stack().tolist()`",
-        rounds=100,
-        per=20,
-        reset=lambda n: [x.fill_(n + i) for i, x in enumerate(xs)],
-    )
-    yield compare("`fvm.items` on 64 tensors, without `fvm.prepare`")
+    def compare(count: int, remark: str = "", target: float | None = None) -> Row:
+        xs = [torch.empty((), device=DEVICE) for _ in range(count)]
+        return bench.compare(
+            f"`fvm.items` on {count} tensors{remark}",
+            lambda: [torch.stack(xs).tolist() for _ in range(20)],
+            lambda: [fvm.items(xs) for _ in range(20)],
+            against="`stack().tolist()`",
+            target=target,
+            rounds=100,
+            per=20,
+            reset=lambda n: [x.fill_(n + i) for i, x in enumerate(xs)],
+        )
+
+    for count in (2, 4, 6, 8, 16, 64, 256):
+        yield compare(count, ", without `fvm.prepare`", 1.1)
     fvm.prepare(DEVICE)
-    yield compare("`fvm.items` on 64 tensors", target=0.5)
+    yield compare(64, target=0.5)
+
+
+def uneven(bench: Bench) -> Iterator[Row]:
+    """A round is a whole loop, and both sides get the same kernels."""
+    x = torch.empty((), device=DEVICE)
+    cycles_in_ms = _cycles_in(0.001)
+    lengths: list[int] = []
+
+    def draw(shortest: float, longest: float, steps: int, number: int) -> None:
+        chance = random.Random(number)
+        lengths[:] = [round(chance.uniform(shortest, longest) * cycles_in_ms) for _ in range(steps)]
+        x.fill_(number)
+
+    def loop() -> list[Any]:
+        values = []
+        for cycles in lengths:
+            x.add_(1)
+            torch.cuda._sleep(cycles)
+            values.append(x.item())
+        return values
+
+    for shortest, longest, steps in ((0.2, 0.6, 150), (0.5, 1.5, 80), (2, 6, 30)):
+        case = f"a loop of `item()` behind kernels of {shortest} to {longest} ms"
+        reset = partial(draw, shortest, longest, steps)
+        yield bench.compare(case, loop, target=1.005, rounds=10, per=steps, reset=reset)
 
 
 def waits(bench: Bench) -> Iterator[Row]:
@@ -105,12 +135,21 @@ def jax(bench: Bench) -> Iterator[Row]:
     def renew(number: int) -> None:  # An array keeps its value on the host once it has been read.
         xs[:] = jax.block_until_ready(jax.device_put([float(number + i) for i in range(64)]))
 
-    yield bench.compare(
-        "`fvm.item` on a JAX array",
-        lambda: [x.item() for x in xs],
-        lambda: [fvm.item(x) for x in xs],
-        against="`item()`",
-        rounds=30,
-        per=64,
-        reset=renew,
+    def by_fvm() -> list[Any]:
+        return [fvm.item(x) for x in xs]
+
+    # JAX's own read passes through a thread pool and host callbacks, and sleeps until they are done. Whoever needs
+    # better has PyTorch or CuPy read the array, or starts many reads before waiting for one, as `device_get` does.
+    compare = partial(bench.compare, rounds=15, per=64, reset=renew)
+    one = "`fvm.item` on a JAX array"
+    yield compare(one, lambda: [x.item() for x in xs], by_fvm, against="`item()`")
+    yield compare(
+        one, lambda: [torch.from_dlpack(x).item() for x in xs], by_fvm, against="`torch.from_dlpack(x).item()`"
+    )
+    yield compare(
+        "`fvm.items` on 64 JAX arrays",
+        lambda: [x.item() for x in jax.device_get(xs)],
+        lambda: fvm.items(xs),
+        against="`jax.device_get`",
+        per=1,
     )

@@ -20,7 +20,7 @@ from training import ddp, training
 # JAX is last, since its threads stay.
 GROUPS = {
     group.__name__: group
-    for group in (reads.pytorch, reads.batch, reads.waits, reads.cupy, programs, training, ddp, reads.jax)
+    for group in (reads.pytorch, reads.batch, reads.uneven, reads.waits, reads.cupy, programs, training, ddp, reads.jax)
 }
 
 
