@@ -54,15 +54,18 @@ def item_async(arrays: Any, /) -> Pending:
     return _native.start(*_tree.flatten(arrays))
 
 
-def prepare(device: object = "cuda") -> None:
+def prepare(device: object = "cuda", *, kernel_reads: bool = False) -> None:
     """Does a device's slow set-up now, so that `items` fetches a whole batch with one kernel of fvm's.
 
     It waits for all work on the device, so call it at start-up. `device` is a CUDA ordinal, a name such as
     ``"cuda:1"``, or an array's ``.device``. The default is the current one. A CPU needs nothing.
+
+    With `kernel_reads`, single reads may use a kernel too, the swap's included. That is faster behind running work,
+    but needs a free multiprocessor: leave it off if a kernel that fills the device may wait for the host to read.
     """
     ordinal = _frameworks.cuda_ordinal(device)
     if ordinal is not None:
-        _native.prepare(_driver.current_device() if ordinal == _driver.CURRENT_DEVICE else ordinal)
+        _native.prepare(_driver.current_device() if ordinal == _driver.CURRENT_DEVICE else ordinal, kernel_reads)
 
 
 def counters() -> dict[str, int]:

@@ -38,11 +38,12 @@ static PyObject *is_flat_list(PyObject *Py_UNUSED(module), PyObject *tree) {
   Py_RETURN_TRUE;
 }
 
-static PyObject *prepare(PyObject *Py_UNUSED(module), PyObject *ordinal) {
+static PyObject *prepare(PyObject *Py_UNUSED(module), PyObject *arguments) {
   fvm_device device = {.type = FVM_DEVICE_CUDA};
-  if (!PyArg_Parse(ordinal, "i", &device.id)) return NULL;
+  int kernel_reads;
+  if (!PyArg_ParseTuple(arguments, "ip", &device.id, &kernel_reads)) return NULL;
   PyThreadState *thread = PyEval_SaveThread();
-  const fvm_status status = fvm_prepare(device);
+  const fvm_status status = fvm_prepare_with(device, kernel_reads ? FVM_PREPARE_KERNEL_READS : 0);
   PyEval_RestoreThread(thread);
   if (!finish(status)) return NULL;
   batch_note_prepared(device.id);
@@ -52,7 +53,8 @@ static PyObject *prepare(PyObject *Py_UNUSED(module), PyObject *ordinal) {
 // clang-format off
 #define COUNTERS(X) \
   X(reads_polled) X(reads_synced) X(reads_host) X(reads_queued) X(reads_ahead) X(reads_gathered) X(reads_abandoned) \
-  X(read_instructions) X(spins) X(sleeps) X(worker_sleeps) X(wake_ups) X(pinned_bytes)
+  X(read_instructions) X(spins) X(sleeps) X(worker_sleeps) X(wake_ups) X(pinned_bytes) \
+  X(reads_by_kernel) X(kernels_starved) X(reads_received)
 // clang-format on
 #define FORMAT(name) "sK"
 #define PAIR(name) , #name, (unsigned long long)now.name
@@ -67,7 +69,7 @@ static PyMethodDef functions[] = {
     {"items", items, METH_O, NULL},
     {"start", start, METH_VARARGS, NULL},
     {"is_flat_list", is_flat_list, METH_O, NULL},
-    {"prepare", prepare, METH_O, NULL},
+    {"prepare", prepare, METH_VARARGS, NULL},
     {"counters", counters, METH_NOARGS, NULL},
     {0},
 };

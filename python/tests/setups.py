@@ -35,6 +35,19 @@ def with_fakes(code, **environment):
     return with_driver("import fakes; sys.modules.update(fakes.MODULES)\n" + code, **environment)
 
 
+# For with_driver, once `read` and `address` are defined. It prints whether any read used a kernel, at three stages.
+READS_BEHIND_WORK = """
+def uses_a_kernel():
+    before = fvm.counters()["reads_by_kernel"]
+    for value in range(30):
+        driver.store(0, address, value, after=0.002)
+        assert read() == value
+    return fvm.counters()["reads_by_kernel"] > before
+
+print(uses_a_kernel(), fvm.prepare(0) or uses_a_kernel(), fvm.prepare(0, kernel_reads=True) or uses_a_kernel())
+"""
+
+
 @pytest.fixture(scope="session")
 def site_python(tmp_path_factory):
     """A Python that has fvm in its site-packages, and so reads the .pth file. It also finds all that this one does."""

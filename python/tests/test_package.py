@@ -5,7 +5,7 @@ import subprocess
 from importlib.metadata import version
 
 import pytest
-from setups import python, with_fakes
+from setups import READS_BEHIND_WORK, python, with_fakes
 
 import fvm
 
@@ -54,6 +54,13 @@ def test_preparing_takes_only_cuda_devices_that_exist():
     with pytest.raises(fvm.Error) as error:
         fvm.prepare(999)
     assert error.value.status == "FVM_ERR_NO_DEVICE"
+
+
+@pytest.mark.usefixtures("driver")
+def test_a_single_read_copies_unless_kernel_reads_were_asked_for():
+    code = "import numpy; array = fakes.Cupy(driver, numpy.int32(0))\n"
+    run = with_fakes(code + "address, read = array.address, lambda: fvm.item(array)" + READS_BEHIND_WORK)
+    assert run.stdout == "False False True\n", run.stderr
 
 
 @pytest.mark.usefixtures("driver")

@@ -83,6 +83,20 @@ def uneven(bench: Bench) -> Iterator[Row]:
         yield bench.compare(case, loop, target=1.005, rounds=10, per=steps, reset=reset)
 
 
+def kernel_reads(bench: Bench) -> Iterator[Row]:
+    fvm.prepare(DEVICE, kernel_reads=True)
+    values = torch.empty(COUNT, device=DEVICE)
+    xs, cycles = values.split(1), _cycles_in(50e-6)
+    compare = partial(bench.compare, rounds=20, per=COUNT, reset=lambda n: values.copy_(torch.arange(COUNT) + n))
+
+    def after_a_kernel(x: Any) -> Any:
+        torch.cuda._sleep(cycles)
+        return x.item()
+
+    yield compare("`item()` with `kernel_reads`, value ready", lambda: [x.item() for x in xs])
+    yield compare("`item()` with `kernel_reads`, behind 50 µs kernels", lambda: [after_a_kernel(x) for x in xs])
+
+
 def waits(bench: Bench) -> Iterator[Row]:
     x = torch.empty((), device=DEVICE)
     cycles = _cycles_in(0.010)

@@ -17,10 +17,11 @@ from measure import Bench, Row
 from programs import programs
 from training import ddp, training
 
-# JAX is last, since its threads stay.
+# What these two do to the process stays: kernel reads, and JAX's threads.
+LAST = (reads.kernel_reads, reads.jax)
 GROUPS = {
     group.__name__: group
-    for group in (reads.pytorch, reads.batch, reads.uneven, reads.waits, reads.cupy, programs, training, ddp, reads.jax)
+    for group in (reads.pytorch, reads.batch, reads.uneven, reads.waits, reads.cupy, programs, training, ddp, *LAST)
 }
 
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch_cases
-from setups import python
+from setups import READS_BEHIND_WORK, python, with_driver
 from swapping import reads_in, swapped, ways_to_read
 from torch_cases import outcome
 
@@ -115,6 +115,12 @@ def test_the_profiler_sees_the_stock_kernel(torch, driver, number, activities):
     with swapped():
         assert profile() & wait == stock
         assert reads_in(number.item) == 1
+
+
+def test_the_swap_copies_unless_kernel_reads_were_asked_for(torch):
+    code = "import torch; fvm.torch.install(); number = torch.zeros((), dtype=torch.int32).cuda()\n"
+    run = with_driver(code + "address, read = number.data_ptr(), number.item" + READS_BEHIND_WORK)
+    assert run.stdout == "False False True\n", run.stderr
 
 
 # These break a capture or the context, or need an environment, so each has a process. It tries with fvm in, then out.
