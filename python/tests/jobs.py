@@ -37,6 +37,7 @@ class Jobs:
             "PYTHONDONTWRITEBYTECODE": "1",
             "XDG_CACHE_HOME": folder / "cache",
             "CXX": f"sh {folder}/tools/cxx",
+            "PYTHONUNBUFFERED": None,
             "FVM_TORCH": None,
         }
 

@@ -184,6 +184,7 @@ def test_pinned_and_managed_memory_is_read_behind_the_stream(driver, cuda, devic
     assert item(cuda.take_capsule(capsule)) == 7
 
 
+@pytest.mark.usefixtures("gpu")
 def test_torch_views_and_types(torch, cuda):
     assert_views_match(cuda, torch.from_numpy(CUBE).cuda(), FORWARD_VIEWS)
     for dtype in (torch.bfloat16, torch.float8_e5m2, torch.int64, torch.bool):
@@ -200,6 +201,7 @@ def test_torch_orders_its_current_stream_first(torch, gpu, cuda):
     assert tensor.item() == 8
 
 
+@pytest.mark.usefixtures("gpu")
 def test_torch_pinned_memory_is_read_on_the_cpu(torch, cpu):
     assert item(cpu.take(torch.tensor(2.5).pin_memory())) == 2.5
 
