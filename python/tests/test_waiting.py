@@ -112,15 +112,15 @@ def test_a_jax_read_does_not_wait_for_the_legacy_stream(driver, read):
 @pytest.mark.parametrize("call", ["fvm.item(array)", "fvm.items([array])", "fvm.item_async(array).result()"])
 def test_a_daemon_thread_may_be_in_a_read_when_python_exits(call):
     code = f"""
-import threading, time
+import os, threading, time
 array, gate = fakes.Cupy(driver, 1.0), driver.gate(0)
 
 class Last:
-    def __del__(self, sleep=time.sleep, open_gate=gate.__enter__(), exiting=sys.is_finalizing, write=sys.stdout.write):
+    def __del__(self, sleep=time.sleep, open_gate=gate.__enter__(), exiting=sys.is_finalizing, write=os.write):
         sleep(0.05)
         open_gate()
         sleep(0.05)
-        write(str(exiting()))
+        write(1, b'%r' % exiting())
 
 sys.modules["last"] = Last()
 threading.Thread(target=lambda: {call}, daemon=True).start()

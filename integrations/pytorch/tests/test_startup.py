@@ -11,12 +11,15 @@ import fvm
 before = fvm.torch.installed()
 import torch
 
+def say(*words):
+    os.write(1, " ".join(map(str, words)).encode() + b"\\n")
+
 def work(name):
     value = torch.tensor(2.5).cuda().item()
-    print(name, value, fvm.counters()["reads_polled"] + fvm.counters()["reads_synced"], flush=True)
+    say(name, value, fvm.counters()["reads_polled"] + fvm.counters()["reads_synced"])
 
 if __name__ == "__main__" and "RANK" in os.environ:
-    print(before, fvm.torch.installed(), torch.get_num_threads(), torch.cuda.get_allocator_backend())
+    say(before, fvm.torch.installed(), torch.get_num_threads(), torch.cuda.get_allocator_backend())
 elif __name__ == "__main__":
     rank = subprocess.Popen([sys.executable, *sys.argv], env=os.environ | {"RANK": "1"})
     worker = torch.multiprocessing.get_context("spawn").Process(target=work, args=["worker"])
