@@ -218,7 +218,8 @@ typedef struct fvm_vm_options {
   // The defaults for all of this VM's reads and waits. Copied; its `context` must outlive the VM's handles.
   const struct fvm_read_options *defaults;
   // How long an idle worker stays awake for the next op. Default: the variable FVM_WORKER_ONLINE_US, or else
-  // 200 microseconds, and none under `FVM_WAIT_BLOCK`.
+  // 200 microseconds, and none under `FVM_WAIT_BLOCK`. At 200 or more, a caller that spins for the stream's device
+  // also keeps the worker awake. Up to 200, a worker whose core is taken by another thread sleeps at once.
   int64_t worker_online_ns;
 } fvm_vm_options;
 
@@ -503,7 +504,8 @@ fvm_status fvm_vm_create(const struct fvm_vm_options *options, struct fvm_vm **o
 // Finishes the queued work, stops the workers and consumes the handle. Streams and tensors that survive give
 // `FVM_ERR_CLOSED`, and still need releasing. Runs deleters.
 //
-// On a timeout, a cancellation or a device fault it consumes the handle all the same. Ops that have not started then
+// `FVM_ERR_CAPTURING` means that a capture has kept a queued op from being launched for a second.
+// On that, a timeout, a cancellation or a device fault it consumes the handle all the same. Ops that have not started then
 // never run, and what is still in use is leaked. Only `FVM_ERR_WOULD_DEADLOCK`, from one of the VM's own callbacks,
 // leaves the handle valid.
 fvm_status fvm_vm_destroy(struct fvm_vm *vm);
@@ -525,6 +527,9 @@ fvm_status fvm_stream_native(struct fvm_stream *stream, void **out);
 // Waits until every op submitted so far has been launched: its callback has returned, though the device may still
 // be running it. So have the reads of the stream's tensors, and what you launch on the stream next comes after them.
 // `FVM_ERR_WOULD_DEADLOCK` in one of the VM's callbacks.
+//
+// A worker launches nothing while its stream is capturing. Once that has lasted a second, this and any other call
+// that waits for such an op gives `FVM_ERR_CAPTURING`, since the capture may be the caller's own.
 fvm_status fvm_stream_flush(struct fvm_stream *stream);
 
 // Waits until every op submitted so far has finished, and on an adopted stream the host's work too. Runs deleters.
@@ -609,7 +614,8 @@ void fvm_tensor_release(struct fvm_tensor *tensor);
 
 // Runs `op` on `stream`, after earlier writes of what it reads and earlier uses of what it writes, on any stream or
 // device of the same VM. It waits while the worker's queue is full; on an inline stream, until the op has run.
-// It allocates nothing for up to 8 operands and 64 bytes of arguments without `release_args`. Runs deleters.
+// A loop of ops allocates nothing once it is warm, if each has at most 8 operands, 64 bytes of arguments and no
+// `release_args`, and each tensor is used on at most two streams. Runs deleters.
 //
 // An error means that the op was refused, and will never run: `FVM_ERR_CAPTURING` if an inline stream is capturing,
 // `FVM_ERR_WOULD_DEADLOCK` if one of the VM's callbacks would have to wait.

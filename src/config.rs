@@ -33,16 +33,49 @@ pub enum Transport {
 }
 
 #[derive(Clone, Copy)]
-pub struct Cancel {
-    pub check: unsafe extern "C" fn(*mut c_void) -> bool,
-    pub context: *mut c_void,
+pub struct Cancel(unsafe extern "C" fn(*mut c_void) -> bool, *mut c_void);
+
+impl Cancel {
+    /// # Safety
+    /// `check` may be called with `context` on any waiting thread, for as long as this or a copy of it is used.
+    pub unsafe fn new(check: unsafe extern "C" fn(*mut c_void) -> bool, context: *mut c_void) -> Self {
+        Self(check, context)
+    }
+
+    pub fn ask(self) -> bool {
+        // SAFETY: the contract of `new`.
+        unsafe { (self.0)(self.1) }
+    }
 }
 
+type Release = unsafe extern "C" fn(*mut c_void) -> *mut c_void;
+type Retake = unsafe extern "C" fn(*mut c_void, *mut c_void);
+
 #[derive(Clone, Copy)]
-pub struct LockHooks {
-    pub release: unsafe extern "C" fn(*mut c_void) -> *mut c_void,
-    pub retake: unsafe extern "C" fn(*mut c_void, *mut c_void),
-    pub context: *mut c_void,
+pub struct LockHooks(Release, Retake, *mut c_void);
+
+/// The host's lock, while it is released.
+pub struct Released(LockHooks, *mut c_void);
+
+impl LockHooks {
+    /// # Safety
+    /// As for [`Cancel::new`].
+    pub unsafe fn new(release: Release, retake: Retake, context: *mut c_void) -> Self {
+        Self(release, retake, context)
+    }
+
+    pub fn release(self) -> Released {
+        // SAFETY: the contract of `new`.
+        Released(self, unsafe { (self.0)(self.2) })
+    }
+}
+
+impl Released {
+    pub fn retake(self) {
+        let Self(LockHooks(_, retake, context), token) = self;
+        // SAFETY: the contract of `LockHooks::new`, with the token that releasing gave.
+        unsafe { retake(context, token) }
+    }
 }
 
 #[derive(Clone)]
@@ -56,6 +89,8 @@ pub struct Settings {
     pub timeout: Duration,
     pub cancel: Option<Cancel>,
     pub hooks: Option<LockHooks>,
+    /// Whether a caller is there to get an error.
+    pub attended: bool,
 }
 
 // SAFETY: the contexts are only passed back to the host's callbacks, which the header says run on any waiting thread.
@@ -66,7 +101,15 @@ unsafe impl Sync for Settings {}
 impl Settings {
     /// For a wait that has nobody to report to, such as a worker's.
     pub const fn unattended(policy: Policy) -> Self {
-        Self { route: None, transport: None, policy, timeout: Duration::MAX, cancel: None, hooks: None }
+        Self {
+            route: None,
+            transport: None,
+            policy,
+            timeout: Duration::MAX,
+            cancel: None,
+            hooks: None,
+            attended: false,
+        }
     }
 
     /// Whether the caller has asked that a wait can end before the default timeout.
@@ -125,6 +168,7 @@ impl Environment {
         let settings = Settings {
             route: route.flatten(),
             transport,
+            attended: true,
             timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
             ..Settings::unattended(policy.unwrap_or(Policy::Adaptive))
         };

@@ -1,5 +1,6 @@
 //! Statuses, and the error that carries one with its message.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 /// `FVM_OK`, or one of the `FVM_ERR_` codes.
@@ -104,4 +105,13 @@ macro_rules! ensure {
             return Err(error!($($error)+));
         }
     };
+}
+
+/// Turns a panic into an error.
+#[inline(always)]
+pub fn catch_panic<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Err(error!(FVM_ERR_INTERNAL, "a bug in fvm, please report it: {}", text.unwrap_or("unknown panic")))
+    })
 }

@@ -19,7 +19,6 @@ mod config;
 mod counters;
 mod device;
 mod ffi;
-mod prefetch;
 mod process;
 mod read;
 mod scalar;

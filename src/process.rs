@@ -52,12 +52,7 @@ pub fn has_one_core() -> bool {
 
 /// Whether this thread may run on only one core.
 pub fn is_thread_pinned() -> bool {
-    // SAFETY: an all-zero set is valid, and the call gets its true size.
-    unsafe {
-        let mut set = std::mem::zeroed();
-        libc::sched_getaffinity(0, size_of::<libc::cpu_set_t>(), &mut set);
-        libc::CPU_COUNT(&set) == 1
-    }
+    rustix::thread::sched_getaffinity(None).is_ok_and(|cores| cores.count() == 1)
 }
 
 /// The process that made something. A forked child must not touch it: its threads are gone and its locks may be held.

@@ -15,10 +15,11 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 #[cfg(not(loom))]
 mod real {
-    use std::ptr;
     pub use std::sync::Arc;
     pub use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence};
     use std::time::Duration;
+
+    use rustix::thread::futex::{self, Flags};
 
     pub struct UnsafeCell<T>(std::cell::UnsafeCell<T>);
 
@@ -42,22 +43,11 @@ mod real {
     impl Futex {
         /// Sleeps if the word is still `seen`. May return early.
         pub fn wait(&self, seen: u32, limit: Duration) {
-            let limit = libc::timespec {
-                tv_sec: limit.as_secs().min(i32::MAX as u64) as _,
-                tv_nsec: limit.subsec_nanos().into(),
-            };
-            self.call(libc::FUTEX_WAIT, seen, &limit);
+            let _any_end_will_do = futex::wait(&self.word, Flags::PRIVATE, seen, limit.try_into().ok().as_ref());
         }
 
         pub fn wake_all(&self) {
-            self.call(libc::FUTEX_WAKE, i32::MAX as u32, ptr::null());
-        }
-
-        fn call(&self, operation: i32, value: u32, limit: *const libc::timespec) {
-            // SAFETY: the word and the limit outlive the call.
-            unsafe {
-                libc::syscall(libc::SYS_futex, self.word.as_ptr(), operation | libc::FUTEX_PRIVATE_FLAG, value, limit)
-            };
+            let _cannot_fail = futex::wake(&self.word, Flags::PRIVATE, i32::MAX as u32);
         }
     }
 }

@@ -1,15 +1,6 @@
 // Graph capture: a capturing stream is refused, and nobody's capture is broken.
 #include "fixture.h"
 
-static void begin_capture(CUstream stream) { GPU_CHECK(cu.StreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL)); }
-
-// Fails if the capture was broken.
-static void end_capture(CUstream stream) {
-  CUgraph graph;
-  GPU_CHECK(cu.StreamEndCapture(stream, &graph));
-  GPU_CHECK(cu.GraphDestroy(graph));
-}
-
 static int exchange_capture_mode(int mode) {
   GPU_CHECK(cu.ThreadExchangeStreamCaptureMode(&mode));
   return mode;
@@ -122,7 +113,6 @@ TEST_WITH(ON_CUDA, the_threads_capture_mode_is_left_as_it_was) {
   }
 }
 
-// From the second time on, such a read is launched beside the stream before fvm asks about a capture.
 TEST_WITH(ON_CUDA, a_read_of_a_ready_value_is_refused_while_its_workers_stream_captures) {
   fvm_vm *vm = new_vm();
   fvm_stream *stream = vm_stream(vm, test_device);
@@ -163,24 +153,4 @@ TEST_WITH(ON_CUDA, a_read_behind_ops_that_wait_out_a_capture_is_refused) {
   CHECK_EQ(item(first), 1);
   CHECK_EQ(item(last), 2);
   END_VM(vm, stream, first, last);
-}
-
-// The op's event was put off, and cannot be recorded until this very thread ends its capture.
-TEST_WITH(ON_CUDA, synchronising_an_inline_stream_that_captures_without_a_flush_is_refused) {
-  fvm_vm *vm = new_vm();
-  const fvm_stream_options options = {.struct_size = sizeof options, .flags = FVM_STREAM_INLINE};
-  fvm_stream *stream;
-  void *native;
-  CHECK_OK(fvm_stream_create(vm, test_device, &options, &stream));
-  fvm_tensor *tensor = new_scalar(stream);
-  CHECK_OK(submit_store(stream, tensor, 1, 0));
-  CHECK_OK(fvm_stream_native(stream, &native));
-
-  begin_capture(native);
-  CHECK_ERROR(fvm_stream_synchronize(stream), FVM_ERR_CAPTURING, "captur");
-  end_capture(native);
-
-  CHECK_OK(fvm_stream_synchronize(stream));
-  CHECK_EQ(item(tensor), 1);
-  END_VM(vm, stream, tensor);
 }

@@ -43,25 +43,6 @@ TEST_WITH(ON_STANDIN | BOTH_STREAM_KINDS, an_item_needs_no_event_behind_its_copy
   END_VM(vm, stream, tensor);
 }
 
-// With the events held, the read seems unfinished to the driver, which would have the write wait for it.
-TEST_WITH(ON_STANDIN, a_ready_item_leaves_a_workers_stream_alone_and_the_next_write_does_not_wait_for_it) {
-  fvm_vm *vm = new_vm();
-  fvm_stream *stream = vm_stream(vm, test_device);
-  fvm_tensor *tensor = new_scalar(stream);
-  CHECK_OK(submit_store(stream, tensor, 1, 0));
-  CHECK_OK(fvm_stream_synchronize(stream));
-  const uint64_t streams = calls("cuStreamCreate"), waits = calls("cuStreamWaitEvent");
-  standin()->hold_events(true);
-  CHECK_EQ(item(tensor), 1);
-  CHECK_EQ(calls("cuStreamCreate") - streams, 1);
-  CHECK_OK(submit_store(stream, tensor, 2, 0));
-  CHECK_OK(fvm_stream_flush(stream));
-  CHECK_EQ(calls("cuStreamWaitEvent"), waits);
-  standin()->hold_events(false);
-  CHECK_EQ(item(tensor), 2);
-  END_VM(vm, stream, tensor);
-}
-
 // A read's event is the last thing on its stream, so the stream is busy for as long as that event is not done.
 TEST_WITH(ON_GPU, a_real_device_delivers_most_values_before_their_event) {
   test_skip_if_kernels_are_serial(NULL);

@@ -41,6 +41,14 @@ CUstream new_stream(void) {
   return stream;
 }
 
+void begin_capture(CUstream stream) { GPU_CHECK(cu.StreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL)); }
+
+void end_capture(CUstream stream) {
+  CUgraph graph;
+  GPU_CHECK(cu.StreamEndCapture(stream, &graph));
+  GPU_CHECK(cu.GraphDestroy(graph));
+}
+
 void end_stream(CUstream stream) {
   GPU_CHECK(cu.StreamSynchronize(stream));
   GPU_CHECK(cu.StreamDestroy(stream));
@@ -171,6 +179,12 @@ fvm_stream *vm_stream(fvm_vm *vm, fvm_device device) {
   return stream;
 }
 
+CUstream native_of(fvm_stream *stream) {
+  void *native;
+  CHECK_OK(fvm_stream_native(stream, &native));
+  return native;
+}
+
 fvm_stream *adopt(fvm_vm *vm, CUstream native) {
   fvm_stream_options options = {.struct_size = sizeof options, .flags = FVM_STREAM_ADOPT, .native_stream = native};
   fvm_stream *stream;
@@ -255,6 +269,16 @@ gate submit_gate(fvm_stream *stream) {
   gate closed = new_gate();
   CHECK_OK(submit(stream, "gate", run_gate, NULL, NULL, (op_args){.closed = closed}));
   return closed;
+}
+
+static int32_t await_opening(const fvm_op_call *call) {
+  AWAIT(**(host_gate **)call->args);
+  return 0;
+}
+
+fvm_status submit_host_gate(fvm_stream *stream, fvm_tensor *target, host_gate *opened) {
+  return fvm_submit(stream, &(fvm_op){sizeof(fvm_op), "host gate", await_opening, .writes = &target, .write_count = 1,
+                                      .args = &opened, .args_size = sizeof opened});
 }
 
 void end_vm(fvm_vm *vm, fvm_stream *stream, fvm_tensor *const *tensors, size_t count) {

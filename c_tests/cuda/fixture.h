@@ -26,6 +26,8 @@ void use_device(int ordinal);
 CUstream new_stream(void);  // Non-blocking.
 // Waits for it and destroys it. A GPU has few hardware queues, and streams that share one hold each other up.
 void end_stream(CUstream stream);
+void begin_capture(CUstream stream);
+void end_capture(CUstream stream);  // Fails if the capture was broken.
 
 // Memory lasts until the process ends. These wait for the whole device, so call them before closing a gate.
 typedef enum { DEVICE_MEMORY, POOL_MEMORY, MAPPED_MEMORY, MANAGED_MEMORY, PINNED_MEMORY, MEMORY_KINDS } memory_kind;
@@ -59,6 +61,7 @@ void retake_nothing(void *context, void *token);
 
 fvm_vm *new_vm(void);
 fvm_stream *vm_stream(fvm_vm *vm, fvm_device device);  // With test_stream_flags.
+CUstream native_of(fvm_stream *stream);
 fvm_stream *adopt(fvm_vm *vm, CUstream native);
 fvm_tensor *new_scalar(fvm_stream *stream);
 fvm_tensor *wrap_word(fvm_stream *stream, uint32_t *word);
@@ -69,6 +72,9 @@ fvm_status submit_store(fvm_stream *stream, fvm_tensor *target, uint32_t value, 
 fvm_status submit_add(fvm_stream *stream, fvm_tensor *sum, fvm_tensor *term, uint32_t addend);
 fvm_status submit_fault(fvm_stream *stream, fvm_tensor *target);
 gate submit_gate(fvm_stream *stream);  // An op with no operands.
+// An op whose callback holds its worker until `*opened` is set. It counts as a write of `target`, and changes nothing.
+typedef _Atomic bool host_gate;
+fvm_status submit_host_gate(fvm_stream *stream, fvm_tensor *target, host_gate *opened);
 
 // What destroying a VM gives once its device is lost: the error only if it had anything left to wait for.
 static inline bool is_ok_or_device_error(fvm_status status) { return status == FVM_OK || status == FVM_ERR_DEVICE; }

@@ -2,12 +2,11 @@
 
 use std::any::type_name;
 use std::ffi::c_void;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::{self, NonNull};
 use std::slice;
 
 use super::status::set_last_error;
-use crate::error::{FVM_OK, Result, Status};
+use crate::error::{FVM_OK, Result, Status, catch_panic};
 
 /// A `struct_size` beyond this is taken for an uninitialised one.
 const MAX_STRUCT_SIZE: usize = 4096;
@@ -15,14 +14,7 @@ const MAX_STRUCT_SIZE: usize = 4096;
 /// Runs the body of an exported function.
 #[inline(always)]
 pub fn call(body: impl FnOnce() -> Result<()>) -> Status {
-    let error = match catch_unwind(AssertUnwindSafe(body)) {
-        Ok(Ok(())) => return FVM_OK,
-        Ok(Err(error)) => error,
-        Err(panic) => {
-            let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-            error!(FVM_ERR_INTERNAL, "a bug in fvm, please report it: {}", text.unwrap_or("unknown panic"))
-        }
-    };
+    let Err(error) = catch_panic(body) else { return FVM_OK };
     set_last_error(&error);
     error.status()
 }
@@ -114,16 +106,12 @@ pub unsafe fn create<T, Handle>(out: *mut *mut Handle, make: impl FnOnce() -> Re
     Ok(())
 }
 
-/// Consumes a handle, unless it is null.
-///
-/// # Safety
-/// `handle` is null, or a box that the caller gives up.
+/// Lets `consume` have a handle, unless it is null.
 #[inline]
-pub unsafe fn release<T>(handle: *mut T, consume: impl FnOnce(Box<T>)) {
+pub fn release<T>(handle: *mut T, consume: impl FnOnce(*mut T)) {
     if !handle.is_null() {
         call(|| {
-            // SAFETY: by the contract above.
-            consume(unsafe { Box::from_raw(handle) });
+            consume(handle);
             Ok(())
         });
     }

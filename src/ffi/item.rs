@@ -11,7 +11,7 @@ use crate::config::Settings;
 use crate::error::{Result, Status};
 use crate::read::{FVM_MAX_BATCH, Reading, Timing};
 use crate::scalar::{DType, Scalar};
-use crate::vm::{Items, Tensor};
+use crate::vm::{self, Items, Tensor};
 use crate::wait::Waiter;
 
 /// The value of a one-element tensor of any type, after every write submitted before the call, converted to `dtype`
@@ -134,7 +134,7 @@ impl Batch<'_> {
         count: usize,
         options: *const fvm_read_options,
     ) -> Result<Self> {
-        // SAFETY: by the contract above, and a handle is a boxed `Tensor`.
+        // SAFETY: by the contract above, and a handle is a `Tensor`.
         unsafe {
             let tensors: &[&Tensor] = references(tensors.cast(), count, FVM_MAX_BATCH, "tensors")?;
             let dtypes = if dtypes.is_null() { None } else { Some(array(dtypes, count, FVM_MAX_BATCH, "dtypes")?) };
@@ -160,7 +160,7 @@ pub unsafe extern "C" fn fvm_tensor_read(
         if bytes != 0 {
             non_null(out, "out")?;
         }
-        tensor.read(out.cast(), bytes, &*settings(options, tensor.settings())?)
+        vm::read(tensor, out.cast(), bytes, &*settings(options, tensor.settings())?)
     })
 }
 

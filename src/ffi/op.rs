@@ -6,7 +6,7 @@ use super::boundary::{array, borrow, call, check_flags, non_null, references, si
 use super::stream::fvm_stream;
 use super::tensor::fvm_tensor;
 use crate::error::Status;
-use crate::vm::{self, Callback, Effect, FVM_MAX_NAME, OpCall, Operands, Submission};
+use crate::vm::{self, Effect, FVM_MAX_NAME, OpCall, Operands, Submission, Tensor};
 
 /// The most tensors that an op reads, and the most that it writes.
 pub const FVM_MAX_OPERANDS: usize = 4096;
@@ -42,7 +42,8 @@ pub struct fvm_op {
 
 /// Runs `op` on `stream`, after earlier writes of what it reads and earlier uses of what it writes, on any stream or
 /// device of the same VM. It waits while the worker's queue is full; on an inline stream, until the op has run.
-/// It allocates nothing for up to 8 operands and 64 bytes of arguments without `release_args`. Runs deleters.
+/// A loop of ops allocates nothing once it is warm, if each has at most 8 operands, 64 bytes of arguments and no
+/// `release_args`, and each tensor is used on at most two streams. Runs deleters.
 ///
 /// An error means that the op was refused, and will never run: `FVM_ERR_CAPTURING` if an inline stream is capturing,
 /// `FVM_ERR_WOULD_DEADLOCK` if one of the VM's callbacks would have to wait.
@@ -51,14 +52,14 @@ pub struct fvm_op {
 /// error on. Reading poisoned storage, or synchronising the stream, gives `FVM_ERR_OP_FAILED`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_submit(stream: *mut fvm_stream, op: *const fvm_op) -> Status {
-    // SAFETY: the header's contract, and a tensor's handle is a boxed `Tensor`.
+    // SAFETY: the header's contract, and a tensor's handle is a `Tensor`.
     call(|| unsafe {
         let stream = borrow(stream, "stream")?.handle();
         let op = sized(non_null(op, "op")?.as_ptr())?;
         check_flags(op.flags, FVM_OP_OVERWRITES)?;
         let operands = Operands {
-            reads: references(op.reads.cast(), op.read_count, FVM_MAX_OPERANDS, "reads")?,
-            writes: references(op.writes.cast(), op.write_count, FVM_MAX_OPERANDS, "writes")?,
+            reads: Tensor::views(references(op.reads.cast(), op.read_count, FVM_MAX_OPERANDS, "reads")?),
+            writes: Tensor::views(references(op.writes.cast(), op.write_count, FVM_MAX_OPERANDS, "writes")?),
         };
         let submission = Submission {
             name: text(op.name, FVM_MAX_NAME),
@@ -67,7 +68,7 @@ pub unsafe extern "C" fn fvm_submit(stream: *mut fvm_stream, op: *const fvm_op) 
             effect: if op.flags & FVM_OP_OVERWRITES != 0 { Effect::Overwrites } else { Effect::Updates },
         };
         let run = op.run.ok_or_else(|| error!(FVM_ERR_INVALID_ARGUMENT, "`run` is null"))?;
-        stream.submit(&Callback { submission, run, release_args: op.release_args })
+        stream.submit(&submission, run, op.release_args)
     })
 }
 

@@ -107,9 +107,12 @@ unsafe fn overridden(options: *const fvm_read_options, base: &Settings) -> Resul
             }
         },
         timeout: duration(options.timeout_ns, "timeout_ns")?.unwrap_or(base.timeout),
-        cancel: options.cancelled.map(|check| Cancel { check, context }).or(base.cancel),
+        attended: true,
+        // SAFETY: the header's contract for the callbacks of these options.
+        cancel: options.cancelled.map(|check| unsafe { Cancel::new(check, context) }).or(base.cancel),
         hooks: match (options.release_lock, options.retake_lock) {
-            (Some(release), Some(retake)) => Some(LockHooks { release, retake, context }),
+            // SAFETY: as above.
+            (Some(release), Some(retake)) => Some(unsafe { LockHooks::new(release, retake, context) }),
             (None, None) => base.hooks,
             _ => {
                 return Err(error!(FVM_ERR_INVALID_ARGUMENT, "set both `release_lock` and `retake_lock`, or neither"));

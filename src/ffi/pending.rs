@@ -77,5 +77,5 @@ pub unsafe extern "C" fn fvm_pending_wait(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_pending_release(pending: *mut fvm_pending) {
     // SAFETY: it came from `boxed`, and the caller gives it up.
-    unsafe { release(pending, |pending| pending.0.release()) }
+    release(pending, |pending| unsafe { Box::from_raw(pending) }.0.release())
 }

@@ -7,7 +7,7 @@ use super::boundary::{borrow, call, check_flags, create, release, sized, text};
 use super::vm::fvm_vm;
 use crate::device::Device;
 use crate::error::Status;
-use crate::vm::{FVM_MAX_NAME, Mode, Name, StreamHandle};
+use crate::vm::{FVM_MAX_NAME, Mode, Name, Stream};
 
 /// Stream flag: ops run on the thread that submits them, before `fvm_submit` returns.
 pub const FVM_STREAM_INLINE: u32 = 1;
@@ -15,7 +15,7 @@ pub const FVM_STREAM_INLINE: u32 = 1;
 pub const FVM_STREAM_ADOPT: u32 = 2;
 
 /// An in-order queue of ops on one device.
-pub struct fvm_stream(Arc<StreamHandle>);
+pub struct fvm_stream(Arc<Stream>);
 
 #[repr(C)]
 pub struct fvm_stream_options {
@@ -55,9 +55,9 @@ pub unsafe extern "C" fn fvm_stream_create(
                     return Err(error!(FVM_ERR_INVALID_ARGUMENT, "`native_stream` needs FVM_STREAM_ADOPT"));
                 }
                 FVM_STREAM_INLINE => Mode::Inline,
-                _ => Mode::Worker { capacity: options.queue_capacity },
+                _ => Mode::Worker(options.queue_capacity),
             };
-            let handle = StreamHandle::create(vm, device, mode, Name::new(text(options.name, FVM_MAX_NAME)))?;
+            let handle = Stream::create(vm, device, mode, Name::new(text(options.name, FVM_MAX_NAME)))?;
             Ok(Box::into_raw(Box::new(fvm_stream(handle))))
         })
     })
@@ -75,6 +75,9 @@ pub unsafe extern "C" fn fvm_stream_native(stream: *mut fvm_stream, out: *mut *m
 /// Waits until every op submitted so far has been launched: its callback has returned, though the device may still
 /// be running it. So have the reads of the stream's tensors, and what you launch on the stream next comes after them.
 /// `FVM_ERR_WOULD_DEADLOCK` in one of the VM's callbacks.
+///
+/// A worker launches nothing while its stream is capturing. Once that has lasted a second, this and any other call
+/// that waits for such an op gives `FVM_ERR_CAPTURING`, since the capture may be the caller's own.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_stream_flush(stream: *mut fvm_stream) -> Status {
     // SAFETY: the header's contract.
@@ -96,11 +99,11 @@ pub unsafe extern "C" fn fvm_stream_synchronize(stream: *mut fvm_stream) -> Stat
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_stream_release(stream: *mut fvm_stream) {
     // SAFETY: it came from `fvm_stream_create`, and the caller gives it up.
-    unsafe { release(stream, |stream| stream.0.release()) }
+    release(stream, |stream| unsafe { Box::from_raw(stream) }.0.release())
 }
 
 impl fvm_stream {
-    pub(super) fn handle(&self) -> &Arc<StreamHandle> {
+    pub(super) fn handle(&self) -> &Arc<Stream> {
         &self.0
     }
 }

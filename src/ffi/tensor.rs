@@ -2,6 +2,7 @@
 
 use std::ffi::c_void;
 use std::ptr;
+use std::sync::Arc;
 
 use dlpack_ffi::{DLManagedTensor, DLManagedTensorVersioned};
 
@@ -9,7 +10,7 @@ use super::boundary::{array, borrow, call, create, non_null, release};
 use super::stream::fvm_stream;
 use crate::error::{Result, Status};
 use crate::scalar::DType;
-use crate::vm::{Deleter, FVM_MAX_DIMS, Layout, Tensor, TensorInfo};
+use crate::vm::{self, Deleter, FVM_MAX_DIMS, Layout, Tensor, TensorInfo};
 
 /// A typed, strided view of some storage, on a stream.
 pub struct fvm_tensor(());
@@ -18,7 +19,7 @@ pub struct fvm_tensor(());
 /// `handle` is null, or a tensor that is not released during `'a`.
 #[inline]
 pub(super) unsafe fn tensor<'a>(handle: *const fvm_tensor, name: &str) -> Result<&'a Tensor> {
-    // SAFETY: a handle is a boxed `Tensor`.
+    // SAFETY: a handle is a `Tensor` in an `Arc`.
     unsafe { borrow(handle.cast(), name) }
 }
 
@@ -46,7 +47,7 @@ pub unsafe extern "C" fn fvm_tensor_create(
     call(|| unsafe {
         create(out, || {
             let stream = borrow(stream, "stream")?.handle();
-            Ok(Box::into_raw(Tensor::create(stream, dtype, layout(ndim, shape, ptr::null())?)?))
+            Ok(Arc::into_raw(Tensor::create(stream, dtype, layout(ndim, shape, ptr::null())?)?))
         })
     })
 }
@@ -75,8 +76,8 @@ pub unsafe extern "C" fn fvm_tensor_wrap(
     call(|| unsafe {
         create(out, || {
             let (stream, layout) = (borrow(stream, "stream")?.handle(), layout(ndim, shape, strides)?);
-            let deleter = deleter.map(|run| Deleter { run, context });
-            Ok(Box::into_raw(Tensor::wrap(stream, data.cast(), dtype, layout, deleter, false)?))
+            let deleter = deleter.map(|run| Deleter::new(run, context));
+            Ok(Arc::into_raw(Tensor::wrap(stream, data.cast(), dtype, layout, deleter, false)?))
         })
     })
 }
@@ -97,7 +98,7 @@ pub unsafe extern "C" fn fvm_tensor_from_dlpack(
     call(|| unsafe {
         create(out, || {
             let stream = borrow(stream, "stream")?.handle();
-            Ok(Box::into_raw(Tensor::from_dlpack(stream, non_null(source, "source")?)?))
+            Ok(Arc::into_raw(vm::from_dlpack(stream, non_null(source, "source")?)?))
         })
     })
 }
@@ -113,7 +114,7 @@ pub unsafe extern "C" fn fvm_tensor_from_dlpack_legacy(
     call(|| unsafe {
         create(out, || {
             let stream = borrow(stream, "stream")?.handle();
-            Ok(Box::into_raw(Tensor::from_legacy_dlpack(stream, non_null(source, "source")?)?))
+            Ok(Arc::into_raw(vm::from_legacy_dlpack(stream, non_null(source, "source")?)?))
         })
     })
 }
@@ -131,7 +132,7 @@ pub unsafe extern "C" fn fvm_tensor_view(
 ) -> Status {
     // SAFETY: the header's contract.
     call(|| unsafe {
-        create(out, || Ok(Box::into_raw(tensor(base, "base")?.view(layout(ndim, shape, strides)?, offset)?)))
+        create(out, || Ok(Arc::into_raw(tensor(base, "base")?.view(layout(ndim, shape, strides)?, offset)?)))
     })
 }
 
@@ -148,7 +149,9 @@ pub extern "C" fn fvm_tensor_describe(tensor: *const fvm_tensor) -> *const Tenso
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_tensor_write(tensor: *mut fvm_tensor, src: *const c_void, bytes: usize) -> Status {
     // SAFETY: the header's contract.
-    call(|| unsafe { self::tensor(tensor, "tensor")?.write(array(src.cast(), bytes, isize::MAX as usize, "src")?) })
+    call(|| unsafe {
+        vm::write(self::tensor(tensor, "tensor")?, array(src.cast(), bytes, isize::MAX as usize, "src")?)
+    })
 }
 
 /// Sets every element to `*value`, which has the tensor's type; `bytes` is that type's size. Ordered like an op on
@@ -156,7 +159,9 @@ pub unsafe extern "C" fn fvm_tensor_write(tensor: *mut fvm_tensor, src: *const c
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_tensor_fill(tensor: *mut fvm_tensor, value: *const c_void, bytes: usize) -> Status {
     // SAFETY: the header's contract.
-    call(|| unsafe { self::tensor(tensor, "tensor")?.fill(array(value.cast(), bytes, isize::MAX as usize, "value")?) })
+    call(|| unsafe {
+        vm::fill(self::tensor(tensor, "tensor")?, array(value.cast(), bytes, isize::MAX as usize, "value")?)
+    })
 }
 
 /// Copies `src` to `dst`, which has the same type and shape. They may overlap, and may be on any two devices.
@@ -165,12 +170,12 @@ pub unsafe extern "C" fn fvm_tensor_fill(tensor: *mut fvm_tensor, value: *const 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_tensor_copy(dst: *mut fvm_tensor, src: *const fvm_tensor) -> Status {
     // SAFETY: the header's contract.
-    call(|| unsafe { tensor(dst, "dst")?.copy_from(tensor(src, "src")?) })
+    call(|| unsafe { vm::copy(tensor(dst, "dst")?, tensor(src, "src")?) })
 }
 
 /// Releases the handle, and never waits. Ops and reads that were started keep the memory alive. Runs deleters.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_tensor_release(tensor: *mut fvm_tensor) {
-    // SAFETY: a handle is a boxed `Tensor`, and the caller gives it up.
-    unsafe { release(tensor.cast(), Tensor::release) }
+    // SAFETY: a handle is a `Tensor` in an `Arc`, and the caller gives it up.
+    release(tensor.cast::<Tensor>(), |tensor| unsafe { Arc::from_raw(tensor) }.release())
 }

@@ -17,7 +17,8 @@ pub struct fvm_vm_options {
     /// The defaults for all of this VM's reads and waits. Copied; its `context` must outlive the VM's handles.
     pub defaults: *const fvm_read_options,
     /// How long an idle worker stays awake for the next op. Default: the variable FVM_WORKER_ONLINE_US, or else
-    /// 200 microseconds, and none under `FVM_WAIT_BLOCK`.
+    /// 200 microseconds, and none under `FVM_WAIT_BLOCK`. At 200 or more, a caller that spins for the stream's device
+    /// also keeps the worker awake. Up to 200, a worker whose core is taken by another thread sleeps at once.
     pub worker_online_ns: i64,
 }
 
@@ -39,7 +40,8 @@ pub unsafe extern "C" fn fvm_vm_create(options: *const fvm_vm_options, out: *mut
 /// Finishes the queued work, stops the workers and consumes the handle. Streams and tensors that survive give
 /// `FVM_ERR_CLOSED`, and still need releasing. Runs deleters.
 ///
-/// On a timeout, a cancellation or a device fault it consumes the handle all the same. Ops that have not started then
+/// `FVM_ERR_CAPTURING` means that a capture has kept a queued op from being launched for a second.
+/// On that, a timeout, a cancellation or a device fault it consumes the handle all the same. Ops that have not started then
 /// never run, and what is still in use is leaked. Only `FVM_ERR_WOULD_DEADLOCK`, from one of the VM's own callbacks,
 /// leaves the handle valid.
 #[unsafe(no_mangle)]
@@ -49,7 +51,7 @@ pub unsafe extern "C" fn fvm_vm_destroy(vm: *mut fvm_vm) -> Status {
             return Ok(());
         }
         // SAFETY: the header's contract.
-        unsafe { borrow(vm, "vm")? }.0.may_wait("fvm_vm_destroy")?;
+        unsafe { borrow(vm, "vm")? }.0.core.may_wait("fvm_vm_destroy")?;
         // SAFETY: it came from `fvm_vm_create`, and the caller gives it up.
         unsafe { Box::from_raw(vm) }.0.destroy()
     })

@@ -27,10 +27,14 @@ pub const FVM_MAX_RECEIVE_BYTES: usize = 512;
 const _: () = assert!(FVM_MAX_BATCH_BYTES == LARGEST_BYTES && FVM_MAX_RECEIVE_BYTES == SLOT_BYTES);
 
 /// The host's stream, entered, or `None` on the CPU.
+///
+/// # Safety
+/// On CUDA, `handle` is a stream.
 #[inline]
-fn enter(device: Device, handle: *mut c_void) -> Result<Option<(cuda::Stream, Current)>> {
+unsafe fn enter(device: Device, handle: *mut c_void) -> Result<Option<(cuda::Stream, Current)>> {
     if let Backend::Cuda(ordinal) = device.backend()? {
-        return cuda::Stream::enter_native(ordinal, handle).map(Some);
+        // SAFETY: by the contract above.
+        return unsafe { cuda::Stream::enter_native(ordinal, handle) }.map(Some);
     }
     // A stream with the CPU usually means a device pointer with the wrong device type, which would crash.
     ensure!(
@@ -60,7 +64,7 @@ fn finish(
 /// `fvm_read`.
 ///
 /// # Safety
-/// `out` has room for the source. For the CPU, the source is readable.
+/// `out` has room for the source. On CUDA `handle` is a stream, and for the CPU the source is readable.
 #[inline]
 pub unsafe fn one(
     device: Device,
@@ -71,7 +75,8 @@ pub unsafe fn one(
 ) -> Result<()> {
     let _range = trace::range("read");
     let waiter = &mut Waiter::new(settings);
-    let Some((stream, current)) = enter(device, handle)? else {
+    // SAFETY: by the contract above.
+    let Some((stream, current)) = (unsafe { enter(device, handle)? }) else {
         Count::ReadsHost.add(1);
         // SAFETY: by the contract above.
         unsafe { source.data.cast::<u8>().copy_to(out, source.bytes) };
@@ -95,7 +100,7 @@ pub unsafe fn one(
 /// Launches the read of a batch, and waits for it if its timing is now.
 ///
 /// # Safety
-/// For the CPU, the sources are readable.
+/// On CUDA `handle` is a stream, and for the CPU the sources are readable.
 pub unsafe fn many(
     device: Device,
     handle: *mut c_void,
@@ -111,7 +116,8 @@ pub unsafe fn many(
         "the batch has {bytes} bytes, and the limit is {FVM_MAX_BATCH_BYTES}: split it"
     );
     let waiter = &mut Waiter::new(settings);
-    let entered = enter(device, handle)?;
+    // SAFETY: by the contract above.
+    let entered = unsafe { enter(device, handle)? };
     let stream = entered.as_ref().map(|(stream, _)| stream);
     let mut locator = stream.map(|stream| Locator::new(stream.context));
     let mut read = Read::new(stream);
@@ -149,7 +155,10 @@ pub fn check_timing(timing: Timing, memory: Memory) -> Result<()> {
 }
 
 /// `fvm_receive`. `produce` gets the address to write to.
-pub fn receive(
+///
+/// # Safety
+/// On CUDA, `handle` is a stream, and `produce` uses the address only for work that it enqueues there.
+pub unsafe fn receive(
     device: Device,
     handle: *mut c_void,
     written_once: bool,
@@ -165,7 +174,8 @@ pub fn receive(
         "`bytes` is {bytes}, and the limit is {FVM_MAX_RECEIVE_BYTES}: write to device memory, and use fvm_read"
     );
     let waiter = &mut Waiter::new(settings);
-    let Some((stream, current)) = enter(device, handle)? else {
+    // SAFETY: by the contract above.
+    let Some((stream, current)) = (unsafe { enter(device, handle)? }) else {
         #[repr(align(16))]
         struct Room([u8; SLOT_BYTES]);
         let mut room = Room([0; SLOT_BYTES]);

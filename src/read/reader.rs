@@ -39,11 +39,6 @@ impl Read {
         self.handover().lend()
     }
 
-    #[inline]
-    pub fn is_lent(&mut self) -> bool {
-        self.handover().get().is_none()
-    }
-
     /// Stages and launches the read on this thread.
     ///
     /// # Safety

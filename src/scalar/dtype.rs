@@ -17,15 +17,6 @@ pub const FVM_DTYPE_BFLOAT: u8 = 4;
 pub const FVM_DTYPE_COMPLEX: u8 = 5;
 /// Type code: a bool of 8 bits.
 pub const FVM_DTYPE_BOOL: u8 = 6;
-/// Type codes: the 8-bit floats.
-pub const FVM_DTYPE_FLOAT8_E3M4: u8 = 7;
-pub const FVM_DTYPE_FLOAT8_E4M3: u8 = 8;
-pub const FVM_DTYPE_FLOAT8_E4M3B11FNUZ: u8 = 9;
-pub const FVM_DTYPE_FLOAT8_E4M3FN: u8 = 10;
-pub const FVM_DTYPE_FLOAT8_E4M3FNUZ: u8 = 11;
-pub const FVM_DTYPE_FLOAT8_E5M2: u8 = 12;
-pub const FVM_DTYPE_FLOAT8_E5M2FNUZ: u8 = 13;
-pub const FVM_DTYPE_FLOAT8_E8M0FNU: u8 = 14;
 
 /// An element type, as DLPack's `DLDataType`. A `float` is `{FVM_DTYPE_FLOAT, 32, 1}`.
 #[repr(C)]

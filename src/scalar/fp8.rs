@@ -1,6 +1,14 @@
 //! The 8-bit floats. Every one of their values is exactly an `f64`.
 
-use super::dtype::*;
+/// Type codes: the 8-bit floats.
+pub const FVM_DTYPE_FLOAT8_E3M4: u8 = 7;
+pub const FVM_DTYPE_FLOAT8_E4M3: u8 = 8;
+pub const FVM_DTYPE_FLOAT8_E4M3B11FNUZ: u8 = 9;
+pub const FVM_DTYPE_FLOAT8_E4M3FN: u8 = 10;
+pub const FVM_DTYPE_FLOAT8_E4M3FNUZ: u8 = 11;
+pub const FVM_DTYPE_FLOAT8_E5M2: u8 = 12;
+pub const FVM_DTYPE_FLOAT8_E5M2FNUZ: u8 = 13;
+pub const FVM_DTYPE_FLOAT8_E8M0FNU: u8 = 14;
 
 pub struct Fp8 {
     pub name: &'static str,

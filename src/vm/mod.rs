@@ -1,45 +1,73 @@
 //! The VM: streams of instructions, ordered by the tensors that they use.
 //!
 //! Every instruction has a *ticket*, its number on its stream. A storage remembers the tickets of its last write and
-//! its last reads, and the `scheduler` turns an instruction's operands into tickets to wait for. An instruction is
-//! *launched* once its callback has returned, and *finished* once the device has run it.
+//! its last reads, which are what a new instruction must wait for. An instruction is *launched* once its callback has
+//! returned, and *finished* once the device has run it.
 //!
-//! | files | job |
+//! Each floor imports only from those before it in this table, so read them in that order.
+//!
+//! | floor | job |
 //! |---|---|
-//! | `machine`, `handle` | the VM and a stream, as the host holds them |
-//! | `scheduler`, `queue`, `worker`, `runner`, `op` | an instruction's way from submit to launch |
-//! | `stream`, `events`, `journal` | how far a stream has come, and waiting for it |
-//! | `tensor`, `layout`, `storage`, `dlpack`, `builtin` | tensors, and fill, write and copy |
-//! | `item`, `batch`, `lanes` | reads |
-//! | `graveyard` | freeing what has been released, once nothing uses it |
+//! | `order` | what comes before what |
+//! | `memory` | bytes, and their shape |
+//! | `exec` | an instruction's way from submit to launch |
+//! | `read` | where a read runs, and running it |
+//! | `host` | the handles that `ffi` calls |
 
-mod batch;
-mod builtin;
-mod dlpack;
-mod events;
-mod graveyard;
-mod handle;
-mod item;
-mod journal;
-mod lanes;
-mod layout;
-mod machine;
-mod name;
-mod op;
-mod queue;
-mod runner;
-mod scheduler;
-mod storage;
-mod stream;
-mod tensor;
-mod worker;
+mod exec {
+    pub mod executor;
+    pub mod op;
+    pub mod queue;
+    pub mod registry;
+    pub mod request;
+    pub mod turn;
+    pub mod worker;
+}
 
-pub use batch::Items;
-pub use handle::{Mode, StreamHandle};
-pub use layout::{FVM_MAX_DIMS, Layout};
-pub use machine::Vm;
-pub use name::{FVM_MAX_NAME, Name};
-pub use op::{Callback, Effect, OpCall, Submission, explain_failure};
-pub use scheduler::Operands;
-pub use storage::Deleter;
-pub use tensor::{Tensor, TensorInfo};
+mod host {
+    pub mod batch;
+    pub mod copy;
+    pub mod dlpack;
+    pub mod machine;
+    pub mod stream;
+    pub mod tensor;
+}
+
+mod memory {
+    pub mod layout;
+    pub mod storage;
+    pub mod transfer;
+    pub mod view;
+}
+
+mod order {
+    pub mod callback;
+    pub mod core;
+    pub mod events;
+    pub mod graveyard;
+    pub mod hazards;
+    pub mod journal;
+    pub mod name;
+    pub mod timeline;
+}
+
+mod read {
+    pub mod fetch;
+    pub mod lanes;
+    pub mod place;
+}
+
+pub use exec::op::{Effect, Operands, Submission};
+pub use host::batch::Items;
+pub use host::copy::{copy, fill, read, write};
+pub use host::dlpack::{from_dlpack, from_legacy_dlpack};
+pub use host::machine::Vm;
+pub use host::stream::{Mode, Stream};
+pub use host::tensor::Tensor;
+pub use memory::layout::{FVM_MAX_DIMS, Layout};
+pub use memory::storage::Deleter;
+pub use order::callback::{OpCall, TensorInfo, explain_failure};
+pub use order::name::{FVM_MAX_NAME, Name};
+
+#[cfg(all(test, not(loom)))]
+mod tests;

@@ -1,11 +1,10 @@
 //! The host's side of a long wait: releasing its lock, and asking whether to cancel.
 
 use std::cell::Cell;
-use std::ffi::c_void;
 use std::time::{Duration, Instant};
 
 use super::policy::LONG;
-use crate::config::Settings;
+use crate::config::{Released, Settings};
 
 const CANCEL_EVERY: Duration = Duration::from_millis(10);
 
@@ -32,8 +31,7 @@ pub struct Hooks<'a> {
     /// False while neither a cancellation nor a timeout may end a wait.
     pub(super) may_stop: bool,
     due: Option<Instant>,
-    /// What the hook that released the host's lock returned.
-    released: Option<*mut c_void>,
+    released: Option<Released>,
 }
 
 impl<'a> Hooks<'a> {
@@ -55,25 +53,22 @@ impl<'a> Hooks<'a> {
         }
         self.release_lock();
         let cancel = self.settings.cancel.filter(|_| self.may_stop);
-        // SAFETY: the host's callback, with its own context.
-        let cancelled = cancel.is_some_and(|cancel| self.call(|| unsafe { (cancel.check)(cancel.context) }));
+        let cancelled = cancel.is_some_and(|cancel| self.call(|| cancel.ask()));
         self.due = Some(Instant::now() + CANCEL_EVERY);
         cancelled
     }
 
     /// Does nothing if the lock is released already.
     pub fn release_lock(&mut self) {
-        if let (Some(hooks), None) = (self.settings.hooks, self.released) {
-            // SAFETY: the host's callback, with its own context.
-            self.released = Some(self.call(|| unsafe { (hooks.release)(hooks.context) }));
+        if let (Some(hooks), None) = (self.settings.hooks, &self.released) {
+            self.released = Some(self.call(|| hooks.release()));
         }
     }
 
     #[inline]
     pub fn retake_lock(&mut self) {
-        if let (Some(token), Some(hooks)) = (self.released.take(), &self.settings.hooks) {
-            // SAFETY: the host's callback, with its own context and token.
-            self.call(|| unsafe { (hooks.retake)(hooks.context, token) });
+        if let Some(released) = self.released.take() {
+            self.call(|| released.retake());
         }
     }
 

@@ -13,5 +13,5 @@ mod waiter;
 
 pub use hooks::{InHook, in_hook};
 pub use parker::{Counter, Raised};
-pub use policy::Expect;
+pub use policy::{Expect, LONG};
 pub use waiter::{Effort, Subject, Waiter, Watch};

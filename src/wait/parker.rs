@@ -8,6 +8,8 @@ use crate::sync::{AtomicU64, Futex, fence};
 
 const NOBODY: u64 = u64::MAX;
 
+/// It has its cache lines to itself.
+#[repr(align(128))]
 pub struct Counter {
     value: AtomicU64,
     /// The lowest target of any sleeper. One that gave up may leave its own, which costs one needless wake-up.
@@ -56,6 +58,21 @@ impl Counter {
             self.wake_ups.wake_all();
             Count::WakeUps.add(1);
         }
+    }
+
+    /// Wakes any sleeper, though its target has not been reached. One that is just falling asleep may be missed.
+    pub fn rouse(&self) {
+        if self.wake_at.load(Relaxed) == NOBODY {
+            self.wake_ups.word.fetch_add(1, Release);
+        } else {
+            self.wake(Raised(NOBODY));
+        }
+    }
+
+    /// Changes with each [`Self::rouse`].
+    #[inline]
+    pub fn wake_ups(&self) -> u32 {
+        self.wake_ups.word.load(Relaxed)
     }
 
     /// Sleeps until the counter reaches `target`, for at most `limit`. May return early.

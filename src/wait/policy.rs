@@ -78,9 +78,13 @@ impl Pace {
         match self.sleep(waited, neighbours) {
             Some(limit) => Step::Sleep(limit),
             None if waited < self.gives_way_from(neighbours) => Step::Spin,
-            None if neighbours.stranger && self.policy != Policy::Spin => Step::Sleep(self.nap(waited)),
+            None if neighbours.stranger && !self.was_told_to_stay_awake() => Step::Sleep(self.nap(waited)),
             None => Step::Yield,
         }
+    }
+
+    fn was_told_to_stay_awake(&self) -> bool {
+        self.policy == Policy::Spin || matches!(self.expect, Expect::NextInstruction(online) if online > LONG)
     }
 
     /// When to start letting the awaited thread have this core.

@@ -17,6 +17,11 @@ const BURST: u32 = 8;
 /// Most values arrive before the first thorough poll.
 const FIRST_THOROUGH: Duration = Duration::from_micros(10);
 
+/// Even a wait that will be woken looks at its subject this often.
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+/// Half of a worker's usual time online.
+const ROUSE_EVERY: Duration = Duration::from_micros(100);
+
 /// How hard a poll should look.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Effort {
@@ -31,6 +36,7 @@ pub enum Effort {
 pub enum Stop {
     TimedOut(Duration),
     Cancelled,
+    Captured,
 }
 
 impl Stop {
@@ -45,6 +51,9 @@ impl Stop {
                 )
             }
             Self::Cancelled => error!(FVM_ERR_CANCELLED, "cancelled while waiting for {subject}"),
+            Self::Captured => {
+                error!(FVM_ERR_CAPTURING, "a graph capture is holding up {subject}: end the capture first")
+            }
         }
     }
 }
@@ -65,6 +74,14 @@ pub trait Subject {
     fn progress(&self) -> u64;
     /// Where it is stuck, for a message.
     fn describe(&self) -> String;
+    /// Whether it is stuck behind a capture, which may be the waiting thread's own.
+    fn is_held_by_capture(&self) -> bool {
+        false
+    }
+    /// What a worker sleeps on that is likely to get work as soon as the wait for the device ends.
+    fn bell(&self) -> Option<&Counter> {
+        None
+    }
 }
 
 impl Watch<'_> {
@@ -125,10 +142,14 @@ impl<'a> Waiter<'a> {
             if watch.expect == Expect::Device { Neighbours::default() } else { Neighbours::of_this_thread(start) };
         let pace = Pace::new(self.settings.policy, watch.expect, watch.wake.is_some());
         let mut deadline = Deadline { progress: None, progressed_at: Duration::ZERO };
-        let first_sample =
-            if self.settings.timeout == Duration::MAX { Duration::MAX } else { LONG.min(self.settings.timeout) };
+        let first_sample = match self.settings.timeout {
+            Duration::MAX => watch.subject.map_or(Duration::MAX, |_| LOOK_EVERY),
+            timeout => LONG.min(timeout),
+        };
         let (mut next_check, mut next_thorough) = (first_sample.min(self.hooks.due_in(start)), FIRST_THOROUGH);
         let (mut waited, mut sleeps, mut yields) = (Duration::ZERO, 0u64, 0u64);
+        let mut next_rouse =
+            if watch.expect == Expect::Device && self.settings.attended { ROUSE_EVERY } else { Duration::MAX };
         loop {
             if waited >= next_check {
                 if poll(Effort::Thorough) {
@@ -148,6 +169,11 @@ impl<'a> Waiter<'a> {
                     poll(if thorough { Effort::Thorough } else { Effort::AfterSleep })
                 }
                 step => {
+                    // Only if this wait will still be awake then, or each long one would cost the worker a spell.
+                    if waited >= next_rouse && pace.step(waited + ROUSE_EVERY, neighbours) == Step::Spin {
+                        next_rouse = waited + ROUSE_EVERY;
+                        watch.subject.and_then(Subject::bell).inspect(|bell| bell.rouse());
+                    }
                     if step == Step::Yield {
                         yields += 1;
                         neighbours.yield_core();
@@ -183,7 +209,10 @@ impl<'a> Waiter<'a> {
         waited: Duration,
     ) -> Result<Duration, Stop> {
         let timeout = if self.hooks.may_stop { self.settings.timeout } else { Duration::MAX };
-        let progress = watch.subject.map(Subject::progress);
+        if self.settings.attended && waited >= LOOK_EVERY && watch.subject.is_some_and(Subject::is_held_by_capture) {
+            return Err(Stop::Captured);
+        }
+        let progress = watch.subject.filter(|_| timeout != Duration::MAX).map(Subject::progress);
         if std::mem::replace(&mut deadline.progress, progress).is_some_and(|before| Some(before) != progress) {
             deadline.progressed_at = waited;
         }
@@ -196,7 +225,8 @@ impl<'a> Waiter<'a> {
         }
         // The clock is read again, since the hooks may have taken any time.
         let now = Instant::now();
-        let interval = (timeout / 8).max(LONG).min(self.hooks.due_in(now));
+        let interval =
+            (timeout / 8).clamp(LONG, watch.subject.map_or(Duration::MAX, |_| LOOK_EVERY)).min(self.hooks.due_in(now));
         Ok((now - start).saturating_add(interval).min(expires))
     }
 }

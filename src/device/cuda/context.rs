@@ -48,7 +48,6 @@ pub struct Context {
     pinned_bytes: AtomicU64,
     /// The address and the driver's id of its first pinned memory.
     first_pinned: OnceCell<(u64, u64)>,
-    pub(super) scalars: parking_lot::Mutex<super::scalars::Reserve>,
 }
 
 // SAFETY: the driver's handles work from any thread.
@@ -83,9 +82,13 @@ impl Context {
     }
 
     /// The context of a stream that was created.
+    ///
+    /// # Safety
+    /// It is a stream.
     #[inline]
-    pub(super) fn of_stream(driver: &'static Driver, stream: CUstream) -> Result<&'static Self> {
-        let (raw, green) = contexts_of(driver, stream)?;
+    pub(super) unsafe fn of_stream(driver: &'static Driver, stream: CUstream) -> Result<&'static Self> {
+        // SAFETY: by the contract above.
+        let (raw, green) = unsafe { contexts_of(driver, stream)? };
         Self::of(driver, green.unwrap_or(raw))
     }
 
@@ -122,7 +125,8 @@ impl Context {
         let mut ordinal = 0;
         // SAFETY: the output is a local.
         unsafe { driver.cuCtxGetDevice(&mut ordinal) }.check()?;
-        let (primary, green) = contexts_of(driver, ptr::null_mut())?;
+        // SAFETY: null is the current context's stream.
+        let (primary, green) = unsafe { contexts_of(driver, ptr::null_mut())? };
         let concurrent = attribute(driver, ordinal, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS)? != 0;
         Ok(Self {
             driver,
@@ -139,7 +143,6 @@ impl Context {
             making_events: parking_lot::Mutex::default(),
             pinned_bytes: AtomicU64::new(0),
             first_pinned: OnceCell::new(),
-            scalars: Default::default(),
         })
     }
 
@@ -299,10 +302,13 @@ fn id_of(driver: &Driver, raw: CUcontext) -> Result<u64> {
 }
 
 /// A stream's context and, if it has one, its green context.
+///
+/// # Safety
+/// It is a stream.
 #[inline]
-fn contexts_of(driver: &Driver, stream: CUstream) -> Result<(CUcontext, Option<CUcontext>)> {
+unsafe fn contexts_of(driver: &Driver, stream: CUstream) -> Result<(CUcontext, Option<CUcontext>)> {
     let (mut raw, mut green, mut converted) = (ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
-    // SAFETY: the outputs are locals, and the host vouches for its handle.
+    // SAFETY: the outputs are locals, and the rest is by the contract above.
     unsafe {
         // Drivers 12.6 to 12.9 refuse a green context's stream in the older call.
         let newer = driver.cuStreamGetCtx_v2(stream, &mut raw, &mut green);

@@ -1,9 +1,11 @@
-//! Device memory for one-element tensors. A copy from the driver's pool is slower than one from a plain allocation.
+//! Device memory for one-element tensors. With the driver's pool, a loop that makes, writes, reads and frees one takes
+//! 1.4 to 1.7 times as long.
 //!
 //! Freeing a plain allocation waits for the whole device, so these are reused and never freed. A stream reuses its own
 //! at once, which is in stream order. They pass to other streams when it has ended.
 
-use std::{iter, mem};
+use std::sync::Arc;
+use std::{mem, ptr};
 
 use parking_lot::Mutex;
 
@@ -20,7 +22,7 @@ const MAX_IN_A_CONTEXT: usize = 2048;
 
 /// What a context has that belongs to no stream.
 #[derive(Default)]
-pub(super) struct Reserve {
+struct Reserve {
     spare: Vec<u64>,
     /// Those of streams that have been closed, each with an event behind all that was on it.
     closing: Vec<(Event, Vec<u64>)>,
@@ -33,7 +35,7 @@ impl Reserve {
         for index in (0..self.closing.len()).rev() {
             if context.is_done(self.closing[index].0)? {
                 let (event, scalars) = self.closing.swap_remove(index);
-                context.return_events(iter::once(event));
+                context.return_events([event]);
                 self.spare.extend(scalars);
             }
         }
@@ -41,15 +43,29 @@ impl Reserve {
     }
 }
 
+type SharedReserve = Arc<Mutex<Reserve>>;
+
 /// One stream's spare allocations.
-#[derive(Default)]
-pub struct Scalars(Mutex<Vec<u64>>);
+pub struct Scalars {
+    own: Mutex<Vec<u64>>,
+    reserve: SharedReserve,
+}
 
 impl Scalars {
+    pub fn new(context: &'static Context) -> Self {
+        static RESERVES: Mutex<Vec<(&Context, SharedReserve)>> = Mutex::new(Vec::new());
+        let (context, mut reserves) = (context.owner(), RESERVES.lock());
+        if !reserves.iter().any(|(known, _)| ptr::eq(*known, context)) {
+            reserves.retain(|(known, _)| !known.is_known_gone());
+            reserves.push((context, Arc::default()));
+        }
+        let (_, reserve) = reserves.iter().find(|(known, _)| ptr::eq(*known, context)).expect("it was just added");
+        Self { own: Mutex::default(), reserve: reserve.clone() }
+    }
+
     /// `None` leaves it to the pool, which may have memory even if the device has none. The context must be current.
     pub fn take(&self, stream: &Stream) -> Result<Option<*mut u8>> {
-        let reserve = &stream.context.scalars;
-        let own = self.0.lock().pop();
+        let (own, reserve) = (self.own.lock().pop(), &self.reserve);
         if let Some(data) = if own.is_some() { own } else { reserve.lock().take(stream.context)? } {
             return Ok(Some(data as *mut u8));
         }
@@ -70,16 +86,16 @@ impl Scalars {
     /// # Safety
     /// `data` came from [`Self::take`]. Every use of it is on this stream already, or has finished.
     pub unsafe fn give_back(&self, data: *mut u8) {
-        self.0.lock().push(data as u64);
+        self.own.lock().push(data as u64);
     }
 
     /// Call before destroying the stream, which may still hold the host's own work. After an error they are lost.
     pub fn close(&self, stream: &Stream) -> Result<()> {
-        let own = mem::take(&mut *self.0.lock());
+        let own = mem::take(&mut *self.own.lock());
         if !own.is_empty() {
             let (_current, event) = (stream.enter()?, stream.context.take_event()?);
             stream.record(event)?;
-            stream.context.scalars.lock().closing.push((event, own));
+            self.reserve.lock().closing.push((event, own));
         }
         Ok(())
     }

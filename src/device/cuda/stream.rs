@@ -27,14 +27,18 @@ unsafe impl Sync for Stream {}
 
 impl Stream {
     /// Finds the context of the host's stream, and enters it.
+    ///
+    /// # Safety
+    /// `handle` is a CUDA stream for as long as the result, or a copy of it, is used.
     #[inline]
-    pub fn enter_native(ordinal: Option<i32>, handle: *mut c_void) -> Result<(Self, Current)> {
+    pub unsafe fn enter_native(ordinal: Option<i32>, handle: *mut c_void) -> Result<(Self, Current)> {
         let (driver, raw) = (Driver::get()?, handle.cast());
         let current = context::current(driver)?;
         let context = if handle.addr() <= PER_THREAD {
             Context::for_device_given(driver, current, ordinal)?
         } else {
-            Context::of_stream(driver, raw)?
+            // SAFETY: by the contract above.
+            unsafe { Context::of_stream(driver, raw)? }
         };
         let stream = Self { context, raw };
         if let Some(ordinal) = ordinal.filter(|&ordinal| ordinal != context.ordinal) {
@@ -49,13 +53,17 @@ impl Stream {
     }
 
     /// The host's stream, for use from any thread.
-    pub fn adopt(ordinal: Option<i32>, handle: *mut c_void) -> Result<Self> {
+    ///
+    /// # Safety
+    /// As for [`Self::enter_native`].
+    pub unsafe fn adopt(ordinal: Option<i32>, handle: *mut c_void) -> Result<Self> {
         ensure!(
             handle.addr() != PER_THREAD,
             FVM_ERR_INVALID_ARGUMENT,
             "the per-thread stream cannot be adopted, since it is another stream on each thread: use fvm_read"
         );
-        Ok(Self::enter_native(ordinal, handle)?.0)
+        // SAFETY: by the contract above.
+        Ok(unsafe { Self::enter_native(ordinal, handle)? }.0)
     }
 
     pub fn create(context: &'static Context) -> Result<Self> {
@@ -94,7 +102,7 @@ impl Stream {
 
     /// Work on a capturing stream joins the graph, and a copy there would never arrive. The context must be current.
     #[inline]
-    pub fn refuse_capture(&self) -> Result<()> {
+    fn refuse_capture(&self) -> Result<()> {
         let mut status = 0;
         // SAFETY: the output is a local.
         let outcome = unsafe { self.driver().cuStreamIsCapturing(self.raw, &mut status) };

@@ -19,8 +19,8 @@ fn push<T>(queue: &Queue<T>, producer: &Mutex<Producer<T>>, item: T) {
         let claim = producer.lock().unwrap().claim();
         match claim {
             // SAFETY: the producer is this queue's.
-            Ok(claim) => return unsafe { queue.fill(claim, || item, |_| {}) },
-            Err(popped) => queue.popped().block_until(popped),
+            Ok(claim) => return unsafe { queue.fill(claim, item) },
+            Err(popped) => queue.popped.block_until(popped),
         }
     }
 }

@@ -10,10 +10,7 @@
 use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use crossbeam_utils::CachePadded;
-
 use crate::error::Result;
-use crate::prefetch;
 use crate::sync::{Arc, AtomicU64, UnsafeCell};
 use crate::wait::{Counter, Raised};
 
@@ -31,8 +28,10 @@ pub struct Queue<T> {
     capacity: u64,
     /// The last position, once the queue is closed.
     end: AtomicU64,
-    claimed: CachePadded<Counter>,
-    popped: CachePadded<Counter>,
+    /// The consumer sleeps on this.
+    pub claimed: Arc<Counter>,
+    /// A producer that finds no room sleeps on this.
+    pub popped: Counter,
 }
 
 // SAFETY: by the rules above, one thread at a time has each item.
@@ -55,17 +54,13 @@ pub struct Consumer<T> {
 }
 
 impl<T> Queue<T> {
-    /// Puts each position a page after the last, or the consumer's hardware prefetcher would take the very cells that
-    /// are about to be filled. It is odd, so every cell is used.
-    const STRIDE: usize = 4096usize.div_ceil(size_of::<Cell<T>>()) | 1;
-
     pub fn new(capacity: usize) -> Result<(Arc<Self>, Producer<T>, Consumer<T>)> {
         let (mut cells, count) = (Vec::new(), capacity.next_power_of_two());
         cells
             .try_reserve_exact(count)
             .map_err(|_| error!(FVM_ERR_OUT_OF_MEMORY, "cannot allocate a queue of {capacity} ops"))?;
         cells.resize_with(count, || Cell { filled: AtomicU64::new(0), item: UnsafeCell::new(MaybeUninit::uninit()) });
-        let [claimed, popped] = [(); 2].map(|()| CachePadded::new(Counter::new()));
+        let (claimed, popped) = (Arc::new(Counter::new()), Counter::new());
         let queue = Arc::new(Self {
             cells: cells.into(),
             capacity: capacity as u64,
@@ -78,29 +73,19 @@ impl<T> Queue<T> {
 
     #[inline]
     fn cell(&self, position: u64) -> &Cell<T> {
-        &self.cells[(position as usize).wrapping_mul(Self::STRIDE) & (self.cells.len() - 1)]
+        &self.cells[position as usize & (self.cells.len() - 1)]
     }
 
-    /// How many items have been popped, for a producer to wait on.
-    pub fn popped(&self) -> &Counter {
-        &self.popped
-    }
-
-    /// Makes an item in its cell, and lets `finish` complete it there. One made before would be moved by `memcpy`,
-    /// and a load behind those wide stores stalls until the cell's lines have come from the consumer's core.
-    ///
     /// # Safety
     /// The claim is of this queue.
     #[inline(always)]
-    pub unsafe fn fill(&self, Claim(position, raised): Claim, make: impl FnOnce() -> T, finish: impl FnOnce(&mut T)) {
+    pub unsafe fn fill(&self, Claim(position, raised): Claim, item: T) {
         let cell = self.cell(position);
         // SAFETY: rule 1.
-        cell.item.with_mut(|place| finish(unsafe { &mut *place }.write(make())));
+        cell.item.with_mut(|place| unsafe { place.cast::<T>().write(item) });
         // Pairs with the load in `has_item`.
         cell.filled.store(position, Release);
         self.claimed.wake(raised);
-        // So that a later submit does not stall. Not a near cell, which the consumer may be about to look at.
-        prefetch::for_writing(self.cell(position + 6));
     }
 }
 
@@ -136,14 +121,8 @@ impl<T> Consumer<T> {
     }
 
     #[inline]
-    pub fn has_item(&self) -> bool {
+    fn has_item(&self) -> bool {
         self.queue.cell(self.popped + 1).filled.load(Acquire) == self.popped + 1
-    }
-
-    /// Call before something slow, by the end of which the next item will be wanted.
-    #[inline]
-    pub fn prefetch(&self) {
-        prefetch::for_reading(self.queue.cell(self.popped + 1));
     }
 
     /// What to sleep on until it is ready.

@@ -12,11 +12,10 @@ pub const FVM_MAX_DIMS: usize = 64;
 /// So that no offset overflows, even in bytes.
 const MAX_ELEMENTS: i64 = 1 << 58;
 
-#[derive(Clone)]
 pub struct Layout {
-    pub shape: Box<[i64]>,
+    pub shape: Vec<i64>,
     /// In elements.
-    pub strides: Box<[i64]>,
+    pub strides: Vec<i64>,
     pub count: usize,
     /// The offsets from the first element that it reaches.
     pub extent: Range<isize>,
@@ -46,7 +45,7 @@ impl Layout {
         });
         let product =
             product.ok_or_else(|| error!(FVM_ERR_INVALID_ARGUMENT, "the shape {shape:?} has too many elements"))?;
-        let strides: Box<[i64]> = strides.map_or(contiguous.into(), Box::from);
+        let strides = strides.map_or(contiguous, Vec::from);
         if shape.contains(&0) {
             return Ok(Self { shape: shape.into(), strides, count: 0, extent: 0..0 });
         }
@@ -68,6 +67,12 @@ impl Layout {
 
     pub fn packed(&self) -> Self {
         Self::new(&self.shape, None).expect("the shape was checked")
+    }
+
+    /// The addresses from its lowest element to the end of its highest, if the first is at `data`.
+    pub fn reach(&self, data: *mut u8, size: usize) -> Range<*mut u8> {
+        let at = |element: isize| data.wrapping_offset(element * size as isize);
+        at(self.extent.start)..at(self.extent.end)
     }
 
     /// Lengths and strides, without the dimensions that have nothing to step over.
@@ -101,17 +106,13 @@ impl Layout {
 
     /// Cuts the copy of `src`, laid out as `from`, to `dst`, laid out as `self`, into blocks. The shapes are equal, and
     /// an element has `size` bytes. Each block's `dst_pitch` is positive or, for one row, zero.
-    pub fn for_each_block(
+    pub fn blocks(
         &self,
         mut dst: *mut u8,
         from: &Self,
         mut src: *const u8,
         size: usize,
-        mut visit: impl FnMut(Block) -> Result<()>,
-    ) -> Result<()> {
-        if self.count == 0 {
-            return Ok(());
-        }
+    ) -> impl Iterator<Item = Block> + Clone + use<> {
         let bytes = |elements: i64| elements as isize * size as isize;
         let mut dims = Vec::new();
         for ((length, dst_stride), (_, src_stride)) in
@@ -137,9 +138,20 @@ impl Layout {
         let width = dims.remove(0).length as usize;
         // A device takes a call for each block, so the longest dimension makes the rows.
         dims.sort_by_key(|dim| Reverse(dim.length));
-        let (rows, outer) = dims.split_first().unwrap_or((&Dim { length: 1, dst: 0, src: 0 }, &[]));
-        let block = Block { dst, src, width, height: rows.length as usize, dst_pitch: rows.dst, src_pitch: rows.src };
-        repeat(block, outer, &mut visit)
+        let rows = if dims.is_empty() { Dim { length: 1, dst: 0, src: 0 } } else { dims.remove(0) };
+        let first = Block { dst, src, width, height: rows.length as usize, dst_pitch: rows.dst, src_pitch: rows.src };
+        let count = if self.count == 0 { 0 } else { dims.iter().map(|dim| dim.length).product() };
+        (0..count).map(move |mut index: isize| {
+            dims.iter().fold(first, |block, dim| {
+                let step = index % dim.length;
+                index /= dim.length;
+                Block {
+                    dst: block.dst.wrapping_offset(step * dim.dst),
+                    src: block.src.wrapping_offset(step * dim.src),
+                    ..block
+                }
+            })
+        })
     }
 }
 
@@ -148,56 +160,5 @@ fn is_packed(mut steps: impl Iterator<Item = (i64, i64)>) -> bool {
     steps.try_fold(1, |inner, (length, stride)| (stride == inner).then(|| inner * length)).is_some()
 }
 
-fn repeat(block: Block, dims: &[Dim], visit: &mut impl FnMut(Block) -> Result<()>) -> Result<()> {
-    let Some((dim, rest)) = dims.split_first() else { return visit(block) };
-    (0..dim.length).try_for_each(|index| {
-        let (dst, src) = (block.dst.wrapping_offset(index * dim.dst), block.src.wrapping_offset(index * dim.src));
-        repeat(Block { dst, src, ..block }, rest, visit)
-    })
-}
-
 #[cfg(test)]
-mod tests {
-    use std::collections::BTreeSet;
-    use std::ptr;
-
-    use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
-
-    use super::*;
-
-    /// Each element's offset, in row-major order.
-    fn offsets(layout: &Layout) -> Vec<isize> {
-        layout.shape.iter().zip(&layout.strides).fold(vec![0], |outer, (&length, &stride)| {
-            outer.iter().flat_map(|base| (0..length).map(move |index| base + (index * stride) as isize)).collect()
-        })
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
-
-        #[test]
-        fn blocks_copy_what_a_walk_over_the_elements_does(dims in prop::collection::vec((0..4i64, -6..7i64, -6..7i64), 0..4)) {
-            let shape: Vec<_> = dims.iter().map(|dim| dim.0).collect();
-            let dst = Layout::new(&shape, Some(&dims.iter().map(|dim| dim.1).collect::<Vec<_>>())).unwrap();
-            let src = Layout::new(&shape, Some(&dims.iter().map(|dim| dim.2).collect::<Vec<_>>())).unwrap();
-            let reached: BTreeSet<_> = offsets(&dst).into_iter().collect();
-            prop_assert_eq!(&dst.extent, &(*reached.first().unwrap_or(&0)..reached.last().map_or(0, |last| last + 1)));
-            prop_assert_eq!(dst.is_contiguous(), offsets(&dst).into_iter().eq(0..dst.count as isize));
-            prop_assert!(!dst.is_dense() || reached.len() == dst.extent.len());
-            if !dst.is_broadcast() {
-                let mut copied = Vec::new();
-                dst.for_each_block(ptr::null_mut(), &src, ptr::null(), 2, |block| {
-                    for (to, from) in block.rows() {
-                        copied.extend((0..block.width as isize).step_by(2).map(|at| ((to as isize + at) / 2, (from as isize + at) / 2)));
-                    }
-                    Ok(())
-                }).unwrap();
-                let mut expected: Vec<_> = offsets(&dst).into_iter().zip(offsets(&src)).collect();
-                copied.sort();
-                expected.sort();
-                prop_assert_eq!(copied, expected);
-            }
-        }
-    }
-}
+mod tests;

@@ -10,67 +10,61 @@ use dlpack_ffi::{
     DLTensor,
 };
 
-use super::handle::StreamHandle;
-use super::layout::{FVM_MAX_DIMS, Layout};
-use super::storage::Deleter;
+use super::stream::Stream;
 use super::tensor::Tensor;
 use crate::device::Device;
 use crate::error::Result;
 use crate::scalar::DType;
+use crate::vm::memory::layout::{FVM_MAX_DIMS, Layout};
+use crate::vm::memory::storage::Deleter;
+use crate::vm::memory::view::device_of;
 
-impl Tensor {
-    /// # Safety
-    /// `source` is valid until its deleter runs.
-    pub unsafe fn from_dlpack(
-        home: &Arc<StreamHandle>,
-        source: NonNull<DLManagedTensorVersioned>,
-    ) -> Result<Box<Self>> {
-        // SAFETY: by the contract above. Only the version is known to be in the same place in every version.
-        unsafe {
-            let version = (*source.as_ptr()).version;
-            let (major, minor) = (version.major, version.minor);
-            ensure!(
-                major == DLPACK_MAJOR_VERSION,
-                FVM_ERR_UNSUPPORTED,
-                "the DLPack version is {major}.{minor}: ask the producer for {DLPACK_MAJOR_VERSION}.x"
-            );
-            let DLManagedTensorVersioned { deleter, flags, dl_tensor, .. } = source.read();
-            import(
-                home,
-                &dl_tensor,
-                self_deleter(deleter, source),
-                flags & u64::from(DLPACK_FLAG_BITMASK_READ_ONLY) != 0,
-            )
-        }
-    }
-
-    /// # Safety
-    /// As for [`Self::from_dlpack`].
-    pub unsafe fn from_legacy_dlpack(home: &Arc<StreamHandle>, source: NonNull<DLManagedTensor>) -> Result<Box<Self>> {
-        // SAFETY: by the contract above.
-        unsafe {
-            let DLManagedTensor { deleter, dl_tensor, .. } = source.read();
-            import(home, &dl_tensor, self_deleter(deleter, source), false)
-        }
+/// # Safety
+/// `source` is valid until its deleter runs.
+pub unsafe fn from_dlpack(home: &Arc<Stream>, source: NonNull<DLManagedTensorVersioned>) -> Result<Arc<Tensor>> {
+    // SAFETY: by the contract above. Only the version is known to be in the same place in every version.
+    unsafe {
+        let version = (*source.as_ptr()).version;
+        let (major, minor) = (version.major, version.minor);
+        ensure!(
+            major == DLPACK_MAJOR_VERSION,
+            FVM_ERR_UNSUPPORTED,
+            "the DLPack version is {major}.{minor}: ask the producer for {DLPACK_MAJOR_VERSION}.x"
+        );
+        let DLManagedTensorVersioned { deleter, flags, dl_tensor, .. } = source.read();
+        import(home, &dl_tensor, self_deleter(deleter, source), flags & u64::from(DLPACK_FLAG_BITMASK_READ_ONLY) != 0)
     }
 }
 
-fn self_deleter<T>(run: Option<unsafe extern "C" fn(*mut T)>, source: NonNull<T>) -> Option<Deleter> {
+/// # Safety
+/// As for [`from_dlpack`].
+pub unsafe fn from_legacy_dlpack(home: &Arc<Stream>, source: NonNull<DLManagedTensor>) -> Result<Arc<Tensor>> {
+    // SAFETY: by the contract above.
+    unsafe {
+        let DLManagedTensor { deleter, dl_tensor, .. } = source.read();
+        import(home, &dl_tensor, self_deleter(deleter, source), false)
+    }
+}
+
+/// # Safety
+/// `run` is the deleter of `source`.
+unsafe fn self_deleter<T>(run: Option<unsafe extern "C" fn(*mut T)>, source: NonNull<T>) -> Option<Deleter> {
     // SAFETY: functions that differ only in what a thin pointer points to have the same ABI.
     let run = unsafe { std::mem::transmute::<unsafe extern "C" fn(*mut T), unsafe extern "C" fn(*mut c_void)>(run?) };
-    Some(Deleter { run, context: source.as_ptr().cast() })
+    // SAFETY: by the contract above.
+    Some(unsafe { Deleter::new(run, source.as_ptr().cast()) })
 }
 
 /// # Safety
 /// `tensor` is valid until the deleter runs.
 unsafe fn import(
-    home: &Arc<StreamHandle>,
+    home: &Arc<Stream>,
     tensor: &DLTensor,
     deleter: Option<Deleter>,
     read_only: bool,
-) -> Result<Box<Tensor>> {
+) -> Result<Arc<Tensor>> {
     let &DLTensor { data, device, ndim, dtype, shape, strides, byte_offset } = tensor;
-    let (ours, id) = (home.device(), device.device_id);
+    let (ours, id) = (device_of(home.timeline()), device.device_id);
     let (fits, memory) = match device.device_type {
         DLDeviceType::kDLCPU => (ours == Device::CPU, "CPU"),
         DLDeviceType::kDLCUDA => (ours != Device::CPU && ours.id == id, "CUDA"),

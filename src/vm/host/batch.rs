@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::item::TensorRead;
-use super::stream::Stream;
 use super::tensor::Tensor;
 use crate::error::Result;
 use crate::read::{self, Producer, Reading, Timing};
 use crate::scalar::{DType, Scalar};
 use crate::trace;
+use crate::vm::order::timeline::Timeline;
+use crate::vm::read::fetch::Fetch;
 use crate::wait::{Subject, Waiter};
 
 /// A batch of this many allocates nothing.
@@ -23,7 +23,7 @@ pub struct Items {
 }
 
 struct Part {
-    read: TensorRead<'static>,
+    fetch: Fetch<'static>,
     /// For each of the read's sources: its place in the batch, its type, and the type asked for.
     members: SmallVec<[(usize, DType, DType); FEW]>,
 }
@@ -32,35 +32,28 @@ impl Items {
     /// No `dtypes` means each tensor's own.
     pub fn start(tensors: &[&Tensor], dtypes: Option<&[DType]>, timing: Timing, waiter: &mut Waiter) -> Result<Self> {
         let _range = trace::range("items");
-        let own = |index: usize| tensors[index].info.dtype;
-        let asked = |index: usize| dtypes.map_or(own(index), |dtypes| dtypes[index]);
+        let asked = |index: usize| dtypes.map_or(tensors[index].dtype(), |dtypes| dtypes[index]);
         let mut items = Self { parts: SmallVec::new(), values: smallvec![Scalar::default(); tensors.len()] };
         let Some(first) = tensors.first() else { return Ok(items) };
         first.check_reader()?;
-        let mut one_part = true;
         for (index, tensor) in tensors.iter().enumerate() {
-            let checked = tensor.check_vm(&first.home().vm).and_then(|()| tensor.check_item(asked(index)));
+            let checked = tensor.check_vm(&first.stream.vm.core).and_then(|()| tensor.check_item(asked(index)));
             blame(index, checked.and_then(|()| read::check_timing(timing, tensor.storage.memory)))?;
-            one_part &= Arc::ptr_eq(tensor.home(), first.home());
         }
-        let member = |index: usize| (index, own(index), asked(index));
-        if one_part {
-            let read = TensorRead::start(first.home(), tensors, timing, waiter)?.into_owned();
-            items.parts.push(Part { read, members: (0..tensors.len()).map(member).collect() });
-            return Ok(items);
-        }
-        let mut rest: Vec<_> = (0..tensors.len()).collect();
-        rest.sort_by_key(|&index| Arc::as_ptr(tensors[index].home()));
-        for group in rest.chunk_by(|&a, &b| Arc::ptr_eq(tensors[a].home(), tensors[b].home())) {
-            let together: Vec<_> = group.iter().map(|&index| tensors[index]).collect();
-            let read = TensorRead::start(together[0].home(), &together, timing, waiter)?.into_owned();
-            items.parts.push(Part { read, members: group.iter().copied().map(member).collect() });
+        let stream_of = |index: &usize| Arc::as_ptr(&tensors[*index].stream);
+        let mut order: SmallVec<[usize; FEW]> = (0..tensors.len()).collect();
+        order.sort_unstable_by_key(|index| (stream_of(index), *index));
+        for group in order.chunk_by(|a, b| stream_of(a) == stream_of(b)) {
+            let views: SmallVec<[_; FEW]> = group.iter().map(|&index| &**tensors[index]).collect();
+            let fetch = Fetch::start(&tensors[group[0]].stream.lanes, &views, timing, waiter)?.into_owned();
+            let members = group.iter().map(|&index| (index, tensors[index].dtype(), asked(index))).collect();
+            items.parts.push(Part { fetch, members });
         }
         Ok(items)
     }
 
     pub fn producer(&self) -> Box<dyn Producer> {
-        Box::new(Streams(self.parts.iter().map(|part| Arc::clone(&part.read.stream)).collect()))
+        Box::new(Streams(self.parts.iter().map(|part| Arc::clone(&part.fetch.timeline)).collect()))
     }
 
     /// Once they have arrived.
@@ -69,12 +62,12 @@ impl Items {
     }
 
     /// Converts each part for which `arrived` holds, and stops at the first for which it does not.
-    fn collect(&mut self, mut arrived: impl FnMut(&mut TensorRead<'static>) -> Result<bool>) -> Result<bool> {
-        while let Some(Part { read, members }) = self.parts.last_mut() {
-            if !arrived(read)? {
+    fn collect(&mut self, mut arrived: impl FnMut(&mut Fetch<'static>) -> Result<bool>) -> Result<bool> {
+        while let Some(Part { fetch, members }) = self.parts.last_mut() {
+            if !arrived(fetch)? {
                 return Ok(false);
             }
-            for (bytes, &(index, from, to)) in read.read.values().zip(&*members) {
+            for (bytes, &(index, from, to)) in fetch.read.values().zip(&*members) {
                 self.values[index] = blame(index, Scalar::new(bytes).convert(from, to))?;
             }
             self.parts.pop();
@@ -85,15 +78,15 @@ impl Items {
 
 impl Reading for Items {
     fn test(&mut self) -> Result<bool> {
-        self.collect(TensorRead::test)
+        self.collect(Fetch::test)
     }
 
     fn wait(&mut self, waiter: &mut Waiter) -> Result<()> {
-        self.collect(|read| read.wait(waiter).map(|()| true)).map(drop)
+        self.collect(|fetch| fetch.wait(waiter).map(|()| true)).map(drop)
     }
 }
 
-struct Streams(SmallVec<[Arc<Stream>; 1]>);
+struct Streams(SmallVec<[Arc<Timeline>; 1]>);
 
 impl Subject for Streams {
     fn progress(&self) -> u64 {
@@ -107,7 +100,7 @@ impl Subject for Streams {
 
 impl Producer for Streams {
     fn may_wait(&self) -> Result<()> {
-        self.0.first().map_or(Ok(()), |stream| stream.vm.may_wait("fvm_pending_wait"))
+        self.0.first().map_or(Ok(()), |stream| stream.core.may_wait("fvm_pending_wait"))
     }
 }
 

@@ -1,0 +1,147 @@
+//! An op: running it, and what its failure does to the storage that it writes.
+
+use std::ffi::c_void;
+use std::sync::atomic::Ordering::Relaxed;
+use std::{ptr, slice};
+
+use smallvec::{SmallVec, smallvec};
+
+use crate::error::{Result, catch_panic};
+use crate::trace;
+use crate::vm::memory::transfer::Transfer;
+use crate::vm::memory::view::View;
+use crate::vm::order::callback::{self, OpCall, Run};
+use crate::vm::order::name::Name;
+use crate::vm::order::timeline::Timeline;
+use crate::wait::Waiter;
+
+#[derive(Clone, Copy)]
+pub struct Operands<'a> {
+    pub reads: &'a [&'a View],
+    pub writes: &'a [&'a View],
+}
+
+/// What an op copies from its submitter.
+#[derive(Clone, Copy)]
+pub struct Submission<'a> {
+    pub name: &'a [u8],
+    pub operands: Operands<'a>,
+    pub args: &'a [u8],
+    pub effect: Effect,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Effect {
+    /// It reads what it writes.
+    Updates,
+    Overwrites,
+    /// It overwrites a tensor of fvm's own for a read. Only that read reports its failure.
+    Stages,
+}
+
+/// An instruction's views. They are not counted: a released tensor waits in the graveyard for its tickets instead,
+/// which spares the submitter and the worker from sharing a cache line for each operand.
+pub struct Views(SmallVec<[*const View; 8]>);
+
+// SAFETY: views are shared between threads.
+unsafe impl Send for Views {}
+
+impl Views {
+    #[inline]
+    pub fn new(Operands { reads, writes }: Operands) -> Self {
+        Self(reads.iter().chain(writes).map(|&view| ptr::from_ref(view)).collect())
+    }
+
+    /// # Safety
+    /// The instruction has its ticket, and has not been marked launched.
+    #[inline]
+    pub unsafe fn get(&self) -> &[&View] {
+        // SAFETY: the pointers were references, and by the contract above the graveyard still keeps their tensors.
+        unsafe { slice::from_raw_parts(self.0.as_ptr().cast(), self.0.len()) }
+    }
+}
+
+pub enum Body {
+    /// With the address of its arguments, if they wait in the graveyard for `release_args`.
+    Callback(Run, Option<*mut c_void>),
+    Builtin(Transfer),
+}
+
+// SAFETY: kept arguments are this op's alone until it has finished.
+unsafe impl Send for Body {}
+
+pub struct Op {
+    pub name: Name,
+    effect: Effect,
+    read_count: usize,
+    body: Body,
+    views: Views,
+    /// In units that have the alignment promised.
+    args: SmallVec<[u128; 4]>,
+}
+
+impl Op {
+    #[inline]
+    pub fn new(&Submission { name, operands, args: bytes, effect }: &Submission, body: Body) -> Self {
+        const { assert!(align_of::<u128>() == 16) };
+        let mut args = smallvec![0; bytes.len().div_ceil(16)];
+        // SAFETY: the units hold all the bytes.
+        unsafe { bytes.as_ptr().copy_to_nonoverlapping(<[u128]>::as_mut_ptr(&mut args).cast(), bytes.len()) };
+        Self {
+            name: Name::new(name),
+            effect,
+            read_count: operands.reads.len(),
+            body,
+            views: Views::new(operands),
+            args,
+        }
+    }
+
+    /// `inputs` is a device fault that keeps it from running. Its failure goes to its outputs and its stream. Only the
+    /// end of a built-in op's wait goes to the caller.
+    ///
+    /// # Safety
+    /// It is this op's turn on `timeline`, which is entered, and its body suits its views.
+    #[inline]
+    pub unsafe fn run(&mut self, timeline: &Timeline, inputs: Result<()>, waiter: &mut Waiter) -> Result<()> {
+        let _range = trace::range(&self.name);
+        // SAFETY: it is this op's turn.
+        let views = unsafe { self.views.get() };
+        let ((reads, writes), name) = (views.split_at(self.read_count), &self.name);
+        let outcome = catch_panic(|| {
+            let abandoned = timeline.core.abandoned.load(Relaxed);
+            ensure!(!abandoned, FVM_ERR_CLOSED, "op '{name}' never ran, because its VM was destroyed first");
+            inputs?;
+            View::check_poison(if self.effect == Effect::Updates { views } else { reads })?;
+            let outcome = match &self.body {
+                &Body::Callback(run, kept_args) => {
+                    // An inline callback has the locks that its submitter had.
+                    waiter.hooks.retake_lock();
+                    let call = OpCall {
+                        struct_size: size_of::<OpCall>(),
+                        native_stream: timeline.native().map_or(ptr::null_mut(), |native| native.handle()),
+                        reads: reads.as_ptr().cast(),
+                        writes: writes.as_ptr().cast(),
+                        args: kept_args.unwrap_or(self.args.as_mut_ptr().cast()),
+                    };
+                    // SAFETY: by the contract above, and a view starts with its description.
+                    unsafe { callback::call(timeline.core.id(), run, call) }
+                }
+                // SAFETY: by the contract above.
+                Body::Builtin(transfer) => unsafe { transfer.run(timeline.site(), reads, writes[0], waiter) },
+            };
+            outcome.map_err(|error| error.about(format_args!("op '{name}' failed on stream '{}'", timeline.name)))
+        });
+        match outcome {
+            Ok(()) => writes.iter().filter(|view| view.covers_storage).for_each(|view| view.storage.clear_poison()),
+            Err(error) if error.ended_a_wait() => return Err(error),
+            Err(error) => {
+                writes.iter().for_each(|view| view.storage.poison(&error));
+                if self.effect != Effect::Stages {
+                    timeline.note_failure(error);
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,110 @@
+//! A VM's executors, from their making until they have been released and have finished, and their workers' exits.
+
+use std::collections::BTreeMap;
+use std::os::unix::thread::JoinHandleExt;
+use std::ptr;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use super::executor::{Executor, Runner};
+use crate::device::cuda;
+use crate::error::Result;
+use crate::read::Access;
+use crate::sync::lock;
+use crate::vm::order::core::{Core, Guarded};
+use crate::vm::order::name::Name;
+use crate::vm::order::timeline::Timeline;
+use crate::wait::{Waiter, Watch};
+
+pub struct Registry {
+    pub core: Arc<Core>,
+    made: AtomicU64,
+    /// By their timelines' ids.
+    executors: Guarded<BTreeMap<u64, Arc<Executor>>>,
+    /// Workers that have been told to stop. A plain join could hang, in the destructor of a callback's thread-local.
+    exiting: Mutex<Vec<libc::pthread_t>>,
+}
+
+impl Registry {
+    pub fn new(core: Core) -> Self {
+        Self { executors: core.guard(BTreeMap::new()), core: core.into(), made: 0.into(), exiting: Mutex::default() }
+    }
+
+    /// A timeline for [`Self::open`]. One with no name gets a number.
+    pub fn timeline(&self, name: Name, native: Option<cuda::Stream>, access: Access) -> Timeline {
+        let number = self.made.fetch_add(1, Relaxed);
+        let name = if name.is_empty() { Name::new(format!("#{number}").as_bytes()) } else { name };
+        Timeline::new(&self.core, name, native, access)
+    }
+
+    /// Makes an executor, without its worker yet.
+    ///
+    /// # Safety
+    /// Unless the timeline's native stream is the host's, it is this call's to destroy, on failure or at retirement.
+    pub unsafe fn open(&self, timeline: Timeline, runner: Runner, capacity: usize) -> Result<Arc<Executor>> {
+        let own = own_native(&timeline);
+        let register = |executor: Executor| {
+            let executor = Arc::new(executor);
+            self.executors.rw(&mut self.core.step()?.key).insert(executor.timeline.id, executor.clone());
+            Ok(executor)
+        };
+        // SAFETY: by the contract above.
+        Executor::new(timeline, runner, capacity)
+            .and_then(register)
+            .inspect_err(|_| own.into_iter().for_each(|own| unsafe { own.destroy() }))
+    }
+
+    /// # Safety
+    /// Call once, when nothing can be submitted or freed on it any more, and every ticket has ended.
+    pub unsafe fn retire(&self, executor: &Executor) {
+        self.stop(executor);
+        let _dropped_outside_the_lock =
+            self.executors.rw(&mut self.core.step_even_if_closed().key).remove(&executor.timeline.id);
+        // SAFETY: by the contract above.
+        own_native(&executor.timeline).into_iter().for_each(|own| unsafe { own.destroy() });
+    }
+
+    /// Refuses all new work, finishes the old, and stops the workers.
+    pub fn close(&self, waiter: &mut Waiter) -> Result<()> {
+        let executors: Vec<_> = {
+            let mut step = self.core.step_even_if_closed();
+            step.closed = true;
+            self.executors.ro(&step.key).values().cloned().collect()
+        };
+        let mut timelines = executors.iter().map(|executor| &executor.timeline);
+        let finished = timelines.clone().try_for_each(|timeline| timeline.wait_finished(timeline.submitted(), waiter));
+        self.core.abandoned.store(finished.is_err(), Relaxed);
+        executors.iter().for_each(|executor| self.stop(executor));
+        finished?;
+        let exited = waiter.until(Watch::condition(), |_| self.join_exited().then_some(()));
+        exited.map_err(|stop| stop.error("the VM's workers to exit"))?;
+        timelines.try_for_each(|timeline| timeline.fault())
+    }
+
+    fn stop(&self, executor: &Executor) {
+        self.join_exited();
+        let thread = executor.stop_worker();
+        lock(&self.exiting).extend(thread.map(JoinHandleExt::into_pthread_t));
+    }
+
+    /// Returns whether none is left.
+    fn join_exited(&self) -> bool {
+        let mut threads = lock(&self.exiting);
+        // SAFETY: each is joinable, and leaves the list when it is joined.
+        threads.retain(|&thread| unsafe { libc::pthread_tryjoin_np(thread, ptr::null_mut()) } != 0);
+        threads.is_empty()
+    }
+}
+
+fn own_native(timeline: &Timeline) -> Option<cuda::Stream> {
+    timeline.native().copied().filter(|_| timeline.access != Access::Shared)
+}
+
+impl Drop for Registry {
+    fn drop(&mut self) {
+        for thread in lock(&self.exiting).drain(..) {
+            // SAFETY: it is joinable, and nobody is left to join it.
+            unsafe { libc::pthread_detach(thread) };
+        }
+    }
+}

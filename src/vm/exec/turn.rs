@@ -1,0 +1,90 @@
+//! An instruction's turn: wait for its dependencies, launch it, and mark it launched.
+//!
+//! The same steps run on a worker, and on the caller of an inline op or of a read that need not queue.
+
+use std::mem;
+
+use crate::error::{Result, catch_panic};
+use crate::read::SyncRead;
+use crate::vm::memory::view::View;
+use crate::vm::order::name::Name;
+use crate::vm::order::timeline::{Ticket, Tickets, Timeline};
+use crate::wait::{Expect, Waiter};
+
+/// A ticket that every later one on its stream waits for. However its turn ends, dropping this passes the turn on.
+pub struct Turn<'a> {
+    timeline: &'a Timeline,
+    pub ticket: u64,
+    /// `None` once they are out of the way.
+    dependencies: Option<Tickets>,
+}
+
+impl<'a> Turn<'a> {
+    #[inline]
+    pub fn new(timeline: &'a Timeline, ticket: u64, dependencies: Tickets) -> Self {
+        Self { timeline, ticket, dependencies: Some(dependencies) }
+    }
+
+    #[inline]
+    pub fn note_start(&self, op: Option<&Name>) {
+        self.timeline.note_start(self.ticket, op, self.dependencies.as_deref().unwrap_or_default());
+    }
+
+    /// Call once the ticket before it has been launched, with the stream entered. `launch` gets the fault that keeps
+    /// it from running, if this stream or one that it depends on has one. An error means that `launch` did not run.
+    #[inline]
+    pub fn take<T>(mut self, waiter: &mut Waiter, launch: impl FnOnce(Result<()>, &mut Waiter) -> T) -> Result<T> {
+        let outer = mem::replace(&mut waiter.hooks.holding_turn, true);
+        let launched = self.await_dependencies(waiter).map(|inputs| launch(inputs, waiter));
+        waiter.hooks.holding_turn = outer;
+        launched
+    }
+
+    /// Even after a fault every dependency is waited for: later instructions trust this ticket to stand for them.
+    #[inline]
+    fn await_dependencies(&mut self, waiter: &mut Waiter) -> Result<Result<()>> {
+        let mut inputs = Ok(());
+        for Ticket { on, number } in self.dependencies.iter().flatten() {
+            on.wait_launched(*number, waiter)?;
+            let ended = on.poll(*number).or_else(|| self.hold_device_for(on, *number).then_some(Ok(())));
+            inputs = inputs.and(ended.map_or_else(|| on.wait(waiter, Expect::Device, None, |_| on.poll(*number)), Ok)?);
+        }
+        self.dependencies = None;
+        Ok(self.timeline.fault().and(inputs))
+    }
+
+    /// Has the device wait for another stream's launched ticket. False if the host must.
+    fn hold_device_for(&self, producer: &Timeline, ticket: u64) -> bool {
+        let (Some(ours), Some(theirs)) = (&self.timeline.events, &producer.events) else { return false };
+        let held = ours.fault().and_then(|()| theirs.marks.hold(ticket, &ours.native));
+        held.map_err(|error| ours.set_fault(error)).unwrap_or(false)
+    }
+}
+
+impl Drop for Turn<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(dependencies) = self.dependencies.take() {
+            return self.timeline.orphan(self.ticket, dependencies);
+        }
+        self.timeline.events.iter().for_each(|events| events.mark(self.ticket));
+        self.timeline.launched.advance(self.ticket);
+    }
+}
+
+/// Launches a read of `views`. A failure is the read's outcome too.
+///
+/// # Safety
+/// The read was staged with those views, and it is its turn on `timeline`, which is entered.
+#[inline]
+pub unsafe fn launch_read(
+    timeline: &Timeline,
+    read: &mut SyncRead,
+    views: &[&View],
+    inputs: Result<()>,
+    waiter: &mut Waiter,
+) -> Result<()> {
+    // SAFETY: by the contract above, and the views' memory is kept until this ticket has finished.
+    let launch = |()| catch_panic(|| unsafe { read.launch(timeline.site(), waiter) });
+    inputs.and_then(|()| View::check_poison(views)).and_then(launch).inspect_err(|error| read.fail(error.clone()))
+}

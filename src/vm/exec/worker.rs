@@ -1,0 +1,94 @@
+//! The thread that launches a stream's queued instructions, and so takes the cost of launching off the caller.
+
+use std::time::Instant;
+
+use super::op::{Op, Views};
+use super::queue::Consumer;
+use super::turn::{Turn, launch_read};
+use crate::config::Settings;
+use crate::counters::Count;
+use crate::device::cuda;
+use crate::error::{FVM_ERR_CAPTURING, Result, catch_panic};
+use crate::process;
+use crate::read::{Loan, SyncRead};
+use crate::sync::lock;
+use crate::vm::order::timeline::{Tickets, Timeline};
+use crate::wait::{Expect, Waiter, Watch};
+
+pub struct Instruction {
+    pub ticket: u64,
+    pub dependencies: Tickets,
+    pub work: Work,
+}
+
+#[allow(clippy::large_enum_variant, reason = "an op lies in its queue's cell, so that it needs no allocation")]
+pub enum Work {
+    Op(Op),
+    Read(Loan<SyncRead>, Views),
+}
+
+/// Runs the queue's instructions until it is closed and empty.
+///
+/// # Safety
+/// They were booked on `timeline`, and each one's work suits its views.
+pub unsafe fn work(timeline: &Timeline, mut queue: Consumer<Instruction>) {
+    let settings = Settings::unattended(timeline.core.settings.policy);
+    // So that no instruction has to push it. Each one still checks that it is there.
+    let _current = timeline.native().map(|native| native.context.enter());
+    loop {
+        while !queue.is_ready() {
+            // Somebody who is about to submit rouses the worker, which starts its time online again.
+            let (bell, next) = queue.wake_on();
+            let (rung, expect) = (bell.wake_ups(), Expect::NextInstruction(timeline.core.worker_online));
+            let watch = Watch { expect, wake: Some((bell, next)), subject: None };
+            let _never_stops =
+                Waiter::new(&settings).until(watch, |_| (queue.is_ready() || bell.wake_ups() != rung).then_some(()));
+        }
+        let Some(instruction) = queue.pop() else { return };
+        process::unless_exiting(|| {
+            // SAFETY: by the contract above.
+            let outcome = catch_panic(|| unsafe { run(timeline, instruction, &mut Waiter::new(&settings)) });
+            outcome.unwrap_or_else(|bug| timeline.note_failure(bug));
+        });
+    }
+}
+
+/// A worker's waits have no timeout, so only a bug makes this fail.
+#[inline]
+unsafe fn run(timeline: &Timeline, instruction: Instruction, waiter: &mut Waiter) -> Result<()> {
+    let Instruction { ticket, dependencies, work } = instruction;
+    let turn = Turn::new(timeline, ticket, dependencies);
+    // A read that its caller launches may have the turn before this one.
+    timeline.wait_launched(ticket - 1, waiter)?;
+    if let Some(earlier) = timeline.events.as_ref().and_then(|events| events.blocker(ticket)) {
+        timeline.wait_finished(earlier, waiter)?;
+    }
+    turn.note_start(if let Work::Op(op) = &work { Some(&op.name) } else { None });
+    let _current = enter_after_capture(timeline, waiter)?;
+    // SAFETY: it is this instruction's turn, and the rest is by the contract of `work`.
+    turn.take(waiter, |inputs, waiter| unsafe {
+        match work {
+            Work::Op(mut op) => op.run(timeline, inputs, waiter),
+            Work::Read(mut loan, views) => {
+                Count::ReadsQueued.add(1);
+                launch_read(timeline, loan.get(), views.get(), inputs, waiter).or(Ok(()))
+            }
+        }
+    })?
+}
+
+/// If the host is capturing the native stream, waits until it has done.
+#[inline]
+fn enter_after_capture(timeline: &Timeline, waiter: &mut Waiter) -> Result<Option<cuda::Current>> {
+    let Some(events) = &timeline.events else { return Ok(None) };
+    let enter = || match events.native.enter() {
+        Err(error) if error.status() == FVM_ERR_CAPTURING => None,
+        entered => Some(entered.map_err(|error| events.set_fault(error)).ok()),
+    };
+    enter().map(Ok).unwrap_or_else(|| {
+        *lock(&timeline.captured_since) = Some(Instant::now());
+        let entered = timeline.wait(waiter, Expect::Thread, None, |_| enter());
+        *lock(&timeline.captured_since) = None;
+        entered
+    })
+}

@@ -1,0 +1,159 @@
+//! A tensor as the host holds it: made, wrapped, viewed, read and released.
+
+use std::ops::Deref;
+use std::slice;
+use std::sync::Arc;
+
+use super::stream::Stream;
+use crate::config::Settings;
+use crate::device::cuda::Locator;
+use crate::device::{Memory, Source};
+use crate::error::{FVM_ERR_OUT_OF_MEMORY, Result};
+use crate::scalar::{DType, Scalar};
+use crate::trace;
+use crate::vm::exec::op::Effect;
+use crate::vm::memory::layout::Layout;
+use crate::vm::memory::storage::{Deleter, Storage};
+use crate::vm::memory::transfer::Transfer;
+use crate::vm::memory::view::View;
+use crate::vm::order::callback;
+use crate::vm::read::fetch;
+use crate::wait::Waiter;
+
+/// Instructions point to its view, so it lives in an `Arc`, which unlike a `Box` may be moved while they do.
+/// Once it has been used, it must be buried and not just dropped.
+#[repr(C)]
+pub struct Tensor {
+    /// Dropped first, since its storage may be freed on the stream.
+    view: View,
+    pub(super) stream: Arc<Stream>,
+}
+
+impl Deref for Tensor {
+    type Target = View;
+
+    #[inline]
+    fn deref(&self) -> &View {
+        &self.view
+    }
+}
+
+impl Tensor {
+    #[inline]
+    pub fn views<'a>(tensors: &'a [&'a Self]) -> &'a [&'a View] {
+        // SAFETY: a tensor starts with its view.
+        unsafe { slice::from_raw_parts(tensors.as_ptr().cast(), tensors.len()) }
+    }
+
+    pub fn create(stream: &Arc<Stream>, dtype: DType, layout: Layout) -> Result<Arc<Self>> {
+        Self::create_with(stream, dtype, layout, &mut Waiter::new(&stream.vm.core.settings))
+    }
+
+    pub(super) fn create_with(
+        stream: &Arc<Stream>,
+        dtype: DType,
+        layout: Layout,
+        waiter: &mut Waiter,
+    ) -> Result<Arc<Self>> {
+        stream.vm.core.check_open()?;
+        assert!(layout.is_contiguous());
+        let (bytes, scalars) =
+            (layout.count * dtype.check()?.size(), stream.scalars.as_ref().filter(|_| layout.count == 1));
+        let storage = loop {
+            let outcome = Storage::allocate(stream.timeline(), bytes, scalars);
+            let exhausted = outcome.as_ref().is_err_and(|error| error.status() == FVM_ERR_OUT_OF_MEMORY);
+            // A caller that runs ahead of its worker holds released memory. So before giving up, it waits for that.
+            let may_wait = exhausted && stream.timeline().events.is_some() && !callback::is_running();
+            if !may_wait || !stream.vm.graveyard.wait_for_device_memory(waiter)? {
+                break outcome?;
+            }
+        };
+        let data = storage.bytes.start;
+        // SAFETY: the layout is contiguous, and the storage has its size.
+        Self::first_write(stream, unsafe { View::new(storage, data, dtype, layout) }, "allocate", waiter)
+    }
+
+    /// # Safety
+    /// The memory is valid until the deleter runs. On CUDA that is checked as far as it can be.
+    pub unsafe fn wrap(
+        stream: &Arc<Stream>,
+        data: *mut u8,
+        dtype: DType,
+        layout: Layout,
+        deleter: Option<Deleter>,
+        read_only: bool,
+    ) -> Result<Arc<Self>> {
+        stream.vm.core.check_open()?;
+        let (bytes, shape, strides) = (layout.reach(data, dtype.check()?.size()), &layout.shape, &layout.strides);
+        ensure!(
+            layout.count == 0 || !data.is_null(),
+            FVM_ERR_INVALID_ARGUMENT,
+            "`data` is null, but the shape {shape:?} has elements"
+        );
+        ensure!(
+            bytes.start <= bytes.end,
+            FVM_ERR_INVALID_ARGUMENT,
+            "the strides {strides:?} reach outside the address space"
+        );
+        let source = Source { data: bytes.start.cast(), bytes: bytes.end.addr() - bytes.start.addr() };
+        let memory = match stream.timeline().native() {
+            None => Memory::Host,
+            Some(native) => native.enter().and_then(|_current| Locator::new(native.context).locate(source))?,
+        };
+        // SAFETY: by the contract above, and the storage is just what the layout reaches.
+        let view =
+            unsafe { View::new(Storage::borrow(stream.timeline(), bytes, memory, read_only), data, dtype, layout) };
+        let tensor = Self::first_write(stream, view, "wrap", &mut Waiter::new(&stream.vm.core.settings))?;
+        deleter.into_iter().for_each(|deleter| tensor.storage.set_deleter(deleter));
+        Ok(tensor)
+    }
+
+    /// On CUDA, orders every use behind what is on the native stream now: the allocation, or the host's own writes.
+    fn first_write(stream: &Arc<Stream>, view: View, name: &str, waiter: &mut Waiter) -> Result<Arc<Self>> {
+        let tensor = Arc::new(Self { view, stream: stream.clone() });
+        if tensor.storage.memory != Memory::Host {
+            // SAFETY: that transfer suits any view.
+            unsafe { stream.submit_builtin(name, Transfer::Nothing, None, &tensor, Effect::Overwrites, waiter)? };
+        }
+        Ok(tensor)
+    }
+
+    pub fn view(&self, layout: Layout, offset: i64) -> Result<Arc<Self>> {
+        self.stream.vm.core.check_open()?;
+        Ok(Arc::new(Self { view: self.view.view(layout, offset)?, stream: self.stream.clone() }))
+    }
+
+    #[inline]
+    pub fn settings(&self) -> &Settings {
+        &self.stream.vm.core.settings
+    }
+
+    #[inline(always)]
+    pub(super) fn check_reader(&self) -> Result<()> {
+        self.stream.vm.core.check_origin()?;
+        self.stream.vm.core.may_wait("a read")
+    }
+
+    /// `fvm_tensor_item`.
+    #[inline]
+    pub fn item(&self, to: DType, settings: &Settings) -> Result<Scalar> {
+        let _range = trace::range("item");
+        self.check_reader()?;
+        self.check_item(to)?;
+        fetch::value(&self.stream.lanes, self, &mut Waiter::new(settings))?.convert(self.dtype(), to)
+    }
+
+    pub fn release(self: Arc<Self>) {
+        if !self.stream.vm.core.origin.is_here() {
+            return std::mem::forget(self);
+        }
+        let (vm, timeline) = (self.stream.vm.clone(), self.stream.timeline().clone());
+        self.bury();
+        vm.graveyard.sweep_some(&timeline);
+    }
+
+    /// Releases it without running any deleter.
+    pub(super) fn bury(self: Arc<Self>) {
+        self.stream.vm.clone().graveyard.bury(self.storage.needs(), self.storage.dropping(), self);
+    }
+}

@@ -1,0 +1,167 @@
+//! The memory that tensors view. Ordering and poison belong to it, not to a view.
+
+use std::ffi::c_void;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use crate::device::Memory;
+use crate::device::cpu::Buffer;
+use crate::device::cuda::{self, Scalars};
+use crate::error::{Error, FVM_ERR_CAPTURING, Result};
+use crate::read::Access;
+use crate::sync::lock;
+use crate::vm::order::core::Guarded;
+use crate::vm::order::graveyard::{Dropping, Need, Needs};
+use crate::vm::order::hazards::Uses;
+use crate::vm::order::timeline::{Ticket, Tickets, Timeline};
+
+/// The host's function, and what to pass it.
+pub struct Deleter(unsafe extern "C" fn(*mut c_void), *mut c_void);
+
+// SAFETY: the header says that a deleter runs on the thread of some later call.
+unsafe impl Send for Deleter {}
+// SAFETY: it is only run by value.
+unsafe impl Sync for Deleter {}
+
+impl Deleter {
+    /// # Safety
+    /// `run` may be called with `context`, once, on any thread.
+    pub unsafe fn new(run: unsafe extern "C" fn(*mut c_void), context: *mut c_void) -> Self {
+        Self(run, context)
+    }
+
+    pub fn run(self) {
+        // SAFETY: the contract of `new`.
+        unsafe { (self.0)(self.1) };
+    }
+}
+
+enum Owner {
+    Heap(#[allow(dead_code, reason = "freed when dropped")] Buffer),
+    /// The driver's pool, in the order of the home stream.
+    Pool,
+    Scalars(Arc<Scalars>),
+    /// The deleter is set last, so that a wrap which fails never runs it.
+    Host(OnceLock<Deleter>),
+}
+
+/// Once an instruction has used it, only the graveyard drops it, when its [`Storage::needs`] are met.
+pub struct Storage {
+    /// The stream that it was made on. Its reads and built-in ops go there.
+    pub home: Arc<Timeline>,
+    pub bytes: Range<*mut u8>,
+    pub memory: Memory,
+    pub read_only: bool,
+    pub uses: Guarded<Uses>,
+    owner: Owner,
+    /// Set if it could not be freed when it was released, after which the host may destroy an adopted stream.
+    outlives_home: AtomicBool,
+    /// Only an instruction in its turn touches the poison, so tickets order it as they order the data.
+    poisoned: AtomicBool,
+    poison: Mutex<Option<Error>>,
+}
+
+// SAFETY: the memory is only touched by instructions, which the scheduler orders.
+unsafe impl Send for Storage {}
+// SAFETY: as above.
+unsafe impl Sync for Storage {}
+
+impl Storage {
+    fn new(home: &Arc<Timeline>, bytes: Range<*mut u8>, memory: Memory, owner: Owner, read_only: bool) -> Arc<Self> {
+        let (uses, (outlives_home, poisoned, poison)) = (home.core.guard(Uses::default()), Default::default());
+        Arc::new(Self { home: home.clone(), bytes, memory, owner, read_only, uses, outlives_home, poisoned, poison })
+    }
+
+    /// Takes one of the stream's `scalars`, if it is given them and they have one.
+    pub fn allocate(home: &Arc<Timeline>, bytes: usize, scalars: Option<&Arc<Scalars>>) -> Result<Arc<Self>> {
+        let _current = home.enter()?;
+        let scalar = home.native().zip(scalars).map(|(native, scalars)| scalars.take(native)).transpose()?.flatten();
+        let (data, memory, owner) = match (home.native(), scalar.zip(scalars)) {
+            (None, _) => Buffer::new(bytes).map(|buffer| (buffer.data(), Memory::Host, Owner::Heap(buffer)))?,
+            (_, Some((data, scalars))) => (data, Memory::Device, Owner::Scalars(scalars.clone())),
+            (Some(native), None) => (native.allocate(bytes.max(1))?, Memory::Device, Owner::Pool),
+        };
+        Ok(Self::new(home, data..data.wrapping_add(bytes), memory, owner, false))
+    }
+
+    /// # Safety
+    /// The bytes are in `memory`, and stay valid until the storage is dropped.
+    pub unsafe fn borrow(home: &Arc<Timeline>, bytes: Range<*mut u8>, memory: Memory, read_only: bool) -> Arc<Self> {
+        Self::new(home, bytes, memory, Owner::Host(OnceLock::new()), read_only)
+    }
+
+    pub fn set_deleter(&self, deleter: Deleter) {
+        if let Owner::Host(place) = &self.owner {
+            place.get_or_init(|| deleter);
+        }
+    }
+
+    #[inline]
+    pub fn check_poison(&self) -> Result<()> {
+        if self.poisoned.load(Relaxed) { lock(&self.poison).clone().map_or(Ok(()), Err) } else { Ok(()) }
+    }
+
+    pub fn poison(&self, error: &Error) {
+        *lock(&self.poison) = Some(error.clone());
+        self.poisoned.store(true, Relaxed);
+    }
+
+    #[inline]
+    pub fn clear_poison(&self) {
+        // Looking first keeps the cache line shared with the submitter.
+        if self.poisoned.load(Relaxed) {
+            self.poisoned.store(false, Relaxed);
+        }
+    }
+
+    pub fn dropping(&self) -> Dropping {
+        match &self.owner {
+            Owner::Host(deleter) if deleter.get().is_some() => Dropping::RunsDeleter,
+            Owner::Pool | Owner::Scalars(_) => Dropping::FreesDeviceMemory,
+            _ => Dropping::Other,
+        }
+    }
+
+    /// What must happen before a tensor of this storage, released now, can go.
+    pub fn needs(&self) -> Needs {
+        let home = &self.home;
+        let tickets = || -> Tickets { self.uses.ro(&home.core.step_even_if_closed().key).all().cloned().collect() };
+        if self.is_freed_at_home() && home.access == Access::Shared {
+            let settled = |use_: &Ticket| if use_.is_on(home) { use_.is_known_launched() } else { use_.has_ended() };
+            if !tickets().iter().all(settled) || home.enter().is_err_and(|error| error.status() == FVM_ERR_CAPTURING) {
+                self.outlives_home.store(true, Relaxed);
+            }
+        }
+        // Taken after that store, so that they include every use by a view whose own release missed it.
+        let (tickets, at_home) = (tickets(), self.is_freed_at_home());
+        let need =
+            |ticket: Ticket| (if at_home && ticket.is_on(home) { Need::Launched } else { Need::Finished }, ticket);
+        let frees_later_at_home = matches!(self.owner, Owner::Pool) && home.access != Access::Shared;
+        let uncaptured = frees_later_at_home.then(|| (Need::Uncaptured, Ticket { on: home.clone(), number: 0 }));
+        uncaptured.into_iter().chain(tickets.into_iter().map(need)).collect()
+    }
+
+    fn is_freed_at_home(&self) -> bool {
+        self.dropping() == Dropping::FreesDeviceMemory && !self.outlives_home.load(Relaxed)
+    }
+}
+
+impl Drop for Storage {
+    fn drop(&mut self) {
+        let (data, at_home) = (self.bytes.start, self.is_freed_at_home());
+        match (&mut self.owner, self.home.native()) {
+            (Owner::Host(deleter), _) => deleter.take().into_iter().for_each(Deleter::run),
+            // SAFETY: it came from them, and its needs are met.
+            (Owner::Scalars(scalars), _) => unsafe { scalars.give_back(data) },
+            (Owner::Pool, Some(home)) => {
+                let stream = if at_home { Ok(*home) } else { cuda::Stream::side(home.context) };
+                // SAFETY: its needs are met: every use is on that stream already, or has finished.
+                let freed = stream.and_then(|stream| stream.enter().and_then(|_current| unsafe { stream.free(data) }));
+                // In a context that is gone or has faulted, nothing can free it.
+                drop(freed);
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! What an op's callback sees, and which callbacks are running on this thread.
+
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::ptr;
+
+use crate::device::Device;
+use crate::error::{Error, FVM_ERR_OP_FAILED, Result};
+use crate::scalar::DType;
+
+/// A tensor's description, laid out as DLPack's `DLTensor`.
+#[repr(C)]
+pub struct TensorInfo {
+    /// The first element.
+    pub data: *mut c_void,
+    pub device: Device,
+    pub ndim: i32,
+    pub dtype: DType,
+    pub shape: *const i64,
+    /// In elements. Never null.
+    pub strides: *const i64,
+    /// Always 0.
+    pub byte_offset: u64,
+}
+
+/// What an op's callback gets, valid until it returns. The stream's context is current, and one stream's callbacks
+/// never overlap. On CUDA it launches on `native_stream`, and does not capture a graph there.
+#[repr(C)]
+pub struct OpCall {
+    pub struct_size: usize,
+    /// The `CUstream` to launch on, or null on the CPU.
+    pub native_stream: *mut c_void,
+    /// In the order of `fvm_op`'s.
+    pub reads: *const *const TensorInfo,
+    pub writes: *const *const TensorInfo,
+    /// The op's own copy, aligned to 16.
+    pub args: *mut c_void,
+}
+
+pub type Run = unsafe extern "C" fn(*const OpCall) -> i32;
+
+/// Tells one VM from another. It is never dereferenced.
+pub type VmId = *const ();
+
+/// A callback that is running on this thread. Inline ops can nest.
+struct Frame {
+    vm: VmId,
+    call: OpCall,
+    message: Cell<Option<String>>,
+    outer: *const Frame,
+}
+
+thread_local!(static INNERMOST: Cell<*const Frame> = const { Cell::new(ptr::null()) });
+
+fn find_frame<T>(visit: impl FnMut(&Frame) -> Option<T>) -> Option<T> {
+    // SAFETY: each frame is on this thread's stack, below the caller, until `call` unlinks it.
+    unsafe { std::iter::successors(INNERMOST.get().as_ref(), |frame| frame.outer.as_ref()) }.find_map(visit)
+}
+
+pub fn is_running() -> bool {
+    !INNERMOST.get().is_null()
+}
+
+#[inline]
+pub fn is_running_for(vm: VmId) -> bool {
+    find_frame(|frame| (frame.vm == vm).then_some(())).is_some()
+}
+
+/// `fvm_op_fail`. A call that is not running on this thread is ignored, and never dereferenced.
+pub fn explain_failure(call: *const OpCall, message: &[u8]) {
+    find_frame(|frame| {
+        ptr::eq(&frame.call, call).then(|| frame.message.set(Some(String::from_utf8_lossy(message).into())))
+    });
+}
+
+/// # Safety
+/// `run` is the host's callback, and `call` holds what the header promises it.
+#[inline]
+pub unsafe fn call(vm: VmId, run: Run, call: OpCall) -> Result<()> {
+    let frame = Frame { vm, call, message: Cell::new(None), outer: INNERMOST.get() };
+    INNERMOST.set(&frame);
+    // SAFETY: by the contract above.
+    let code = unsafe { run(&frame.call) };
+    INNERMOST.set(frame.outer);
+    match frame.message.take().filter(|message| !message.is_empty()) {
+        _ if code == 0 => Ok(()),
+        Some(message) => Err(Error::new(FVM_ERR_OP_FAILED, code, format_args!("{message}"))),
+        None => Err(Error::new(FVM_ERR_OP_FAILED, code, format_args!("its callback returned {code}"))),
+    }
+}

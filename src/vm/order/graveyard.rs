@@ -1,0 +1,206 @@
+//! What has been released but may still be in use, and the only place where a foreign deleter runs.
+//!
+//! A deleter may need the host's lock, which a reader may hold while it waits for a worker. So no worker, read or
+//! callback ever runs one, and none runs under a lock. Nobody waits here either: later calls sweep up what is due.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, VecDeque};
+use std::mem::ManuallyDrop;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{iter, ptr};
+
+use arrayvec::ArrayVec;
+use crossbeam_utils::CachePadded;
+use smallvec::SmallVec;
+
+use super::callback;
+use super::timeline::{Ticket, Timeline};
+use crate::error::{FVM_ERR_CAPTURING, Result};
+use crate::sync::lock;
+use crate::wait::{InHook, Waiter, in_hook};
+
+/// How many other rows a submit or a release sweeps, in rotation, so that its cost does not grow with their number.
+const ROWS_PER_SWEEP: usize = 4;
+
+/// What must happen to a ticket before some remains can go.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Need {
+    Finished,
+    /// A free in stream order only has to come after the launch.
+    Launched,
+    /// Nothing, but its stream must not be capturing, or that free would join the graph.
+    Uncaptured,
+}
+
+/// They are met from the last to the first.
+pub type Needs = SmallVec<[(Need, Ticket); 2]>;
+
+fn is_met((need, ticket): &(Need, Ticket)) -> bool {
+    match need {
+        Need::Finished => ticket.has_ended(),
+        Need::Launched => ticket.on.has_launched(ticket.number),
+        Need::Uncaptured => !ticket.on.enter().is_err_and(|error| error.status() == FVM_ERR_CAPTURING),
+    }
+}
+
+/// What dropping some remains may do.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Dropping {
+    RunsDeleter,
+    FreesDeviceMemory,
+    Other,
+}
+
+/// A graveyard that is dropped itself leaks these, since they may be in use.
+type Remains = ManuallyDrop<Box<dyn Send>>;
+
+struct Grave {
+    /// It is filed under the last of these.
+    needs: Needs,
+    dropping: Dropping,
+    remains: Remains,
+}
+
+/// A row, a ticket, and a serial number. A stream has two rows, so that graves which wait for a capture to end hold up
+/// no others. If a row's first grave must wait, so must the rest.
+type Key = (u64, u64, u64);
+
+#[derive(Default)]
+struct Graves {
+    waiting: BTreeMap<Key, Grave>,
+    /// Nothing uses these, but their deleters could not run yet.
+    due: Vec<Remains>,
+    serial: u64,
+    /// The row that the rotation comes to next.
+    cursor: u64,
+}
+
+impl Graves {
+    /// The first row with a grave, from this one on.
+    fn row_from(&self, row: u64) -> Option<u64> {
+        self.waiting.range((row, 0, 0)..).next().map(|(key, _)| key.0)
+    }
+
+    fn rotate(&mut self) -> ArrayVec<u64, ROWS_PER_SWEEP> {
+        let mut rows = ArrayVec::new();
+        while let Some(row) = self.row_from(self.cursor).or_else(|| self.row_from(0)) {
+            if rows.contains(&row) || rows.try_push(row).is_err() {
+                break;
+            }
+            self.cursor = row + 1;
+        }
+        rows
+    }
+}
+
+#[derive(Default)]
+pub struct Graveyard {
+    /// Whether it holds anything, so that a submit can skip it with one load.
+    occupied: CachePadded<AtomicBool>,
+    graves: Mutex<Graves>,
+}
+
+impl Graveyard {
+    /// Keeps `remains` until the needs are met, and then drops them. This call runs no deleter.
+    pub fn bury(&self, needs: Needs, dropping: Dropping, remains: impl Send + 'static) {
+        self.settle(Grave { needs, dropping, remains: ManuallyDrop::new(Box::new(remains)) });
+    }
+
+    fn settle(&self, mut grave: Grave) {
+        while grave.needs.last().is_some_and(is_met) {
+            grave.needs.pop();
+        }
+        match grave.needs.last() {
+            Some((need, ticket)) => {
+                let (row, number) = (2 * ticket.on.id + u64::from(*need == Need::Uncaptured), ticket.number);
+                self.change(|graves| {
+                    graves.serial += 1;
+                    graves.waiting.insert((row, number, graves.serial), grave);
+                });
+            }
+            None if grave.dropping == Dropping::RunsDeleter => self.change(|graves| graves.due.push(grave.remains)),
+            None => drop(ManuallyDrop::into_inner(grave.remains)),
+        }
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut Graves) -> T) -> T {
+        let mut graves = lock(&self.graves);
+        let result = change(&mut graves);
+        self.occupied.store(!graves.waiting.is_empty() || !graves.due.is_empty(), Relaxed);
+        result
+    }
+
+    /// The end of a submit or a release on a stream. Runs deleters.
+    #[inline]
+    pub fn sweep_some(&self, own: &Timeline) {
+        if self.occupied.load(Relaxed) && may_run_deleters() {
+            let others = self.change(Graves::rotate).into_iter().filter(|&row| row != 2 * own.id);
+            iter::once(2 * own.id).chain(others).for_each(|row| self.sweep_row(row));
+            self.run_deleters();
+        }
+    }
+
+    /// The end of a synchronise or a destroy. Runs deleters.
+    pub fn sweep_all(&self) {
+        let mut from = 0;
+        while let Some(row) = self.change(|graves| graves.row_from(from)) {
+            self.sweep_row(row);
+            from = row + 1;
+        }
+        if may_run_deleters() {
+            self.run_deleters();
+        }
+    }
+
+    /// A grave stays filed while the driver is asked about it, so that another thread's sweep cannot miss it.
+    fn sweep_row(&self, row: u64) {
+        let oldest = |graves: &mut Graves| {
+            let (key, grave) = graves.waiting.range((row, 0, 0)..(row + 1, 0, 0)).next()?;
+            Some((*key, grave.needs.last()?.clone()))
+        };
+        while let Some((key, _)) = self.change(oldest).filter(|(_, need)| is_met(need)) {
+            self.exhume(key);
+        }
+    }
+
+    fn exhume(&self, key: Key) {
+        self.change(|graves| graves.waiting.remove(&key)).into_iter().for_each(|grave| self.settle(grave));
+    }
+
+    /// A deleter may release a tensor, and so make another deleter due. That one waits its turn in a list, or a queue
+    /// of ops could overflow the stack.
+    fn run_deleters(&self) {
+        thread_local!(static NEXT: Cell<*const RefCell<VecDeque<Remains>>> = const { Cell::new(ptr::null()) });
+        let due = self.change(|graves| std::mem::take(&mut graves.due));
+        // SAFETY: the list is on this thread's stack, below the caller, until it is unlinked.
+        if let Some(next) = unsafe { NEXT.get().as_ref() } {
+            return next.borrow_mut().extend(due);
+        }
+        let next = RefCell::new(VecDeque::from(due));
+        NEXT.set(&next);
+        let all = || iter::from_fn(|| next.borrow_mut().pop_front()).map(ManuallyDrop::into_inner).for_each(drop);
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(all));
+        NEXT.set(ptr::null());
+        outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+    }
+
+    /// Waits for one thing that keeps released device memory from being freed. False if there is none.
+    pub fn wait_for_device_memory(&self, waiter: &mut Waiter) -> Result<bool> {
+        let holding = |(key, grave): (&Key, &Grave)| {
+            let frees = |need: &&(Need, _)| grave.dropping == Dropping::FreesDeviceMemory && need.0 != Need::Uncaptured;
+            Some((*key, grave.needs.last().filter(frees)?.clone()))
+        };
+        let Some((key, (need, ticket))) = self.change(|graves| graves.waiting.iter().find_map(holding)) else {
+            return Ok(false);
+        };
+        let wait = if need == Need::Launched { Timeline::wait_launched } else { Timeline::wait_finished };
+        wait(&ticket.on, ticket.number, waiter)?;
+        self.exhume(key);
+        Ok(true)
+    }
+}
+
+fn may_run_deleters() -> bool {
+    !callback::is_running() && in_hook() == InHook::No
+}

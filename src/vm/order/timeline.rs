@@ -1,0 +1,277 @@
+//! How far a stream's tickets have come, and waiting for them.
+
+use std::collections::VecDeque;
+use std::fmt::Write;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use crossbeam_utils::CachePadded;
+use smallvec::SmallVec;
+
+use super::core::Core;
+use super::events::{Events, IN_FLIGHT};
+use super::journal::{Entry, Journal, Started};
+use super::name::Name;
+use crate::device::cuda;
+use crate::error::{Error, Result};
+use crate::read::{Access, Site};
+use crate::sync::{self, lock};
+use crate::wait::{Counter, Effort, Expect, Subject, Waiter, Watch};
+
+/// With this many instructions ahead, a waiter blocks until its own is about to run.
+const BACKLOG: u64 = 3;
+/// A capture that holds a worker up for this long is taken to be the waiting thread's own, which would never end.
+const CAPTURE_GRACE: Duration = Duration::from_secs(1);
+
+pub struct Timeline {
+    pub id: u64,
+    pub name: Name,
+    pub core: Arc<Core>,
+    /// `None` on the CPU, where launched is finished.
+    pub events: Option<Events>,
+    pub access: Access,
+    /// What the worker sleeps on that is to be online when a wait for this stream's device ends.
+    pub bell: Option<sync::Arc<Counter>>,
+    /// The last ticket given out. Stored under the VM's lock.
+    pub submitted: CachePadded<AtomicU64>,
+    /// Tickets launch in order. Advancing this ends one's turn and starts the next one's.
+    pub launched: Counter,
+    /// The first failure that no synchronise has reported.
+    pub failure: Mutex<Option<Error>>,
+    /// Since when the worker has been waiting for the host to end a capture.
+    pub captured_since: Mutex<Option<Instant>>,
+    /// Tickets that were given up while they waited for other streams. Later instructions, and frees, trust such a
+    /// ticket to stand for its dependencies. So whoever waits for it ends it, once those have ended.
+    orphans: Mutex<VecDeque<(u64, Tickets)>>,
+    journal: CachePadded<Journal<Timeline>>,
+}
+
+/// An instruction's place on its stream.
+#[derive(Clone)]
+pub struct Ticket {
+    pub on: Arc<Timeline>,
+    pub number: u64,
+}
+
+/// At most one for each stream.
+pub type Tickets = SmallVec<[Ticket; 2]>;
+
+impl Ticket {
+    #[inline]
+    pub fn is_on(&self, timeline: &Timeline) -> bool {
+        std::ptr::eq(&*self.on, timeline)
+    }
+
+    #[inline]
+    pub fn is_known_launched(&self) -> bool {
+        self.number <= self.on.launched.get()
+    }
+
+    #[inline]
+    pub fn is_known_finished(&self) -> bool {
+        self.number <= self.on.finished()
+    }
+
+    /// Whether `consumer` can go on without a wait on the host. A device can wait for a launched ticket itself.
+    #[inline]
+    pub fn is_ready_for(&self, consumer: &Timeline) -> bool {
+        if consumer.events.is_some() { self.is_known_launched() } else { self.is_known_finished() }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.on.poll(self.number).is_some()
+    }
+}
+
+impl Timeline {
+    pub fn new(core: &Arc<Core>, name: Name, native: Option<cuda::Stream>, access: Access) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let (submitted, failure, captured_since, orphans) = Default::default();
+        let journal = Journal::new(if native.is_some() { IN_FLIGHT } else { 1 }).into();
+        let (id, core, events) = (NEXT_ID.fetch_add(1, Relaxed), core.clone(), native.map(Events::new));
+        let launched = Counter::new();
+        Self {
+            id,
+            name,
+            core,
+            events,
+            access,
+            bell: None,
+            submitted,
+            launched,
+            failure,
+            captured_since,
+            orphans,
+            journal,
+        }
+    }
+
+    #[inline]
+    pub fn native(&self) -> Option<&cuda::Stream> {
+        self.events.as_ref().map(|events| &events.native)
+    }
+
+    /// For the instruction whose turn it is, with the stream entered. `None` on the CPU.
+    #[inline]
+    pub fn site(&self) -> Option<Site<'_>> {
+        self.native().map(|stream| Site { stream, access: self.access, subject: Some(self) })
+    }
+
+    /// On CUDA, makes the context current and refuses a capturing stream.
+    #[inline]
+    pub fn enter(&self) -> Result<Option<cuda::Current>> {
+        self.native().map(cuda::Stream::enter).transpose()
+    }
+
+    #[inline]
+    pub fn submitted(&self) -> u64 {
+        self.submitted.load(Relaxed)
+    }
+
+    /// The last ticket known to have finished.
+    #[inline]
+    pub fn finished(&self) -> u64 {
+        self.events.as_ref().map_or_else(|| self.launched.get(), |events| events.marks.passed())
+    }
+
+    /// A finished ticket does not rule out a fault: one thread's query may have failed while another's succeeded.
+    #[inline]
+    pub fn fault(&self) -> Result<()> {
+        self.events.as_ref().map_or(Ok(()), Events::fault)
+    }
+
+    pub fn note_failure(&self, error: Error) {
+        lock(&self.failure).get_or_insert(error);
+    }
+
+    #[inline]
+    pub fn note_start(&self, ticket: u64, op: Option<&Name>, dependencies: &[Ticket]) {
+        if op.is_some() || !dependencies.is_empty() {
+            let dependencies = dependencies.iter().map(|ticket| (Arc::downgrade(&ticket.on), ticket.number)).collect();
+            self.journal.note(Entry { ticket, op: op.map(|name| (name.clone(), Instant::now())), dependencies });
+        }
+    }
+
+    #[cold]
+    pub fn orphan(&self, ticket: u64, dependencies: Tickets) {
+        lock(&self.orphans).push_back((ticket, dependencies));
+    }
+
+    pub fn has_launched(&self, ticket: u64) -> bool {
+        ticket <= self.launched.get() || (self.end_orphan() && ticket <= self.launched.get())
+    }
+
+    fn end_orphan(&self) -> bool {
+        let Ok(mut orphans) = self.orphans.try_lock() else { return false };
+        let Some(&(ticket, ref dependencies)) = orphans.front() else { return false };
+        let Some(earlier) = self.poll(ticket - 1).filter(|_| dependencies.iter().all(Ticket::has_ended)) else {
+            return false;
+        };
+        // It has no event of its own. If the ticket before it ended in a fault, the stream has stopped anyway.
+        self.events.iter().filter(|_| earlier.is_ok()).for_each(|events| events.marks.pass(ticket));
+        self.launched.advance(ticket);
+        orphans.pop_front().is_some()
+    }
+
+    /// `Some` once the ticket has ended: it has finished, or the device has faulted and stopped.
+    pub fn poll(&self, ticket: u64) -> Option<Result<()>> {
+        self.has_launched(ticket).then(|| self.events.as_ref().map_or(Some(Ok(())), |events| events.poll(ticket)))?
+    }
+
+    #[inline]
+    pub fn wait_launched(&self, ticket: u64, waiter: &mut Waiter) -> Result<()> {
+        for (expect, target) in [(Expect::Backlog, ticket.saturating_sub(BACKLOG)), (Expect::Thread, ticket)] {
+            if self.launched.get() < target {
+                // Nobody would wake us for an orphan. One that comes during the wait is seen at a thorough poll.
+                let wake = lock(&self.orphans).is_empty().then_some((&self.launched, target));
+                self.wait(waiter, expect, wake, |effort| {
+                    (if effort == Effort::Quick { target <= self.launched.get() } else { self.has_launched(target) })
+                        .then_some(())
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits until the ticket has ended. Whether in a fault, [`Self::fault`] says.
+    pub fn wait_finished(&self, ticket: u64, waiter: &mut Waiter) -> Result<()> {
+        self.wait_launched(ticket, waiter)?;
+        if self.poll(ticket).is_some() {
+            Ok(())
+        } else {
+            self.wait(waiter, Expect::Device, None, |_| self.poll(ticket).map(drop))
+        }
+    }
+
+    /// Waits with this stream's progress, and says where it is stuck if the wait fails.
+    #[inline]
+    pub fn wait<T>(
+        &self,
+        waiter: &mut Waiter,
+        expect: Expect,
+        wake: Option<(&Counter, u64)>,
+        poll: impl FnMut(Effort) -> Option<T>,
+    ) -> Result<T> {
+        self.core.may_wait("this call")?;
+        waiter.until(Watch { expect, wake, subject: Some(self) }, poll).map_err(|stop| stop.error(&self.describe()))
+    }
+
+    /// Visits the oldest unfinished ticket of this stream, then that of the stream which it waits for, and so on.
+    /// Dependencies point at earlier instructions, so the chain ends.
+    fn follow_heads(&self, visit: &mut dyn FnMut(&Self, u64, Option<&Started>)) {
+        let mut head = self.finished() + 1;
+        while matches!(self.poll(head), Some(Ok(()))) {
+            head += 1;
+        }
+        let entry = self.journal.find(head);
+        visit(self, head, entry.as_ref().and_then(|entry| entry.op.as_ref()));
+        let mut dependencies = entry.iter().flat_map(|entry| &entry.dependencies);
+        if let Some(next) = dependencies.find_map(|(on, ticket)| on.upgrade().filter(|on| on.poll(*ticket).is_none())) {
+            next.follow_heads(visit);
+        }
+    }
+}
+
+impl Subject for Timeline {
+    /// Changes when this stream moves, or one that its head waits for.
+    fn progress(&self) -> u64 {
+        let mut progress = 0;
+        self.follow_heads(&mut |timeline, head, _| progress += head + timeline.launched.get());
+        progress
+    }
+
+    fn describe(&self) -> String {
+        let mut text = String::new();
+        self.follow_heads(&mut |timeline, head, op| {
+            let joint = if text.is_empty() { "" } else { "; it waits for " };
+            let what = op.map_or("a read, or an op that has not started, is at its head".into(), |(name, started)| {
+                format!("op '{name}' has run for {:.3} s", started.elapsed().as_secs_f64())
+            });
+            let _ = match timeline.submitted().checked_sub(head) {
+                Some(behind) => {
+                    write!(text, "{joint}stream '{}': {what}, with {behind} waiting behind it", timeline.name)
+                }
+                None => write!(
+                    text,
+                    "{joint}stream '{}': its ops have finished, but the host's own work on it has not",
+                    timeline.name
+                ),
+            };
+        });
+        text
+    }
+
+    fn is_held_by_capture(&self) -> bool {
+        let mut held = false;
+        self.follow_heads(&mut |timeline, head, _| {
+            let since = *lock(&timeline.captured_since);
+            held |= head > timeline.launched.get() && since.is_some_and(|since| since.elapsed() >= CAPTURE_GRACE);
+        });
+        held
+    }
+
+    fn bell(&self) -> Option<&Counter> {
+        self.bell.as_deref()
+    }
+}

@@ -1,0 +1,144 @@
+//! Running a read of views that share a home stream.
+
+use std::borrow::Cow;
+use std::slice;
+use std::sync::Arc;
+
+use super::lanes::Lanes;
+use super::place::Kind;
+use crate::counters::Count;
+use crate::device::Memory;
+use crate::error::{Error, Result};
+use crate::read::{self, Read, Reading, SLOT_BYTES, Timing};
+use crate::scalar::Scalar;
+use crate::vm::exec::op::{Operands, Views};
+use crate::vm::exec::request::Booking;
+use crate::vm::exec::turn::launch_read;
+use crate::vm::exec::worker::Work;
+use crate::vm::memory::view::View;
+use crate::vm::order::timeline::{Ticket, Timeline};
+use crate::wait::Waiter;
+
+/// The read of some contiguous views, with its ticket.
+pub struct Fetch<'a> {
+    pub read: Read,
+    /// Borrowed where it can be, since counting a reference takes a locked instruction.
+    pub timeline: Cow<'a, Arc<Timeline>>,
+    ticket: u64,
+}
+
+impl<'a> Fetch<'a> {
+    /// Launches the read if its writes have been launched, and queues it otherwise. The views are at home in `lanes`.
+    #[inline]
+    pub fn start(lanes: &'a Lanes, views: &[&View], timing: Timing, waiter: &mut Waiter) -> Result<Self> {
+        let _current = lanes.home.timeline.enter()?;
+        let mut read = Read::new(lanes.home.timeline.native());
+        let instruction = read.instruction();
+        views.iter().for_each(|view| instruction.push(view.source(), view.storage.memory));
+        instruction.stage(waiter.settings, timing)?;
+        let (timeline, booking) =
+            lanes.book(views, if timing == Timing::Now { Kind::Blocking } else { Kind::Pending }, waiter)?;
+        let ticket = match booking {
+            Booking::Worker(place) => {
+                let views = Views::new(Operands { reads: views, writes: &[] });
+                // SAFETY: the read was staged with the views that were booked.
+                unsafe { place.fill(Work::Read(read.lend(), views)) }
+            }
+            Booking::Caller(turn) => {
+                let ticket = turn.ticket;
+                turn.note_start(None);
+                // SAFETY: as above, and it is this read's turn. A lane has the context of its home, which is entered.
+                let launched = turn.take(waiter, |inputs, waiter| unsafe {
+                    launch_read(timeline, instruction, views, inputs, waiter)
+                })?;
+                // Any other failure is the read's outcome, which comes when it is waited for.
+                launched.err().filter(Error::ended_a_wait).map_or(Ok(ticket), Err)?
+            }
+        };
+        Ok(Self { read, timeline: Cow::Borrowed(timeline), ticket })
+    }
+
+    pub fn into_owned(self) -> Fetch<'static> {
+        Fetch { timeline: Cow::Owned(self.timeline.into_owned()), read: self.read, ticket: self.ticket }
+    }
+
+    /// A stream is in order, so once the values are here, this ticket and every earlier one have finished.
+    #[inline]
+    fn note_arrival(&self) {
+        self.timeline.events.iter().for_each(|events| events.marks.pass(self.ticket));
+    }
+}
+
+impl Reading for Fetch<'_> {
+    fn test(&mut self) -> Result<bool> {
+        let arrived = self.timeline.has_launched(self.ticket) && self.read.test()?;
+        if arrived {
+            self.note_arrival();
+        }
+        Ok(arrived)
+    }
+
+    /// The caller itself polls the slot, and the worker goes on.
+    #[inline]
+    fn wait(&mut self, waiter: &mut Waiter) -> Result<()> {
+        if let Err(deadlock) = self.timeline.core.may_wait("fvm_pending_wait") {
+            return if self.test()? { Ok(()) } else { Err(deadlock) };
+        }
+        self.timeline.wait_launched(self.ticket, waiter)?;
+        self.read.arrival(waiter, Some(&**self.timeline))?;
+        self.note_arrival();
+        Ok(())
+    }
+}
+
+/// The value of a one-element view, in its own type.
+#[inline]
+pub fn value(lanes: &Lanes, view: &View, waiter: &mut Waiter) -> Result<Scalar> {
+    let size = view.dtype().size();
+    // A CPU value whose last write has finished needs no ticket: while the lock is held, no other can be submitted.
+    if view.storage.memory == Memory::Host {
+        let step = lanes.home.timeline.core.step()?;
+        if view.storage.uses.ro(&step.key).write.as_ref().is_none_or(Ticket::is_known_finished) {
+            view.storage.check_poison()?;
+            Count::ReadsHost.add(1);
+            // SAFETY: the view has one element in host memory, which nothing is writing.
+            return Ok(Scalar::new(unsafe { slice::from_raw_parts(view.data(), size) }));
+        }
+    }
+    let mut value = [0; 16];
+    // SAFETY: no element is larger than the array.
+    unsafe { bytes(lanes, view, value.as_mut_ptr(), waiter)? };
+    Ok(Scalar::new(&value[..size]))
+}
+
+/// # Safety
+/// The view is contiguous, and `out` has room for it.
+#[inline]
+pub unsafe fn bytes(lanes: &Lanes, view: &View, out: *mut u8, waiter: &mut Waiter) -> Result<()> {
+    let (source, memory) = (view.source(), view.storage.memory);
+    if source.bytes <= SLOT_BYTES && memory != Memory::Pinned {
+        let mut fetch = Fetch::start(lanes, &[view], Timing::Now, waiter)?;
+        fetch.wait(waiter)?;
+        // SAFETY: by the contract above.
+        unsafe { out.copy_from_nonoverlapping(fetch.read.bytes().as_ptr(), source.bytes) };
+        return Ok(());
+    }
+    // These bytes go straight to the caller, who keeps the turn meanwhile so that no later write can tear them.
+    let _current = lanes.home.timeline.enter()?;
+    let (timeline, Booking::Caller(turn)) = lanes.book(&[view], Kind::Large, waiter)? else {
+        unreachable!("a large read is never queued")
+    };
+    turn.note_start(None);
+    turn.take(waiter, |inputs, waiter| {
+        inputs.and_then(|()| view.storage.check_poison())?;
+        // SAFETY: by the contract above, and it is this read's turn.
+        unsafe {
+            if let Some(site) = timeline.site() {
+                return read::download(site, source, memory, out, waiter);
+            }
+            out.copy_from(view.data(), source.bytes);
+        }
+        Count::ReadsHost.add(1);
+        Ok(())
+    })?
+}
