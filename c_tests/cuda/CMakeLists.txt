@@ -1,6 +1,6 @@
 # The tests that concern CUDA alone. They run on each mode of the stand-in driver, and unchanged on a GPU.
 set(groups bad_pointers batch capture contexts devices driver_facts fast_path faults large launch_queue load long_waits
-           missing_driver pending read receive transports vm_memory vm_streams)
+           missing_driver pending read receive transports vm_capture vm_memory vm_release vm_streams)
 list(TRANSFORM groups APPEND .c OUTPUT_VARIABLE sources)
 fvm_test_program(cuda_tests fixture.c choosing.c failing_calls.c process.c ${sources})
 target_compile_definitions(cuda_tests PRIVATE _GNU_SOURCE)
@@ -18,7 +18,8 @@ foreach(group IN LISTS groups ITEMS process)
 endforeach()
 # These look at timing on the device, which another process would change.
 set_property(TEST cuda.choosing.gpu cuda.fast_path.gpu PROPERTY RUN_SERIAL ON)
-set_property(TEST cuda.bad_pointers.gpu cuda.driver_facts.gpu cuda.faults.gpu APPEND PROPERTY LABELS faults)
+set_property(TEST cuda.bad_pointers.gpu cuda.driver_facts.gpu cuda.faults.gpu cuda.vm_release.gpu
+             APPEND PROPERTY LABELS faults)
 
 # The loader stops at the first libcuda.so.1 that it finds, so an empty file hides a real driver.
 set(absent "${CMAKE_CURRENT_BINARY_DIR}/absent_driver")

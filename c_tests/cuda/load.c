@@ -14,7 +14,7 @@ static pthread_barrier_t all_have_read;
 static void launch_and_read(int thread) {
   static _Thread_local uint32_t out[1024];
   use_device(0);
-  for (uint32_t round = 1; round <= 3; round++) {
+  for (uint32_t round = 1; round <= 8; round++) {
     store(own[thread].native, own[thread].word, round, 0);
     CHECK_EQ(read_word(own[thread].native, own[thread].word, NULL), round);
     CHECK_OK(fvm_read(test_device, own[thread].native, own[thread].word, sizeof out, out));

@@ -1,4 +1,6 @@
 // The VM's streams on a device: launched is not finished, reads go ahead of the queue, and the host's can be adopted.
+#include <sys/resource.h>
+
 #include "fixture.h"
 
 TEST_WITH(ON_CUDA | BOTH_STREAM_KINDS, a_consumer_on_another_stream_waits_on_the_device_and_not_on_the_host) {
@@ -201,5 +203,35 @@ TEST_WITH(ON_CUDA | BOTH_STREAM_KINDS, submitting_behind_a_stuck_kernel_times_ou
   CHECK_ERROR(status, FVM_ERR_TIMEOUT, "'gate'");
   open_gate(closed);
   CHECK_EQ(item(tensor), accepted);
+  END_VM(vm, stream, tensor);
+}
+
+TEST_WITH(ON_STANDIN | ISOLATED, a_read_whose_lane_gets_no_thread_is_refused_and_holds_nothing_up) {
+  if (test_is_sanitized()) test_skip("a sanitizer needs address space of its own");
+  fvm_vm *vm = new_vm();
+  fvm_stream *stream = vm_stream(vm, test_device), *other = vm_stream(vm, test_device);
+  fvm_tensor *tensor = new_scalar(stream);
+  fvm_pending *pending;
+  // This makes the lane, which needs no worker for a write that has been launched.
+  CHECK_OK(submit_store(stream, tensor, 1, 20 * MILLISECOND));
+  gate closed = submit_gate(stream);
+  CHECK_OK(fvm_stream_flush(stream));
+  CHECK_EQ(item(tensor), 1);
+  open_gate(closed);
+  host_gate opened = false;
+  CHECK_OK(submit_host_gate(other, tensor, &opened));
+
+  struct rlimit usual;
+  getrlimit(RLIMIT_AS, &usual);
+  setrlimit(RLIMIT_AS, &(struct rlimit){0, usual.rlim_max});
+  const fvm_status status = fvm_tensor_item_start(&tensor, NULL, 1, NULL, &pending);
+  setrlimit(RLIMIT_AS, &usual);
+  CHECK_ERROR(status, FVM_ERR_OUT_OF_MEMORY, "cannot start the worker");
+
+  CHECK_OK(fvm_tensor_item_start(&tensor, NULL, 1, NULL, &pending));
+  opened = true;
+  CHECK_EQ(wait_word(pending), 1);
+  fvm_pending_release(pending);
+  fvm_stream_release(other);
   END_VM(vm, stream, tensor);
 }

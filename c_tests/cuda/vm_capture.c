@@ -1,0 +1,112 @@
+// A capture of one of the VM's streams holds nobody up for long, and nothing of fvm's lands in it.
+#include "fixture.h"
+
+static fvm_stream *stream_with(fvm_vm *vm, uint32_t flags, uint32_t queue_capacity) {
+  const fvm_stream_options options = {sizeof options, .flags = flags, .queue_capacity = queue_capacity};
+  fvm_stream *stream;
+  CHECK_OK(fvm_stream_create(vm, test_device, &options, &stream));
+  return stream;
+}
+
+static void check_consumer_and_destroy_pass_a_capture(uint32_t flags, bool flushes) {
+  fvm_vm *vm = new_vm();
+  fvm_stream *producer = stream_with(vm, flags, 0), *consumer = vm_stream(vm, test_device);
+  fvm_tensor *term = new_scalar(producer), *sum = new_scalar(consumer);
+  CUstream native = native_of(producer);
+  CHECK_OK(submit_store(producer, term, 40, 5 * MILLISECOND));
+  if (flushes) CHECK_OK(fvm_stream_flush(producer));
+
+  begin_capture(native);
+  CHECK_OK(submit_add(consumer, sum, term, 2));
+  CHECK_EQ(item(sum), 42);
+  CHECK_OK(fvm_stream_synchronize(producer));
+  CHECK_OK(fvm_vm_destroy(vm));
+  end_capture(native);
+
+  fvm_tensor_release(term);
+  fvm_tensor_release(sum);
+  fvm_stream_release(producer);
+  fvm_stream_release(consumer);
+}
+
+TEST_WITH(ON_CUDA | BOTH_STREAM_KINDS, an_inline_stream_needs_no_flush_before_a_capture) {
+  check_consumer_and_destroy_pass_a_capture(FVM_STREAM_INLINE, false);
+}
+
+TEST_WITH(ON_CUDA | BOTH_STREAM_KINDS, a_flush_leaves_no_event_to_land_in_a_capture) {
+  check_consumer_and_destroy_pass_a_capture(0, true);
+}
+
+TEST_WITH(ON_CUDA | ISOLATED, waiting_for_an_op_that_a_capture_holds_up_says_so_and_needs_no_timeout) {
+  fvm_vm *vm;
+  CHECK_OK(
+      fvm_vm_create(&(fvm_vm_options){sizeof(fvm_vm_options), OPTIONS(.timeout_ns = FVM_DURATION_FOREVER), 0}, &vm));
+  fvm_stream *producer = stream_with(vm, 0, 0), *consumer = stream_with(vm, 0, 0);
+  fvm_tensor *term = new_scalar(producer), *sum = new_scalar(consumer);
+  CUstream native = native_of(producer);
+  CHECK_OK(submit_store(producer, term, 1, 0));
+  CHECK_OK(fvm_stream_flush(producer));
+
+  begin_capture(native);
+  CHECK_OK(submit_store(producer, term, 40, 0));
+  CHECK_OK(submit_add(consumer, sum, term, 2));
+  CHECK_ERROR(fvm_tensor_item(sum, WORD, NULL, &(uint32_t){0}), FVM_ERR_CAPTURING, "capture is holding up");
+  end_capture(native);
+  CHECK_EQ(item(sum), 42);
+
+  begin_capture(native);
+  CHECK_OK(submit_store(producer, term, 3, 0));
+  CHECK_ERROR(fvm_vm_destroy(vm), FVM_ERR_CAPTURING, "capture is holding up");
+  end_capture(native);
+}
+
+static struct {
+  fvm_stream *stream;
+  fvm_tensor *tensor;
+  host_gate opened;
+} crowded;
+
+// Lets the worker make room, and takes that room. The worker then waits for the capture, so no more comes.
+static void *capture_and_refill(void *unused) {
+  if (crowded.opened) return unused;
+  begin_capture(native_of(crowded.stream));
+  crowded.opened = true;
+  CHECK_OK(submit_store(crowded.stream, crowded.tensor, 2, 0));
+  return unused;
+}
+
+TEST_WITH(ON_STANDIN | ISOLATED, a_read_that_waits_for_room_sees_a_capture_that_begins_meanwhile) {
+  fvm_vm *vm = new_vm();
+  crowded.stream = stream_with(vm, 0, 1);
+  crowded.tensor = new_scalar(crowded.stream);
+  CHECK_OK(submit_host_gate(crowded.stream, crowded.tensor, &crowded.opened));
+  CHECK_OK(submit_store(crowded.stream, crowded.tensor, 1, 0));
+
+  const fvm_read_options *options = OPTIONS(.release_lock = capture_and_refill, .retake_lock = retake_nothing);
+  CHECK_ERROR(fvm_tensor_item(crowded.tensor, WORD, options, &(uint32_t){0}), FVM_ERR_CAPTURING, "is capturing");
+  end_capture(native_of(crowded.stream));
+  CHECK_EQ(item(crowded.tensor), 2);
+  END_VM(vm, crowded.stream, crowded.tensor);
+}
+
+TEST_WITH(ON_STANDIN | ISOLATED | BOTH_STREAM_KINDS,
+          a_release_during_a_capture_costs_the_same_however_many_came_before) {
+  static fvm_tensor *tensors[5000];
+  fvm_vm *vm = new_vm();
+  fvm_stream *stream = vm_stream(vm, test_device);
+  for (size_t i = 0; i < COUNT(tensors); i++)
+    CHECK_OK(fvm_tensor_create(stream, WORD, 1, (int64_t[]){64}, tensors + i));
+  CHECK_OK(fvm_stream_synchronize(stream));
+  const uint64_t calls = standin()->calls(NULL), pooled = standin()->stats().pooled_bytes;
+  CHECK_GE(pooled, COUNT(tensors) * 256);
+
+  begin_capture(native_of(stream));
+  for (size_t i = 0; i < COUNT(tensors); i++) fvm_tensor_release(tensors[i]);
+  end_capture(native_of(stream));
+  CHECK_LE(standin()->calls(NULL) - calls, 20 * COUNT(tensors));
+
+  CHECK_OK(fvm_stream_synchronize(stream));
+  GPU_CHECK(cu.StreamSynchronize(native_of(stream)));
+  CHECK_EQ(standin()->stats().pooled_bytes, 0);
+  END_VM(vm, stream, NULL);
+}

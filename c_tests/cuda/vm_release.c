@@ -1,0 +1,65 @@
+// What has been released is not touched again, whatever others are doing. The stand-in aborts if it is.
+#include "fixture.h"
+
+static int32_t do_nothing(const fvm_op_call *call) { return call == NULL; }
+
+// Has the VM wait for an adopted stream's op, on a worker and in its own end, while the host destroys that stream.
+static fvm_status outlive_an_adopted_stream(bool faults) {
+  CUstream native = new_stream();
+  fvm_vm *vm = new_vm();
+  fvm_stream *stream = adopt(vm, native), *host = vm_stream(vm, (fvm_device){FVM_DEVICE_CPU, 0});
+  fvm_tensor *tensor = wrap_word(stream, new_word_in(PINNED_MEMORY, 0));
+  gate closed = submit_gate(stream);
+  CHECK_OK(faults ? submit_fault(stream, tensor) : submit_store(stream, tensor, 1, 0));
+  CHECK_OK(fvm_submit(host, &(fvm_op){sizeof(fvm_op), .run = do_nothing, .reads = &tensor, .read_count = 1}));
+  fvm_tensor_release(tensor);
+  fvm_stream_release(stream);
+  GPU_CHECK(cu.StreamDestroy(native));
+  sleep_for(5 * MILLISECOND);
+  open_gate(closed);
+  fvm_stream_release(host);
+  return fvm_vm_destroy(vm);
+}
+
+TEST_WITH(ON_CUDA, a_consumer_that_polls_a_destroyed_stream_asks_only_its_events) {
+  CHECK_OK(outlive_an_adopted_stream(false));
+}
+
+TEST_WITH(ON_CUDA | ISOLATED, a_fault_does_not_bring_a_destroyed_streams_handle_back_into_use) {
+  CHECK(is_ok_or_device_error(outlive_an_adopted_stream(true)));
+  CHECK_EQ(cu.StreamSynchronize(NULL), CUDA_ERROR_LAUNCH_FAILED);
+}
+
+static fvm_stream *adopted;
+static gate closed;
+
+static void use_and_release(void *view) {
+  use_device(0);
+  closed = submit_gate(adopted);
+  CHECK_OK(submit_store(adopted, view, 1, 0));
+  fvm_tensor_release(view);
+}
+
+static void use_and_release_on_another_thread(void *view) { join(spawn(use_and_release, view)); }
+
+// One release finds that it cannot free in stream order. While it asks, the other view is used and released.
+TEST_WITH(ON_STANDIN | ISOLATED, of_two_views_released_at_once_each_waits_for_the_others_last_use) {
+  fvm_vm *vm = new_vm();
+  fvm_tensor *tensor, *view;
+  adopted = adopt(vm, NULL);
+  CHECK_OK(fvm_tensor_create(adopted, WORD, 1, (int64_t[]){64}, &tensor));
+  CHECK_OK(fvm_tensor_view(tensor, 0, NULL, NULL, 0, &view));
+  CHECK_OK(fvm_stream_synchronize(adopted));
+  const uint64_t frees = standin()->calls("cuMemFreeAsync");
+
+  standin()->fail("cuStreamIsCapturing", 1, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+  standin()->while_failing(use_and_release_on_another_thread, view);
+  fvm_tensor_release(tensor);
+  CHECK(standin()->failed());
+  CHECK_EQ(standin()->calls("cuMemFreeAsync"), frees);
+
+  open_gate(closed);
+  CHECK_OK(fvm_stream_synchronize(adopted));
+  CHECK_EQ(standin()->calls("cuMemFreeAsync"), frees + 1);
+  END_VM(vm, adopted, NULL);
+}
