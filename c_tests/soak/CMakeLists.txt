@@ -2,3 +2,4 @@
 fvm_test_program(fvm_soak soak.c scaling.c)
 target_link_libraries(fvm_soak PRIVATE fvm_fixture)
 fvm_add_test(soak PROGRAM fvm_soak ON cpu scrambled lazy gpu ARGS soak)
+fvm_add_test(soak.kernel PROGRAM fvm_soak ON scrambled gpu ARGS soak ENVIRONMENT FVM_TRANSPORT=kernel)

@@ -1,5 +1,5 @@
 // Many reads on several threads, of values that keep changing: none is wrong, none is stuck, and memory stays flat.
-// SOAK_READS and SOAK_THREADS set the size. A batch counts as one read.
+// SOAK_READS and SOAK_THREADS set the size, and FVM_TRANSPORT the transport. A batch counts as one read.
 #include <inttypes.h>
 #include <unistd.h>
 
@@ -13,6 +13,8 @@ typedef struct {
   fvm_tensor *seeds, *table, *elements[WORDS];
   void *native;
   uint32_t *seed_memory, *memory, addend;
+  // At level 1 on CUDA, the last kernel of each rewrite puts `addend` in this host memory.
+  uint32_t *witness;
 } lane;
 
 typedef struct {
@@ -40,6 +42,7 @@ static void open_lanes(reader *self) {
   self->lanes[2] = (lane){.native = new_native_stream(),
                           .seed_memory = new_memory(seeds, sizeof seeds),
                           .memory = new_memory(seeds, sizeof seeds)};
+  if (self->lanes[2].native) self->lanes[2].witness = new_pinned_memory(seeds, sizeof *seeds);
 }
 
 static void rewrite(lane *l, uint32_t addend) {
@@ -48,6 +51,7 @@ static void rewrite(lane *l, uint32_t addend) {
     RUN(l->stream, .out = l->table, .a = l->seeds, .plus = addend);
   } else if (l->native) {
     GPU_CHECK(launch_add_words(current_kernels(), l->native, l->memory, l->seed_memory, NULL, addend, WORDS));
+    GPU_CHECK(launch_store_word(current_kernels(), l->native, l->witness, addend, 0));
   } else {
     for (int i = 0; i < WORDS; i++) l->memory[i] = seeds[i] + addend;
   }
@@ -64,6 +68,17 @@ static void read_one(const lane *l, int index, const fvm_read_options *options) 
   uint32_t word = UNTOUCHED;
   CHECK_OK(l->stream ? fvm_tensor_item(l->elements[index], U32, options, &word)
                      : fvm_read_with(test_device, l->native, l->memory + index, 4, options, &word));
+  if (l->witness) CHECK_EQ(*l->witness, l->addend);
+  CHECK_EQ(word, seeds[index] + l->addend);
+}
+
+static int32_t copy_word(void *dst, void *native, void *word) {
+  return launch_add_words(current_kernels(), native, dst, word, NULL, 0, 1);
+}
+
+static void receive_one(const lane *l, int index, uint64_t flags) {
+  uint32_t word = UNTOUCHED;
+  CHECK_OK(fvm_receive(test_device, l->native, 4, flags, copy_word, l->memory + index, NULL, &word));
   CHECK_EQ(word, seeds[index] + l->addend);
 }
 
@@ -116,6 +131,8 @@ static uint32_t run_round(reader *self) {
       if (kind == 2) fvm_pending_release(start(l, index));
       self->pending = start(l, index);
       self->pending_value = seeds[index] + l->addend;
+    } else if (kind >= 56 && l->native) {
+      receive_one(l, index, kind % 2 * FVM_RECEIVE_WRITTEN_ONCE);
     } else {
       read_one(l, index, kind == 6 ? OPTIONS(.route = FVM_ROUTE_SYNC) : NULL);
     }
@@ -173,6 +190,7 @@ WORKER_TEST(reads_are_right_and_memory_is_flat) {
 
   fvm_counters c = counters();
   printf("host %" PRIu64 ", polled %" PRIu64 ", synced %" PRIu64 ", queued %" PRIu64 ", gathered %" PRIu64
-         ", abandoned %" PRIu64 "\n",
-         c.reads_host, c.reads_polled, c.reads_synced, c.reads_queued, c.reads_gathered, c.reads_abandoned);
+         ", by kernel %" PRIu64 ", received %" PRIu64 ", abandoned %" PRIu64 "\n",
+         c.reads_host, c.reads_polled, c.reads_synced, c.reads_queued, c.reads_gathered, c.reads_by_kernel,
+         c.reads_received, c.reads_abandoned);
 }
