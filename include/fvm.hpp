@@ -158,16 +158,18 @@ T *raw(T *pointer) {
   return pointer;
 }
 template <class Pointer>
-auto raw(const Pointer &pointer) -> decltype(raw(pointer.get())) {
+auto raw(const Pointer &pointer) -> decltype(detail::raw(pointer.get())) {
   return pointer.get();
 }
 
 template <class T, class = void>
 inline constexpr bool is_pointer = false;
 template <class T>
-inline constexpr bool is_pointer<T, std::void_t<decltype(raw(std::declval<T>()))>> = true;
+inline constexpr bool is_pointer<T, std::void_t<decltype(detail::raw(std::declval<T>()))>> = true;
 
-inline constexpr auto to_source = [](auto &pointer) { return fvm_source{raw(pointer), sizeof *raw(pointer)}; };
+inline constexpr auto to_source = [](auto &pointer) {
+  return fvm_source{detail::raw(pointer), sizeof *detail::raw(pointer)};
+};
 inline constexpr auto to_dtype = [](auto &value) { return dtype_of<std::decay_t<decltype(value)>>; };
 inline constexpr auto to_out = [](auto &value) -> void * {
   static_assert(std::is_trivially_copyable_v<std::decay_t<decltype(value)>>, "fvm copies a value as bytes");
@@ -184,8 +186,8 @@ struct Returnable<T[N]> {
   using type = std::array<typename Returnable<T>::type, N>;
 };
 template <class Pointer>
-using Pointee =
-    typename Returnable<std::remove_const_t<std::remove_pointer_t<decltype(raw(std::declval<Pointer>()))>>>::type;
+using Pointee = typename Returnable<
+    std::remove_const_t<std::remove_pointer_t<decltype(detail::raw(std::declval<Pointer>()))>>>::type;
 
 // The batch of values that a batch of pointers points to.
 template <class Pointer>

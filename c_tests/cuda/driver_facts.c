@@ -127,3 +127,15 @@ TEST_WITH(ON_CUDA, a_captured_copy_never_arrives_and_another_threads_query_break
   end_stream(stream);
   CHECK_EQ(*slot, 0);
 }
+
+TEST_WITH(ON_CUDA, a_copy_into_pageable_memory_has_finished_when_its_call_returns) {
+  enum { BYTES = 4 << 20 };
+  CUstream stream = new_stream();
+  uint32_t *words = upload(scratch(), BYTES), *out = scratch(), last = BYTES / 4 - 1;
+  for (uint32_t round = 1; round <= 5; round++) {
+    store(stream, words + last, round, MILLISECOND);
+    GPU_CHECK(cu.MemcpyDtoHAsync(out, words, BYTES, stream));
+    CHECK_EQ(out[last], round);
+  }
+  end_stream(stream);
+}

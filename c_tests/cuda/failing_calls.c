@@ -11,12 +11,10 @@ static const char *const call_names[] = {DRIVER_FUNCTIONS(CALL_NAME)};
 // The exceptions. These calls undo something, when the result is already right or nobody is left to tell.
 static const char clean_up_calls[] =
     "cuCtxPopCurrent cuThreadExchangeStreamCaptureMode cuMemFreeAsync cuStreamDestroy ";
-// The VM also makes these on its way to a free or a destroy, which it then skips.
+// fvm also makes these on its way to a free or a destroy, which it then skips.
 static const char entering_calls[] = "cuCtxGetCurrent cuCtxPushCurrent cuStreamIsCapturing cuCtxGetId ";
 // These also hand on the scalars of a stream that has been released.
 static const char closing_calls[] = "cuEventCreate cuEventRecord ";
-// And when this one fails for a primary context, fvm retains the context again and carries on.
-static const char retried_calls[] = "cuCtxGetId ";
 // This one only asks whether an earlier context has gone, so that fvm can forget it.
 static const char asking_calls[] = "cuPointerGetAttribute ";
 
@@ -110,7 +108,7 @@ static fvm_status use_a_vm(handles *held) {
 
 typedef struct {
   fvm_status status;  // The first error.
-  bool failed_at_level_one, failed_before_releasing;
+  bool failed_before_releasing;
   uint64_t side_streams;  // The context keeps the one that level 1 makes.
 } outcome;
 
@@ -120,7 +118,6 @@ static outcome run_scenario(void) {
   fvm_status status = read_at_level_one(&held);
   const uint64_t side_streams = standin()->stats().streams - streams_before;
   CHECK_LE(side_streams, 1);
-  const bool failed_at_level_one = standin()->failed() != NULL;
   if (status == FVM_OK) status = use_a_vm(&held);
   if (status != FVM_OK) {
     CHECK(status == FVM_ERR_DEVICE || status == FVM_ERR_NO_DEVICE || status == FVM_ERR_OP_FAILED);
@@ -136,7 +133,7 @@ static outcome run_scenario(void) {
   for (size_t i = 0; i < COUNT(tensors); i++) fvm_tensor_release(tensors[i]);
   for (size_t i = 0; i < COUNT(streams); i++) fvm_stream_release(streams[i]);
   const fvm_status end = held.vm ? fvm_vm_destroy(held.vm) : FVM_OK;
-  return (outcome){status == FVM_OK ? end : status, failed_at_level_one, failed_before_releasing, side_streams};
+  return (outcome){status == FVM_OK ? end : status, failed_before_releasing, side_streams};
 }
 
 static bool is_among(const char *calls, const char *call) {
@@ -168,8 +165,7 @@ static bool run_with_failure(const char *call, uint64_t nth) {
   const uint64_t leaks =
       after.streams - before.streams - run.side_streams + (after.pooled_bytes != before.pooled_bytes);
   if (run.status == FVM_OK) {
-    CHECK(is_among(clean_up_calls, call) || is_among(asking_calls, call) ||
-          is_among(run.failed_at_level_one ? retried_calls : entering_calls, call) ||
+    CHECK(is_among(clean_up_calls, call) || is_among(asking_calls, call) || is_among(entering_calls, call) ||
           (!run.failed_before_releasing && is_among(closing_calls, call)));
     CHECK_LE(leaks, 1);
   } else {

@@ -146,12 +146,20 @@ TEST_WITH(ON_CUDA, a_large_read_needs_no_multiprocessor) {
   uint8_t *expected = pattern(LARGE, 3), *source = upload(expected, LARGE);
   CUstream stream = new_stream(), full = new_stream();
   gate closed = fill_device(full);
-  CHECK_OK(fvm_read(test_device, stream, source, LARGE, scratch()));
-  CHECK(!memcmp(scratch(), expected, LARGE));
+  for (int strict = 0; strict <= 1; strict++) {
+    memset(scratch(), 0, LARGE);
+    CHECK_OK(fvm_read_with(test_device, stream, source, LARGE, strict ? DEADLINE : NULL, scratch()));
+    CHECK(!memcmp(scratch(), expected, LARGE));
+  }
   open_gate(closed);
   end_stream(full);
   end_stream(stream);
   free(expected);
+}
+
+TEST_WITH(ON_CUDA | ISOLATED, an_output_that_is_partly_pinned_is_not_torn) {
+  GPU_CHECK(cu.MemHostRegister(scratch(), LARGE / 2, 0));
+  check_never_torn(DEVICE_MEMORY, LARGE, standin() ? 8 : test_rounds(100));
 }
 
 TEST_WITH(ON_CUDA | ISOLATED, an_output_of_which_only_a_part_is_pinned_is_filled) {

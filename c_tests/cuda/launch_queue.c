@@ -141,3 +141,31 @@ TEST_WITH(ON_CUDA, writes_whose_bytes_would_fill_the_queue_time_out) {
   open_gate(closed);
   END_VM(vm, stream, vector);
 }
+
+static struct {
+  CUstream stream;
+  uint32_t *word;
+  _Atomic uint32_t started;
+  _Atomic bool stop;
+} flood;
+
+static void keep_the_queue_full(void *unused) {
+  const fvm_source sources[] = {{flood.word, 4}, {flood.word, 4}};
+  use_device(0);
+  for (fvm_pending *pending = unused; !flood.stop; flood.started++) {
+    store(flood.stream, flood.word, 1, 300 * MICROSECOND);
+    CHECK_OK(fvm_read_start(test_device, flood.stream, sources, 2, NULL, &pending));
+    fvm_pending_release(pending);
+  }
+}
+
+TEST_WITH(ON_STANDIN | ISOLATED, pending_reads_that_keep_a_queue_full_do_not_starve_a_blocking_one) {
+  flood.stream = new_stream();
+  flood.word = new_word(1);
+  gate closed = close_gate(flood.stream);
+  const pthread_t thread = spawn(keep_the_queue_full, NULL);
+  AWAIT(flood.started >= 330);
+  CHECK_EQ(read_word(flood.stream, flood.word, OPENING(closed)), 1);
+  flood.stop = true;
+  join(thread);
+}

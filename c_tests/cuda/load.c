@@ -70,7 +70,8 @@ TEST_WITH(ON_STANDIN | ISOLATED, while_one_thread_is_stuck_growing_the_pool_new_
   join(flood);
 }
 
-TEST_WITH(ON_CUDA, reads_dropped_behind_one_streams_kernel_fail_no_read_of_another) {
+// Isolated, since streams that share one of a GPU's few hardware queues hold each other up.
+TEST_WITH(ON_CUDA | ISOLATED, reads_dropped_behind_one_streams_kernel_fail_no_read_of_another) {
   CUstream stuck = new_stream(), other = new_stream();
   uint32_t *word = new_word(1);
   gate closed = close_gate(stuck);

@@ -253,3 +253,28 @@ VM_TEST(threads_that_race_to_run_deleters_run_each_once) {
   CHECK_OK(fvm_stream_synchronize(stream));
   for (int i = 0; i < THREADS * TENSORS_EACH; i++) CHECK_EQ(deletions[i / TENSORS_EACH][i % TENSORS_EACH], 1);
 }
+
+static bool release_in_condition(void *tensor) {
+  fvm_tensor_release(tensor);
+  return true;
+}
+
+static int32_t release_in_producer(void *dst, void *native_stream, void *tensor) {
+  (void)dst, (void)native_stream;
+  return !release_in_condition(tensor);
+}
+
+static void count_up(void *count) { ++*(int *)count; }
+
+VM_TEST_WITH(ON_CPU, no_deleter_runs_in_a_condition_or_a_producer) {
+  uint32_t word;
+  int runs = 0;
+  fvm_tensor *tensors[2];
+  for (int i = 0; i < 2; i++)
+    CHECK_OK(fvm_tensor_wrap(stream, &word, U32, 0, NULL, NULL, count_up, &runs, tensors + i));
+  CHECK_OK(fvm_wait_until(release_in_condition, tensors[0], NULL));
+  CHECK_OK(fvm_receive(test_device, NULL, 4, 0, release_in_producer, tensors[1], NULL, &word));
+  CHECK_EQ(runs, 0);
+  CHECK_OK(fvm_stream_synchronize(stream));
+  CHECK_EQ(runs, 2);
+}

@@ -10,6 +10,7 @@ use crate::config::Settings;
 use crate::device::{Device, Source};
 use crate::error::{Error, FVM_ERR_OP_FAILED, Status};
 use crate::read::{self, FVM_MAX_BATCH, Timing};
+use crate::wait::{InHook, as_hook};
 
 /// Flag of `fvm_prepare_with`: single reads in this context may use a kernel.
 pub const FVM_PREPARE_KERNEL_READS: u64 = 1;
@@ -29,11 +30,13 @@ pub const FVM_RECEIVE_WRITTEN_ONCE: u64 = 1;
 /// After `FVM_OK` nothing touches it.
 ///
 /// A read of any size is one piece in stream order: work that another thread enqueues meanwhile cannot tear it.
+///
 /// One of over 512 bytes may go straight into `out` once the stream is idle, and so may have filled a part of `out` if
-/// the device fails. If another thread enqueues on the stream in that very microsecond, the read waits for that work
-/// too, and the default timeout cannot end that wait. A cancel check or a shorter timeout rules this out, at a price:
-/// up to 1 MiB then goes through a pinned buffer, and more through a snapshot on the device, which needs a free
-/// multiprocessor. With no room for a snapshot, the read goes straight all the same.
+/// the device fails. It waits for work that another thread enqueues before then, and if that comes within a microsecond
+/// of the copy, no timeout can end that wait. With a cancel check or a timeout below the default, it keeps its place in
+/// a busy stream instead: up to 1 MiB goes through a pinned buffer, and more through a snapshot on the device, which
+/// needs a free multiprocessor. A source in pinned memory, or an `out` of which only a part is pinned, always takes a
+/// snapshot. If the device has no room for one, another thread's work can tear those two.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_read(
     device: Device,
@@ -94,8 +97,9 @@ pub unsafe extern "C" fn fvm_read_many(
 /// Starts `fvm_read_many` and returns without waiting. The result holds the values as of this point in the stream,
 /// whatever is enqueued next. The sources must stay allocated until the stream has passed that point.
 ///
-/// The driver queues at most 1,021 copies on a stream. If fvm's own fill that queue, this call does wait for room, with
-/// the timeout, cancel check and lock hooks of `options`.
+/// The driver queues at most 1,021 copies on a stream. If pending reads fill that queue, this call does wait for room,
+/// with the timeout, cancel check and lock hooks of `options`. It cannot see your own work in the queue, or another
+/// thread's blocking read: with those, it may block in the driver as a copy would.
 ///
 /// `options` are also the defaults of `fvm_pending_wait`. Release `*out` with `fvm_pending_release`.
 /// A source in pinned host memory gives `FVM_ERR_UNSUPPORTED`.
@@ -125,6 +129,7 @@ pub unsafe extern "C" fn fvm_read_start(
 ///
 /// `produce` runs once, on this thread, with the stream's context current, and must not keep `dst` for later work.
 /// If it returns anything but 0, the call gives `FVM_ERR_OP_FAILED` with that code as `fvm_last_native_error`.
+/// If the call must first wait for room in the stream's queue, the lock hooks run around that wait too.
 /// The stream, the options and the other errors are `fvm_read`'s. On the CPU, `produce` writes `dst` itself.
 ///
 /// By default `dst` starts as zeros, the producer may use it in any way, and the call is a barrier as a read is.
@@ -150,7 +155,7 @@ pub unsafe extern "C" fn fvm_receive(
         if bytes != 0 {
             non_null(out, "out")?;
         }
-        let produce = |dst: *mut u8| match produce(dst.cast(), native_stream, context) {
+        let produce = |dst: *mut u8| match as_hook(InHook::Yes, || produce(dst.cast(), native_stream, context)) {
             0 => Ok(()),
             code => Err(Error::new(FVM_ERR_OP_FAILED, code, format_args!("`produce` returned {code}"))),
         };

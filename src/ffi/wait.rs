@@ -6,7 +6,7 @@ use super::boundary::call;
 use super::options::{fvm_read_options, settings};
 use crate::config::Settings;
 use crate::error::Status;
-use crate::wait::{Waiter, Watch};
+use crate::wait::{InHook, Waiter, Watch, as_hook};
 
 /// Waits until `condition(context)` returns true, as a read waits: with the policy, timeout, cancel check and lock
 /// hooks of `options`. It replaces a spin loop, and nobody has to signal it.
@@ -23,7 +23,8 @@ pub unsafe extern "C" fn fvm_wait_until(
     call(|| unsafe {
         let condition = condition.ok_or_else(|| error!(FVM_ERR_INVALID_ARGUMENT, "`condition` is null"))?;
         let settings = settings(options, Settings::from_environment()?)?;
-        let outcome = Waiter::new(&settings).until(Watch::condition(), |_| condition(context).then_some(()));
+        let outcome = Waiter::new(&settings)
+            .until(Watch::condition(), |_| as_hook(InHook::Yes, || condition(context)).then_some(()));
         outcome.map_err(|stop| stop.error("the caller's condition"))
     })
 }

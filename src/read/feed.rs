@@ -82,6 +82,9 @@ impl Queue {
     fn mark(&self, stream: &cuda::Stream, reserved: u64, used: u64) -> Result<()> {
         let mut counts = self.counts.lock();
         counts.reserved -= reserved;
+        if used == 0 {
+            return Ok(());
+        }
         self.marks.record(stream, counts.marked + used)?;
         counts.reserved += used;
         counts.marked += used;
@@ -143,8 +146,11 @@ impl<'a> Feed<'a> {
     /// Waits for room for a whole transfer, so that giving up leaves nothing half done. False if it cannot all fit:
     /// then this has waited for the stream, and each call must still be admitted.
     pub fn admit_all(&mut self, calls: u64, waiter: &mut Waiter) -> Result<bool> {
-        if calls <= self.limit { self.admit(calls, waiter) } else { self.site.barrier(waiter) }?;
-        Ok(calls <= self.limit)
+        if calls <= self.limit {
+            return self.admit(calls, waiter).map(|()| true);
+        }
+        self.site.barrier(waiter)?;
+        self.site.stream.enter().map(|_current| false)
     }
 
     #[inline(never)]
@@ -153,7 +159,14 @@ impl<'a> Feed<'a> {
             self.mark()?;
             let queue = self.queue.take().map_or_else(|| Queue::of(self.site.stream), Ok)?;
             let queue = self.queue.insert(queue);
-            self.reserved = self.site.wait(waiter, |_| queue.reserve(places, self.limit))?;
+            let due = (queue.counts.lock().reserved + places).saturating_sub(self.limit);
+            self.reserved = self.site.wait(waiter, |_| {
+                // Calls with a higher limit could keep the queue above this one's for ever.
+                let is_overtaken = queue.marks.passed() >= due;
+                let room = queue.reserve(places, self.limit)?;
+                if room.is_none() && is_overtaken { queue.reserve(places, CAPACITY) } else { Ok(room) }
+            })?;
+            drop(self.site.stream.enter()?);
         }
         self.used += places;
         Ok(())

@@ -6,9 +6,9 @@
 //!
 //! | way | when |
 //! |---|---|
-//! | staged, through a pinned buffer that can be abandoned | up to 16 KiB, or 1 MiB if the copy must not go straight |
-//! | straight to the caller, once the stream is idle | it is fvm's stream, or the caller has set no deadline |
-//! | straight from a snapshot, on a side stream | otherwise, and when another thread keeps the stream busy |
+//! | staged, through a pinned buffer that can be abandoned | up to 16 KiB; to 1 MiB into pageable memory or with a deadline |
+//! | straight to the caller | the stream is idle, or becomes so for a read with no deadline |
+//! | straight from a snapshot, on a side stream | otherwise: with a deadline, or if another thread keeps the stream busy |
 //!
 //! A snapshot is the last resort because it needs a multiprocessor, device memory and about 15 µs.
 
@@ -19,10 +19,11 @@ use super::reader::Read;
 use super::site::{Access, Site};
 use super::slot::Slot;
 use super::sources::copy_to_slot;
+use crate::config::Route;
 use crate::counters::Count;
-use crate::device::cuda::{self, Snapshot, transfer};
+use crate::device::cuda::{self, Locator, Snapshot, transfer};
 use crate::device::{Memory, Source};
-use crate::error::{Error, FVM_ERR_INVALID_ARGUMENT, Result};
+use crate::error::{Error, FVM_ERR_CAPTURING, FVM_ERR_INVALID_ARGUMENT, Result};
 use crate::wait::{Effort, Waiter};
 
 /// A copy of this much into pageable memory blocks for as long as a wait may keep the host's lock.
@@ -32,12 +33,15 @@ const LONG_COPY_BYTES: usize = 2 << 20;
 /// `source` is in `memory`, and `out` is host memory with room for it.
 pub unsafe fn download(site: Site, source: Source, memory: Memory, out: *mut u8, waiter: &mut Waiter) -> Result<()> {
     let (context, shared) = (site.stream.context, site.access == Access::Shared);
-    // Between our look at an idle stream and our copy, another thread could launch a kernel that outlasts a deadline.
-    let may_go_straight = !shared || (memory != Memory::Pinned && !waiter.settings.has_deadline());
+    // Another thread's work may come while we wait for an idle stream: a deadline must not wait for it, and nothing
+    // orders it behind the CPU's copy of pinned memory.
+    let keeps_its_place = shared && (memory == Memory::Pinned || waiter.settings.has_deadline());
     let buffer = match source.bytes {
         _ if memory == Memory::Pinned && !shared => None,
-        ..=LARGEST_BYTES if !may_go_straight => Some(Slot::take(context, source.bytes)?),
+        ..=LARGEST_BYTES if keeps_its_place => Some(Slot::take(context, source.bytes)?),
         ..=MEDIUM_BYTES => Slot::try_take(context, source.bytes)?,
+        // The driver would stage it too, and more slowly.
+        ..=LARGEST_BYTES if Locator::new(context).is_pageable(out)? => Slot::try_take(context, source.bytes)?,
         _ => None,
     };
     // SAFETY: by the contract above. A snapshot is complete once the stream has passed it.
@@ -45,37 +49,44 @@ pub unsafe fn download(site: Site, source: Source, memory: Memory, out: *mut u8,
         if let Some(mut buffer) = buffer {
             return staged(site, &mut buffer, source, memory, out, waiter);
         }
-        if may_go_straight && (wait_until_idle(site, waiter)? || !shared) {
+        if !(shared && memory == Memory::Pinned) && is_idle_soon(site, waiter)? {
             return straight(site, source, memory, out, waiter);
+        }
+        if !keeps_its_place {
+            site.barrier(waiter)?;
+            match site.stream.enter().and_then(|_current| site.stream.is_idle()) {
+                // A capture has begun meanwhile, so nothing more runs there.
+                Err(error) if error.status() == FVM_ERR_CAPTURING => return beside(site, source, memory, out, waiter),
+                Ok(false) if shared => {}
+                idle => return idle.and_then(|_| straight(site, source, memory, out, waiter)),
+            }
         }
         Feed::with(site, Timing::Now, |feed| feed.admit(1, waiter))?;
         let snapshot = Snapshot::take(site.stream, source)?;
         site.barrier(waiter).inspect_err(|_| feed::count_abandoned(site.stream, 0))?;
-        match &snapshot {
-            Some(snapshot) => {
-                let side = cuda::Stream::side(context)?;
-                let _current = side.enter()?;
-                straight(Site { stream: &side, ..site }, snapshot.source, Memory::Device, out, waiter)
-            }
-            None => straight(site, source, memory, out, waiter),
-        }
+        let Some(mut snapshot) = snapshot else {
+            return site.stream.enter().and_then(|_current| straight(site, source, memory, out, waiter));
+        };
+        snapshot.move_to(cuda::Stream::side(context)?);
+        beside(site, snapshot.source, Memory::Device, out, waiter)
     }
 }
 
-/// Waits for all that is on the stream now. Returns whether nothing has come behind that meanwhile.
-fn wait_until_idle(site: Site, waiter: &mut Waiter) -> Result<bool> {
-    let stream = site.stream;
-    if stream.is_idle()? {
-        return Ok(true);
-    }
-    site.with_event(|event| {
-        site.wait(waiter, |effort| {
-            let passed = effort == Effort::Thorough && stream.context.is_done(event)?;
-            // The stream is entered again, since a hook or another thread may have reset it or begun a capture.
-            let _current = stream.enter()?;
-            Ok(if stream.is_idle()? { Some(true) } else { passed.then_some(false) })
-        })
+/// Asks the stream for a few microseconds, since an event would delay the end of so short a wait.
+fn is_idle_soon(site: Site, waiter: &mut Waiter) -> Result<bool> {
+    site.wait(waiter, |effort| match effort {
+        Effort::Quick => Ok(site.stream.is_idle()?.then_some(true)),
+        _ => site.stream.enter().map(|_current| Some(false)),
     })
+}
+
+/// # Safety
+/// As for [`straight`].
+unsafe fn beside(site: Site, source: Source, memory: Memory, out: *mut u8, waiter: &mut Waiter) -> Result<()> {
+    let side = cuda::Stream::side(site.stream.context)?;
+    let _current = side.enter()?;
+    // SAFETY: by the contract above.
+    unsafe { straight(Site { stream: &side, ..site }, source, memory, out, waiter) }
 }
 
 /// # Safety
@@ -98,14 +109,15 @@ unsafe fn staged(
     }
     // The arrival of a small read behind the copy shows 2 µs sooner than an event that the copy is done.
     // SAFETY: the byte is the source's first.
-    let arrived = copied.and_then(|()| unsafe { Read::behind(site, Source { bytes: 1, ..source }, memory, waiter) });
-    if arrived.is_err() {
-        let _has_an_error_already = buffer.seal(site.stream);
-        feed::count_abandoned(site.stream, buffer.capacity());
-        return arrived;
-    }
+    let behind = copied.and_then(|()| unsafe { Read::behind(site, Source { bytes: 1, ..source }, memory, waiter) });
+    let sealed = buffer.seal_if_possible(site.stream);
+    let arrived = behind.and_then(|mut read| sealed.and_then(|()| read.arrival(waiter, site.subject)));
+    arrived.inspect_err(|_| feed::count_abandoned(site.stream, buffer.capacity()))?;
     // SAFETY: the device has filled the buffer, and the rest is by the contract above.
-    unsafe { out.copy_from_nonoverlapping(buffer.data(), source.bytes) };
+    unsafe {
+        buffer.set_free();
+        out.copy_from_nonoverlapping(buffer.data(), source.bytes);
+    }
     Ok(())
 }
 
@@ -117,6 +129,7 @@ unsafe fn straight(site: Site, source: Source, memory: Memory, out: *mut u8, wai
     let stream = site.stream;
     if source.bytes >= LONG_COPY_BYTES {
         waiter.hooks.release_lock();
+        stream.context.check_alive()?;
     }
     if memory == Memory::Pinned {
         // SAFETY: by the contract above.
@@ -124,6 +137,10 @@ unsafe fn straight(site: Site, source: Source, memory: Memory, out: *mut u8, wai
         Count::ReadsSynced.add(1);
         return Ok(());
     }
+    // Where reads are polled, a copy into pageable memory has finished when its call returns. An event behind it could
+    // land behind another thread's work too.
+    let polls = waiter.settings.route.unwrap_or(stream.context.default_route) == Route::Poll;
+    let needs_event = !(polls && Locator::new(stream.context).is_pageable(out)?);
     // SAFETY: by the contract above, and this does not return while the copy may be running.
     match unsafe { transfer::copy_to_host(stream, out, source) } {
         // The driver refuses an `out` of which only a part is pinned.
@@ -141,8 +158,7 @@ unsafe fn straight(site: Site, source: Source, memory: Memory, out: *mut u8, wai
         });
         done.map(drop)
     };
-    // A copy into pageable memory has finished by now, and an event would only add its own delay.
-    let finished = stream.is_idle().and_then(|idle| if idle { Ok(()) } else { site.with_event(wait_for) });
+    let finished = if needs_event { site.with_event(wait_for) } else { Ok(()) };
     finished.map(|()| Count::ReadsSynced.add(1)).inspect_err(|_| waiter.until_regardless(|| stream.has_stopped()))
 }
 
@@ -151,7 +167,11 @@ unsafe fn straight(site: Site, source: Source, memory: Memory, out: *mut u8, wai
 #[cold]
 unsafe fn in_pieces(site: Site, source: Source, out: *mut u8, waiter: &mut Waiter) -> Result<()> {
     let mut buffer = Slot::take(site.stream.context, source.bytes)?;
+    // SAFETY: by the contract above.
+    let snapshot = unsafe { Snapshot::take(site.stream, source)? };
+    let source = snapshot.as_ref().map_or(source, |snapshot| snapshot.source);
     source.pieces(buffer.capacity()).try_for_each(|piece| {
+        let _current = site.stream.enter()?;
         // SAFETY: the piece is inside the source, the buffer and `out`.
         unsafe {
             staged(site, &mut buffer, piece, Memory::Device, out.add(piece.data.addr() - source.data.addr()), waiter)
@@ -167,6 +187,7 @@ unsafe fn in_pieces(site: Site, source: Source, out: *mut u8, waiter: &mut Waite
 pub unsafe fn upload(site: Site, dst: *mut u8, source: Source, waiter: &mut Waiter) -> Result<()> {
     let mut buffer = Slot::take(site.stream.context, source.bytes)?;
     for Source { data, bytes } in source.pieces(buffer.capacity()) {
+        let _current = site.stream.enter()?;
         // SAFETY: the piece is inside the source, the buffer and `dst`, and the buffer is free.
         unsafe {
             buffer.data().copy_from_nonoverlapping(data.cast(), bytes);

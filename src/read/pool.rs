@@ -91,9 +91,14 @@ impl Pool {
         }
     }
 
-    /// `None` if the pool would have to grow.
+    /// `None` if the pool would have to grow beyond its first slab, or wait for another thread to pin that.
     pub fn try_take(&self) -> Result<Option<Buffer>> {
-        self.reclaim()?;
+        if self.reclaim()? == Some(0)
+            && let Some(_alone) = self.growing.try_lock()
+            && lock(&self.lists).total == 0
+        {
+            self.grow()?;
+        }
         Ok(lock(&self.lists).free.pop())
     }
 

@@ -51,16 +51,15 @@ impl Read {
         unsafe { instruction.launch(site, waiter) }
     }
 
-    /// Copies `source` and waits for it, only to know that all before it on the stream has finished.
+    /// Launches a read of `source`, whose arrival shows that all before it on the stream has finished.
     ///
     /// # Safety
     /// `source` is in `memory`.
-    pub unsafe fn behind(site: Site, source: Source, memory: Memory, waiter: &mut Waiter) -> Result<()> {
+    pub unsafe fn behind(site: Site, source: Source, memory: Memory, waiter: &mut Waiter) -> Result<Self> {
         let mut read = Self::new(Some(site.stream));
         read.instruction().push(source, if memory == Memory::Pinned { memory } else { Memory::Remote });
         // SAFETY: by the contract above, and a copy can fetch whatever a kernel can.
-        unsafe { read.launch(Some(site), Timing::Now, waiter)? };
-        read.arrival(waiter, site.subject)
+        unsafe { read.launch(Some(site), Timing::Now, waiter) }.map(|()| read)
     }
 
     /// Waits for a launched read. `subject` is the VM's stream, if there is one.

@@ -43,7 +43,7 @@ impl Slot {
         Ok(Self { pool, buffer: pool.take()?, state: State::Free })
     }
 
-    /// The same, but `None` if that would mean pinning more memory.
+    /// The same, but `None` if others have all the buffers of that size.
     pub fn try_take(context: &'static Context, bytes: usize) -> Result<Option<Self>> {
         let pool = Pool::of(context, bytes)?;
         Ok(pool.try_take()?.map(|buffer| Self { pool, buffer, state: State::Free }))
@@ -70,7 +70,7 @@ impl Slot {
         self.state == State::Free
     }
 
-    /// Records the event behind the work that uses the slot.
+    /// Records the event behind the work that uses the slot. The stream has been entered since the last wait.
     #[inline]
     pub fn seal(&mut self, stream: &cuda::Stream) -> Result<()> {
         self.state = State::Lost;
@@ -79,6 +79,12 @@ impl Slot {
         let id = stream.id();
         self.state = State::InFlight(*id.as_ref().unwrap_or(&0));
         id.map(drop)
+    }
+
+    /// The same after a wait or foreign code, during which a capture may have begun or the context gone.
+    pub fn seal_if_possible(&mut self, stream: &cuda::Stream) -> Result<()> {
+        self.state = State::Lost;
+        stream.enter().and_then(|_current| self.seal(stream))
     }
 
     /// Asks the driver whether the sealed work is done. If so, the slot is free, and holds what that work left.

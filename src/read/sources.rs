@@ -122,7 +122,10 @@ pub unsafe fn copy_to_slot(
         // The CPU would copy from the host to the host, while later work might be writing. So the bytes go by the device.
         match Snapshot::take(site.stream, source)? {
             Some(snapshot) => transfer::copy_to_pinned(site.stream, slot, snapshot.source),
-            None => site.barrier(waiter).map(|()| slot.copy_from_nonoverlapping(source.data.cast(), source.bytes)),
+            None => {
+                site.barrier(waiter)?;
+                site.stream.enter().map(|_current| slot.copy_from_nonoverlapping(source.data.cast(), source.bytes))
+            }
         }
     }
 }

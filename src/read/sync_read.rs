@@ -152,11 +152,12 @@ impl SyncRead {
                 None => self.sources.copy(site, slot, feed, waiter),
             }
         };
-        // A batch that failed half way still has work in flight.
-        if enqueued.is_ok() || request.values > 1 {
-            self.staged_slot().seal(site.stream)?;
+        if enqueued.is_err() && request.values > 1 {
+            // A batch that failed half way still has work in flight.
+            let _has_an_error_already = self.staged_slot().seal_if_possible(site.stream);
         }
         enqueued?;
+        self.staged_slot().seal(site.stream)?;
         if plan.reports {
             self.stopwatch.start(went);
         }
@@ -183,7 +184,7 @@ impl SyncRead {
         // SAFETY: by the contract above.
         let produced = produce(unsafe { self.arm(site, sign, byte, size) });
         // A producer that failed may have launched something first.
-        let sealed = self.staged_slot().seal(site.stream);
+        let sealed = self.staged_slot().seal_if_possible(site.stream);
         produced.and(sealed).inspect_err(|error| self.fail(error.clone()))
     }
 

@@ -24,6 +24,15 @@ pub fn in_hook() -> InHook {
     IN_HOOK.get()
 }
 
+/// Runs a callback of the host's that a wait or a read makes, as a hook is run.
+#[inline]
+pub fn as_hook<T>(kind: InHook, callback: impl FnOnce() -> T) -> T {
+    let outer = IN_HOOK.replace(IN_HOOK.get().max(kind));
+    let result = callback();
+    IN_HOOK.set(outer);
+    result
+}
+
 /// The hooks of one call. They go by the call's clock, since many short waits also make it long.
 pub struct Hooks<'a> {
     settings: &'a Settings,
@@ -73,11 +82,7 @@ impl<'a> Hooks<'a> {
     }
 
     fn call<T>(&self, hook: impl FnOnce() -> T) -> T {
-        let outer = IN_HOOK.get();
-        IN_HOOK.set(outer.max(if self.holding_turn { InHook::HoldingTurn } else { InHook::Yes }));
-        let result = hook();
-        IN_HOOK.set(outer);
-        result
+        as_hook(if self.holding_turn { InHook::HoldingTurn } else { InHook::Yes }, hook)
     }
 }
 

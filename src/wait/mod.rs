@@ -11,7 +11,7 @@ mod parker;
 mod policy;
 mod waiter;
 
-pub use hooks::{InHook, in_hook};
+pub use hooks::{InHook, as_hook, in_hook};
 pub use parker::{Counter, Raised};
 pub use policy::{Expect, LONG};
 pub use waiter::{Effort, Subject, Waiter, Watch};

@@ -26,7 +26,7 @@ const ROUSE_EVERY: Duration = Duration::from_micros(100);
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Effort {
     Quick,
-    /// Quick, but anything may have happened meanwhile.
+    /// Quick, but after a sleep or a hook, during which anything may have happened.
     AfterSleep,
     /// It may ask the driver, which takes over a microsecond. These come ever more rarely.
     Thorough,
@@ -156,6 +156,9 @@ impl<'a> Waiter<'a> {
                     break;
                 }
                 next_check = self.check(&watch, &mut deadline, start, waited)?;
+                if poll(Effort::AfterSleep) {
+                    break;
+                }
             }
             let thorough = waited >= next_thorough;
             if thorough {

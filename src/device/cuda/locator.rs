@@ -64,6 +64,14 @@ impl Locator {
         Ok(memory)
     }
 
+    /// Whether a pointer to host memory is one that the driver does not know.
+    pub fn is_pageable(&self, pointer: *const u8) -> Result<bool> {
+        match self.ask(pointer.addr()) {
+            Err(error) if error.status() == FVM_ERR_INVALID_ARGUMENT => Ok(true),
+            known => known.map(|_| false),
+        }
+    }
+
     fn ask(&self, address: usize) -> Result<(Range<usize>, Memory)> {
         let mut attributes = [
             CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
