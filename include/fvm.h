@@ -409,11 +409,13 @@ uint32_t fvm_abi_version(void);
 // After `FVM_OK` nothing touches it.
 //
 // A read of any size is one piece in stream order: work that another thread enqueues meanwhile cannot tear it.
+//
 // One of over 512 bytes may go straight into `out` once the stream is idle, and so may have filled a part of `out` if
-// the device fails. If another thread enqueues on the stream in that very microsecond, the read waits for that work
-// too, and the default timeout cannot end that wait. A cancel check or a shorter timeout rules this out, at a price:
-// up to 1 MiB then goes through a pinned buffer, and more through a snapshot on the device, which needs a free
-// multiprocessor. With no room for a snapshot, the read goes straight all the same.
+// the device fails. It waits for work that another thread enqueues before then, and if that comes within a microsecond
+// of the copy, no timeout can end that wait. With a cancel check or a timeout below the default, it keeps its place in
+// a busy stream instead: up to 1 MiB goes through a pinned buffer, and more through a snapshot on the device, which
+// needs a free multiprocessor. A source in pinned memory, or an `out` of which only a part is pinned, always takes a
+// snapshot. If the device has no room for one, another thread's work can tear those two.
 fvm_status fvm_read(struct fvm_device device, void *native_stream, const void *src, size_t bytes, void *out);
 
 // `fvm_read`, with options.
@@ -437,8 +439,9 @@ fvm_status fvm_read_many(struct fvm_device device,
 // Starts `fvm_read_many` and returns without waiting. The result holds the values as of this point in the stream,
 // whatever is enqueued next. The sources must stay allocated until the stream has passed that point.
 //
-// The driver queues at most 1,021 copies on a stream. If fvm's own fill that queue, this call does wait for room, with
-// the timeout, cancel check and lock hooks of `options`.
+// The driver queues at most 1,021 copies on a stream. If pending reads fill that queue, this call does wait for room,
+// with the timeout, cancel check and lock hooks of `options`. It cannot see your own work in the queue, or another
+// thread's blocking read: with those, it may block in the driver as a copy would.
 //
 // `options` are also the defaults of `fvm_pending_wait`. Release `*out` with `fvm_pending_release`.
 // A source in pinned host memory gives `FVM_ERR_UNSUPPORTED`.
@@ -455,6 +458,7 @@ fvm_status fvm_read_start(struct fvm_device device,
 //
 // `produce` runs once, on this thread, with the stream's context current, and must not keep `dst` for later work.
 // If it returns anything but 0, the call gives `FVM_ERR_OP_FAILED` with that code as `fvm_last_native_error`.
+// If the call must first wait for room in the stream's queue, the lock hooks run around that wait too.
 // The stream, the options and the other errors are `fvm_read`'s. On the CPU, `produce` writes `dst` itself.
 //
 // By default `dst` starts as zeros, the producer may use it in any way, and the call is a barrier as a read is.
@@ -504,7 +508,7 @@ fvm_status fvm_vm_create(const struct fvm_vm_options *options, struct fvm_vm **o
 // Finishes the queued work, stops the workers and consumes the handle. Streams and tensors that survive give
 // `FVM_ERR_CLOSED`, and still need releasing. Runs deleters.
 //
-// `FVM_ERR_CAPTURING` means that a capture has kept a queued op from being launched for a second.
+// `FVM_ERR_CAPTURING` means that a capture keeps a queued op from being launched: see `fvm_stream_flush`.
 // On that, a timeout, a cancellation or a device fault it consumes the handle all the same. Ops that have not started then
 // never run, and what is still in use is leaked. Only `FVM_ERR_WOULD_DEADLOCK`, from one of the VM's own callbacks,
 // leaves the handle valid.
@@ -528,8 +532,9 @@ fvm_status fvm_stream_native(struct fvm_stream *stream, void **out);
 // be running it. So have the reads of the stream's tensors, and what you launch on the stream next comes after them.
 // `FVM_ERR_WOULD_DEADLOCK` in one of the VM's callbacks.
 //
-// A worker launches nothing while its stream is capturing. Once that has lasted a second, this and any other call
-// that waits for such an op gives `FVM_ERR_CAPTURING`, since the capture may be the caller's own.
+// A worker launches nothing while its stream is capturing, so ops that are submitted then wait for the capture to end.
+// If the capture began without a flush, a call that waits for an op which it holds up gives `FVM_ERR_CAPTURING` after
+// a second.
 fvm_status fvm_stream_flush(struct fvm_stream *stream);
 
 // Waits until every op submitted so far has finished, and on an adopted stream the host's work too. Runs deleters.
@@ -615,14 +620,15 @@ void fvm_tensor_release(struct fvm_tensor *tensor);
 // Runs `op` on `stream`, after earlier writes of what it reads and earlier uses of what it writes, on any stream or
 // device of the same VM. It waits while the worker's queue is full; on an inline stream, until the op has run.
 // A loop of ops allocates nothing once it is warm, if each has at most 8 operands, 64 bytes of arguments and no
-// `release_args`, and each tensor is used on at most two streams. Runs deleters.
+// `release_args`, and depends on at most two other streams, and each tensor is used on at most two streams. Runs deleters.
 //
 // An error means that the op was refused, and will never run: `FVM_ERR_CAPTURING` if an inline stream is capturing,
 // `FVM_ERR_WOULD_DEADLOCK` if one of the VM's callbacks would have to wait.
 //
 // An op that fails poisons the storage that it writes. An op with a poisoned input is skipped and passes the first
 // error on. Reading poisoned storage, or synchronising the stream, gives `FVM_ERR_OP_FAILED`.
-fvm_status fvm_submit(struct fvm_stream *stream, const struct fvm_op *op);
+fvm_status fvm_submit(struct fvm_stream *stream,
+                      const struct fvm_op *op);
 
 // Gives the running op's failure a message, which is copied, and returns -1: `return fvm_op_fail(call, "...")`.
 // The callback may return a code of its own instead, for `fvm_last_native_error`. Call it only in that callback.

@@ -37,25 +37,30 @@ TEST_WITH(ON_CUDA | BOTH_STREAM_KINDS, a_flush_leaves_no_event_to_land_in_a_capt
   check_consumer_and_destroy_pass_a_capture(0, true);
 }
 
-TEST_WITH(ON_CUDA | ISOLATED, waiting_for_an_op_that_a_capture_holds_up_says_so_and_needs_no_timeout) {
+TEST_WITH(ON_CUDA | ISOLATED, waiting_for_an_op_that_a_capture_has_overtaken_says_so_and_needs_no_timeout) {
   fvm_vm *vm;
   CHECK_OK(
       fvm_vm_create(&(fvm_vm_options){sizeof(fvm_vm_options), OPTIONS(.timeout_ns = FVM_DURATION_FOREVER), 0}, &vm));
   fvm_stream *producer = stream_with(vm, 0, 0), *consumer = stream_with(vm, 0, 0);
   fvm_tensor *term = new_scalar(producer), *sum = new_scalar(consumer);
   CUstream native = native_of(producer);
+  host_gate opened[] = {false, false};
   CHECK_OK(submit_store(producer, term, 1, 0));
   CHECK_OK(fvm_stream_flush(producer));
 
-  begin_capture(native);
+  CHECK_OK(submit_host_gate(consumer, term, &opened[0]));
   CHECK_OK(submit_store(producer, term, 40, 0));
+  begin_capture(native);
+  opened[0] = true;
   CHECK_OK(submit_add(consumer, sum, term, 2));
   CHECK_ERROR(fvm_tensor_item(sum, WORD, NULL, &(uint32_t){0}), FVM_ERR_CAPTURING, "capture is holding up");
   end_capture(native);
   CHECK_EQ(item(sum), 42);
 
-  begin_capture(native);
+  CHECK_OK(submit_host_gate(consumer, term, &opened[1]));
   CHECK_OK(submit_store(producer, term, 3, 0));
+  begin_capture(native);
+  opened[1] = true;
   CHECK_ERROR(fvm_vm_destroy(vm), FVM_ERR_CAPTURING, "capture is holding up");
   end_capture(native);
 }
@@ -109,4 +114,72 @@ TEST_WITH(ON_STANDIN | ISOLATED | BOTH_STREAM_KINDS,
   GPU_CHECK(cu.StreamSynchronize(native_of(stream)));
   CHECK_EQ(standin()->stats().pooled_bytes, 0);
   END_VM(vm, stream, NULL);
+}
+
+static void capture_for_a_while(void *stream) {
+  use_device(0);
+  begin_capture(native_of(stream));
+  crowded.opened = true;
+  sleep_for(1600 * MILLISECOND);
+  end_capture(native_of(stream));
+}
+
+TEST_WITH(ON_STANDIN | ISOLATED, a_capture_that_began_behind_a_flush_is_waited_out) {
+  fvm_vm *vm = new_vm();
+  fvm_stream *stream = stream_with(vm, 0, 0);
+  fvm_tensor *tensor = new_scalar(stream);
+  CHECK_OK(submit_store(stream, tensor, 0, 0));
+  CHECK_OK(fvm_stream_flush(stream));
+  const pthread_t thread = spawn(capture_for_a_while, stream);
+  AWAIT(crowded.opened);
+  CHECK_OK(submit_store(stream, tensor, 1, 0));
+  CHECK_OK(fvm_stream_synchronize(stream));
+  join(thread);
+}
+
+TEST_WITH(ON_STANDIN | ISOLATED, an_op_that_was_waiting_for_its_input_when_a_capture_began_stays_out_of_it) {
+  fvm_vm *vm = new_vm();
+  fvm_stream *stream = stream_with(vm, 0, 0), *other = stream_with(vm, 0, 0);
+  fvm_tensor *term = new_scalar(other), *sum = new_scalar(stream);
+  host_gate opened = false;
+  CHECK_OK(submit_store(other, term, 40, 0));
+  CHECK_OK(submit_host_gate(other, term, &opened));
+  CHECK_OK(submit_add(stream, sum, term, 2));
+  sleep_for(20 * MILLISECOND);
+
+  begin_capture(native_of(stream));
+  opened = true;
+  CHECK_OK(fvm_stream_flush(other));
+  sleep_for(20 * MILLISECOND);
+  end_capture(native_of(stream));
+  CHECK_EQ(item(sum), 42);
+}
+
+static int32_t capture_in_op(const fvm_op_call *call) {
+  begin_capture(*(CUstream *)call->args);
+  return 0;
+}
+
+static void note_deletion(void *deleted) { *(bool *)deleted = true; }
+
+TEST_WITH(ON_STANDIN | ISOLATED, a_capture_that_refuses_an_ops_event_does_not_pass_for_the_end_of_earlier_ops) {
+  fvm_vm *vm = new_vm();
+  fvm_stream *stream = adopt(vm, NULL), *host = vm_stream(vm, (fvm_device){FVM_DEVICE_CPU, 0});
+  fvm_tensor *tensor;
+  CUstream blocking;
+  CUgraph graph;
+  bool deleted = false;
+  GPU_CHECK(cu.StreamCreate(&blocking, 0));
+  CHECK_OK(fvm_tensor_wrap(stream, new_word(0), WORD, 0, NULL, NULL, note_deletion, &deleted, &tensor));
+  gate closed = submit_gate(stream);
+  CHECK_OK(submit_store(stream, tensor, 1, 0));
+  CHECK_OK(fvm_submit(stream, &(fvm_op){sizeof(fvm_op), .run = capture_in_op, .args = &blocking, sizeof blocking}));
+  cu.StreamEndCapture(blocking, &graph);
+
+  fvm_tensor_release(tensor);
+  CHECK(!deleted);
+  open_gate(closed);
+  GPU_CHECK(cu.CtxSynchronize());
+  CHECK_OK(fvm_stream_synchronize(host));
+  CHECK(deleted);
 }

@@ -88,6 +88,73 @@ TEST_WITH(ON_CUDA | BOTH_STREAM_KINDS, a_read_waits_for_its_last_write_and_not_f
   end_vm(vm, stream, tensors, COUNT(tensors));
 }
 
+TEST_WITH(ON_CUDA, a_ready_value_does_not_wait_for_what_the_host_has_launched_on_a_workers_stream) {
+  fvm_vm *vm = new_vm();
+  fvm_stream *stream = vm_stream(vm, test_device);
+  fvm_tensor *tensor = new_scalar(stream);
+  CHECK_OK(submit_store(stream, tensor, 5, 0));
+  CHECK_OK(fvm_stream_synchronize(stream));
+  gate closed = close_gate(native_of(stream));
+  CHECK_EQ(item(tensor), 5);
+  open_gate(closed);
+  END_VM(vm, stream, tensor);
+}
+
+TEST_WITH(ON_STANDIN, nor_for_a_pending_read_that_a_flush_has_put_that_stream_behind) {
+  fvm_vm *vm = new_vm();
+  fvm_stream *stream = vm_stream(vm, test_device), *other = vm_stream(vm, test_device);
+  fvm_tensor *ready = new_scalar(stream), *late = new_scalar(stream);
+  fvm_pending *pending;
+  CHECK_OK(submit_store(stream, ready, 5, 0));
+  CHECK_OK(fvm_stream_synchronize(stream));
+  gate closed = submit_gate(other);
+  CHECK_OK(submit_store(other, late, 6, 0));
+  CHECK_OK(fvm_tensor_item_start(&late, NULL, 1, NULL, &pending));
+  CHECK_OK(fvm_stream_flush(stream));
+  CHECK_EQ(item(ready), 5);
+  open_gate(closed);
+  CHECK_EQ(wait_word(pending), 6);
+  fvm_pending_release(pending);
+  fvm_stream_release(other);
+  END_VM(vm, stream, ready, late);
+}
+
+static struct {
+  fvm_stream *stream;
+  fvm_tensor *input;
+  host_gate first, second;
+  int checks;
+} rewritten;
+
+// Rewrites the input while a submit waits for it, so that the submit takes its turn and waits again. Then cancels it.
+static bool rewrite_then_cancel(void *unused) {
+  if (rewritten.first) return ++rewritten.checks == 5;
+  CHECK_OK(submit_host_gate(rewritten.stream, rewritten.input, &rewritten.second));
+  rewritten.first = true;
+  return unused;
+}
+
+TEST_WITH(ON_STANDIN | ISOLATED, a_submit_that_was_cancelled_in_its_turn_does_not_make_the_next_wait_for_the_device) {
+  const fvm_vm_options options = {sizeof options, .defaults = OPTIONS(.cancelled = rewrite_then_cancel)};
+  const fvm_stream_options inlined = {sizeof inlined, .flags = FVM_STREAM_INLINE};
+  fvm_vm *vm;
+  fvm_stream *stream;
+  CHECK_OK(fvm_vm_create(&options, &vm));
+  CHECK_OK(fvm_stream_create(vm, test_device, &inlined, &stream));
+  rewritten.stream = vm_stream(vm, test_device);
+  rewritten.input = new_scalar(rewritten.stream);
+  fvm_tensor *sum = new_scalar(stream);
+  gate closed = submit_gate(stream);
+  CHECK_OK(submit_store(rewritten.stream, rewritten.input, 40, 0));
+  CHECK_OK(submit_host_gate(rewritten.stream, rewritten.input, &rewritten.first));
+  CHECK_ERROR(submit_add(stream, sum, rewritten.input, 1), FVM_ERR_CANCELLED, "");
+
+  rewritten.second = true;
+  CHECK_OK(submit_add(stream, sum, rewritten.input, 2));
+  open_gate(closed);
+  CHECK_EQ(item(sum), 42);
+}
+
 // As a loop does that replays a graph on the stream, and logs its result a step behind.
 TEST_WITH(ON_CUDA | BOTH_STREAM_KINDS, a_pending_read_stays_ahead_of_what_the_host_launches_after_a_flush) {
   fvm_vm *vm = new_vm();

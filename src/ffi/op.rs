@@ -43,7 +43,7 @@ pub struct fvm_op {
 /// Runs `op` on `stream`, after earlier writes of what it reads and earlier uses of what it writes, on any stream or
 /// device of the same VM. It waits while the worker's queue is full; on an inline stream, until the op has run.
 /// A loop of ops allocates nothing once it is warm, if each has at most 8 operands, 64 bytes of arguments and no
-/// `release_args`, and each tensor is used on at most two streams. Runs deleters.
+/// `release_args`, and depends on at most two other streams, and each tensor is used on at most two streams. Runs deleters.
 ///
 /// An error means that the op was refused, and will never run: `FVM_ERR_CAPTURING` if an inline stream is capturing,
 /// `FVM_ERR_WOULD_DEADLOCK` if one of the VM's callbacks would have to wait.

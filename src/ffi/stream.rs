@@ -76,8 +76,9 @@ pub unsafe extern "C" fn fvm_stream_native(stream: *mut fvm_stream, out: *mut *m
 /// be running it. So have the reads of the stream's tensors, and what you launch on the stream next comes after them.
 /// `FVM_ERR_WOULD_DEADLOCK` in one of the VM's callbacks.
 ///
-/// A worker launches nothing while its stream is capturing. Once that has lasted a second, this and any other call
-/// that waits for such an op gives `FVM_ERR_CAPTURING`, since the capture may be the caller's own.
+/// A worker launches nothing while its stream is capturing, so ops that are submitted then wait for the capture to end.
+/// If the capture began without a flush, a call that waits for an op which it holds up gives `FVM_ERR_CAPTURING` after
+/// a second.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_stream_flush(stream: *mut fvm_stream) -> Status {
     // SAFETY: the header's contract.

@@ -2,7 +2,6 @@
 
 use std::ffi::c_void;
 use std::ptr;
-use std::sync::Arc;
 
 use dlpack_ffi::{DLManagedTensor, DLManagedTensorVersioned};
 
@@ -10,7 +9,7 @@ use super::boundary::{array, borrow, call, create, non_null, release};
 use super::stream::fvm_stream;
 use crate::error::{Result, Status};
 use crate::scalar::DType;
-use crate::vm::{self, Deleter, FVM_MAX_DIMS, Layout, Tensor, TensorInfo};
+use crate::vm::{self, Deleter, FVM_MAX_DIMS, Handle, Layout, Tensor, TensorInfo};
 
 /// A typed, strided view of some storage, on a stream.
 pub struct fvm_tensor(());
@@ -19,7 +18,7 @@ pub struct fvm_tensor(());
 /// `handle` is null, or a tensor that is not released during `'a`.
 #[inline]
 pub(super) unsafe fn tensor<'a>(handle: *const fvm_tensor, name: &str) -> Result<&'a Tensor> {
-    // SAFETY: a handle is a `Tensor` in an `Arc`.
+    // SAFETY: a handle comes from `Handle::into_raw`.
     unsafe { borrow(handle.cast(), name) }
 }
 
@@ -47,7 +46,7 @@ pub unsafe extern "C" fn fvm_tensor_create(
     call(|| unsafe {
         create(out, || {
             let stream = borrow(stream, "stream")?.handle();
-            Ok(Arc::into_raw(Tensor::create(stream, dtype, layout(ndim, shape, ptr::null())?)?))
+            Ok(Handle::into_raw(Tensor::create(stream, dtype, layout(ndim, shape, ptr::null())?)?))
         })
     })
 }
@@ -77,7 +76,7 @@ pub unsafe extern "C" fn fvm_tensor_wrap(
         create(out, || {
             let (stream, layout) = (borrow(stream, "stream")?.handle(), layout(ndim, shape, strides)?);
             let deleter = deleter.map(|run| Deleter::new(run, context));
-            Ok(Arc::into_raw(Tensor::wrap(stream, data.cast(), dtype, layout, deleter, false)?))
+            Ok(Handle::into_raw(Tensor::wrap(stream, data.cast(), dtype, layout, deleter, false)?))
         })
     })
 }
@@ -98,7 +97,7 @@ pub unsafe extern "C" fn fvm_tensor_from_dlpack(
     call(|| unsafe {
         create(out, || {
             let stream = borrow(stream, "stream")?.handle();
-            Ok(Arc::into_raw(vm::from_dlpack(stream, non_null(source, "source")?)?))
+            Ok(Handle::into_raw(vm::from_dlpack(stream, non_null(source, "source")?)?))
         })
     })
 }
@@ -114,7 +113,7 @@ pub unsafe extern "C" fn fvm_tensor_from_dlpack_legacy(
     call(|| unsafe {
         create(out, || {
             let stream = borrow(stream, "stream")?.handle();
-            Ok(Arc::into_raw(vm::from_legacy_dlpack(stream, non_null(source, "source")?)?))
+            Ok(Handle::into_raw(vm::from_legacy_dlpack(stream, non_null(source, "source")?)?))
         })
     })
 }
@@ -132,7 +131,7 @@ pub unsafe extern "C" fn fvm_tensor_view(
 ) -> Status {
     // SAFETY: the header's contract.
     call(|| unsafe {
-        create(out, || Ok(Arc::into_raw(tensor(base, "base")?.view(layout(ndim, shape, strides)?, offset)?)))
+        create(out, || Ok(Handle::into_raw(tensor(base, "base")?.view(layout(ndim, shape, strides)?, offset)?)))
     })
 }
 
@@ -176,6 +175,6 @@ pub unsafe extern "C" fn fvm_tensor_copy(dst: *mut fvm_tensor, src: *const fvm_t
 /// Releases the handle, and never waits. Ops and reads that were started keep the memory alive. Runs deleters.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_tensor_release(tensor: *mut fvm_tensor) {
-    // SAFETY: a handle is a `Tensor` in an `Arc`, and the caller gives it up.
-    release(tensor.cast::<Tensor>(), |tensor| unsafe { Arc::from_raw(tensor) }.release())
+    // SAFETY: a handle comes from `Handle::into_raw`, and the caller gives it up.
+    release(tensor.cast::<Tensor>(), |tensor| unsafe { Handle::release(tensor) })
 }

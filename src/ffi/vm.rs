@@ -40,7 +40,7 @@ pub unsafe extern "C" fn fvm_vm_create(options: *const fvm_vm_options, out: *mut
 /// Finishes the queued work, stops the workers and consumes the handle. Streams and tensors that survive give
 /// `FVM_ERR_CLOSED`, and still need releasing. Runs deleters.
 ///
-/// `FVM_ERR_CAPTURING` means that a capture has kept a queued op from being launched for a second.
+/// `FVM_ERR_CAPTURING` means that a capture keeps a queued op from being launched: see `fvm_stream_flush`.
 /// On that, a timeout, a cancellation or a device fault it consumes the handle all the same. Ops that have not started then
 /// never run, and what is still in use is leaked. Only `FVM_ERR_WOULD_DEADLOCK`, from one of the VM's own callbacks,
 /// leaves the handle valid.

@@ -17,6 +17,7 @@
 mod exec {
     pub mod executor;
     pub mod op;
+    pub mod prefetch;
     pub mod queue;
     pub mod registry;
     pub mod request;
@@ -63,7 +64,7 @@ pub use host::copy::{copy, fill, read, write};
 pub use host::dlpack::{from_dlpack, from_legacy_dlpack};
 pub use host::machine::Vm;
 pub use host::stream::{Mode, Stream};
-pub use host::tensor::Tensor;
+pub use host::tensor::{Handle, Tensor};
 pub use memory::layout::{FVM_MAX_DIMS, Layout};
 pub use memory::storage::Deleter;
 pub use order::callback::{OpCall, TensorInfo, explain_failure};

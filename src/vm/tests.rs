@@ -56,8 +56,9 @@ fn a_turn_that_is_given_up_stands_for_its_dependencies_and_needs_no_thread() {
     let [producer, consumer] =
         [(); 2].map(|()| std::sync::Arc::new(registry.timeline(Name::default(), None, Access::Own)));
     let (brief, patient) = (within(Duration::from_millis(1)), within(Duration::from_secs(10)));
-    let turn = Turn::new(&consumer, 1, smallvec![Ticket { on: producer.clone(), number: 1 }]);
-    assert_eq!(turn.take(&mut Waiter::new(&brief), |_, _| panic!("it ran")).unwrap_err().status(), FVM_ERR_TIMEOUT);
+    let dependencies = smallvec![Ticket { on: producer.clone(), number: 1 }];
+    let outcome = Turn::new(&consumer, 1, dependencies).take(&mut Waiter::new(&brief), |_, _| panic!("it ran"));
+    assert_eq!(outcome.unwrap_err().status(), FVM_ERR_TIMEOUT);
     assert!(consumer.wait_launched(1, &mut Waiter::new(&brief)).is_err());
     producer.launched.advance(1);
     consumer.wait_finished(1, &mut Waiter::new(&patient)).unwrap();

@@ -272,3 +272,8 @@ impl Outcome<'_> {
         Error::new(status, self.code, format_args!("{call} gave {} ({})", name.to_string_lossy(), self.code))
     }
 }
+
+/// Whether a graph capture caused it, so that the device may be in good health.
+pub fn is_about_capture(error: &Error) -> bool {
+    error.status() == crate::error::FVM_ERR_CAPTURING || (900..=908).contains(&error.native())
+}

@@ -16,6 +16,7 @@ mod stream;
 pub mod transfer;
 
 pub use context::{Context, Current, pinned_bytes};
+pub use driver::is_about_capture;
 pub use event::Event;
 pub(crate) use gather::{GATHER_PIECE_BYTES, GATHER_PIECES, Launch};
 pub use locator::Locator;

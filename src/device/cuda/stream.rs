@@ -176,6 +176,10 @@ impl Stream {
         Ok(id)
     }
 
+    pub fn is_legacy(&self) -> bool {
+        self.raw.addr() < PER_THREAD
+    }
+
     pub fn handle(&self) -> *mut c_void {
         self.raw.cast()
     }

@@ -10,6 +10,7 @@
 use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use super::prefetch;
 use crate::error::Result;
 use crate::sync::{Arc, AtomicU64, UnsafeCell};
 use crate::wait::{Counter, Raised};
@@ -54,6 +55,10 @@ pub struct Consumer<T> {
 }
 
 impl<T> Queue<T> {
+    /// Puts each position a page after the last, or the consumer's hardware prefetcher would take the very cells that
+    /// are about to be filled. It is odd, so every cell is used.
+    const STRIDE: usize = 4096usize.div_ceil(size_of::<Cell<T>>()) | 1;
+
     pub fn new(capacity: usize) -> Result<(Arc<Self>, Producer<T>, Consumer<T>)> {
         let (mut cells, count) = (Vec::new(), capacity.next_power_of_two());
         cells
@@ -73,7 +78,7 @@ impl<T> Queue<T> {
 
     #[inline]
     fn cell(&self, position: u64) -> &Cell<T> {
-        &self.cells[position as usize & (self.cells.len() - 1)]
+        &self.cells[(position as usize).wrapping_mul(Self::STRIDE) & (self.cells.len() - 1)]
     }
 
     /// # Safety
@@ -86,6 +91,8 @@ impl<T> Queue<T> {
         // Pairs with the load in `has_item`.
         cell.filled.store(position, Release);
         self.claimed.wake(raised);
+        // So that a later submit does not stall. Not a near cell, which the consumer may be about to look at.
+        prefetch::for_writing(self.cell(position + 6));
     }
 }
 
@@ -133,12 +140,19 @@ impl<T> Consumer<T> {
     /// Once it is ready, `None` means that the queue has ended.
     #[inline]
     pub fn pop(&mut self) -> Option<T> {
-        if !self.has_item() {
+        self.pop_if(|_| true)
+    }
+
+    #[inline]
+    pub fn pop_if(&mut self, wanted: impl FnOnce(&T) -> bool) -> Option<T> {
+        let next = &self.queue.cell(self.popped + 1).item;
+        // SAFETY: rule 2.
+        if !(self.has_item() && next.with_mut(|place| wanted(unsafe { &*place.cast() }))) {
             return None;
         }
         self.popped += 1;
         // SAFETY: rule 2, and the cell was filled.
-        let item = self.queue.cell(self.popped).item.with_mut(|place| unsafe { place.cast::<T>().read() });
+        let item = next.with_mut(|place| unsafe { place.cast::<T>().read() });
         self.queue.popped.advance(self.popped);
         Some(item)
     }

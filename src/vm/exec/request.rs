@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::executor::{Executor, Runner};
 use super::op::{Body, Op, Operands, Submission};
 use super::queue::Claim;
-use super::turn::Turn;
+use super::turn::{Turn, wait_for_turn};
 use super::worker::{Instruction, Work};
 use crate::error::Result;
 use crate::vm::order::core::Step;
@@ -66,7 +66,7 @@ pub fn obstacle_to_caller(timeline: &Timeline, _step: &Step) -> Option<Obstacle>
     if timeline.launched.get() < last {
         return Some(Obstacle::Launched(last));
     }
-    timeline.events.as_ref()?.blocker(last + 1).map(Obstacle::Finished)
+    timeline.blocker(last + 1).map(Obstacle::Finished)
 }
 
 /// One instruction's attempts at a booking.
@@ -163,13 +163,12 @@ impl<'a> Request<'a> {
             Obstacle::Reserved => {
                 timeline.wait(waiter, Expect::Thread, None, |_| (!reserved.load(Relaxed)).then_some(()))
             }
-            Obstacle::Launched(ticket) => timeline.wait_launched(ticket, waiter),
+            Obstacle::Launched(ticket) => wait_for_turn(timeline, ticket, waiter),
             Obstacle::Finished(ticket) => timeline.wait_finished(ticket, waiter),
             Obstacle::Dependencies(tickets) => {
                 self.has_waited = true;
                 self.drop_reservation();
-                let wait = if timeline.events.is_some() { Timeline::wait_launched } else { Timeline::wait_finished };
-                tickets.iter().try_for_each(|ticket| wait(&ticket.on, ticket.number, waiter))
+                tickets.iter().try_for_each(|ticket| ticket.wait_until_ready_for(timeline, waiter))
             }
         };
         waiter.hooks.holding_turn = false;
@@ -192,7 +191,8 @@ impl Drop for Request<'_> {
 pub unsafe fn submit(executor: &Executor, submission: &Submission, body: Body, waiter: &mut Waiter) -> Result<u64> {
     let (timeline, operands) = (&executor.timeline, submission.operands);
     operands.reads.iter().chain(operands.writes).try_for_each(|view| view.check_vm(&timeline.core))?;
-    let _current = if executor.runner == Runner::Caller { timeline.enter()? } else { None };
+    let enter = || if executor.runner == Runner::Caller { timeline.enter() } else { Ok(None) };
+    let _current = enter()?;
     let (mut op, mut request) = (Op::new(submission, body), Request::new(operands));
     let booking = loop {
         let mut step = timeline.core.step()?;
@@ -204,6 +204,7 @@ pub unsafe fn submit(executor: &Executor, submission: &Submission, body: Body, w
             Err(obstacle) => {
                 drop(step);
                 request.wait_out(obstacle, executor, waiter)?;
+                drop(enter()?);
             }
         }
     };
@@ -211,7 +212,7 @@ pub unsafe fn submit(executor: &Executor, submission: &Submission, body: Body, w
     match booking {
         // SAFETY: by the contract above.
         Booking::Worker(place) => Ok(unsafe { place.fill(Work::Op(op)) }),
-        Booking::Caller(turn) => {
+        Booking::Caller(mut turn) => {
             let ticket = turn.ticket;
             turn.note_start(Some(&op.name));
             // SAFETY: by the contract above, and it is this op's turn, on a stream that is entered.

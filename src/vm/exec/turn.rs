@@ -27,13 +27,18 @@ impl<'a> Turn<'a> {
 
     #[inline]
     pub fn note_start(&self, op: Option<&Name>) {
-        self.timeline.note_start(self.ticket, op, self.dependencies.as_deref().unwrap_or_default());
+        self.timeline.note_start(self.ticket, op, self.dependencies());
+    }
+
+    #[inline]
+    pub fn dependencies(&self) -> &[Ticket] {
+        self.dependencies.as_deref().unwrap_or_default()
     }
 
     /// Call once the ticket before it has been launched, with the stream entered. `launch` gets the fault that keeps
     /// it from running, if this stream or one that it depends on has one. An error means that `launch` did not run.
     #[inline]
-    pub fn take<T>(mut self, waiter: &mut Waiter, launch: impl FnOnce(Result<()>, &mut Waiter) -> T) -> Result<T> {
+    pub fn take<T>(&mut self, waiter: &mut Waiter, launch: impl FnOnce(Result<()>, &mut Waiter) -> T) -> Result<T> {
         let outer = mem::replace(&mut waiter.hooks.holding_turn, true);
         let launched = self.await_dependencies(waiter).map(|inputs| launch(inputs, waiter));
         waiter.hooks.holding_turn = outer;
@@ -44,7 +49,7 @@ impl<'a> Turn<'a> {
     #[inline]
     fn await_dependencies(&mut self, waiter: &mut Waiter) -> Result<Result<()>> {
         let mut inputs = Ok(());
-        for Ticket { on, number } in self.dependencies.iter().flatten() {
+        for Ticket { on, number } in self.dependencies() {
             on.wait_launched(*number, waiter)?;
             let ended = on.poll(*number).or_else(|| self.hold_device_for(on, *number).then_some(Ok(())));
             inputs = inputs.and(ended.map_or_else(|| on.wait(waiter, Expect::Device, None, |_| on.poll(*number)), Ok)?);
@@ -65,11 +70,22 @@ impl Drop for Turn<'_> {
     #[inline]
     fn drop(&mut self) {
         if let Some(dependencies) = self.dependencies.take() {
-            return self.timeline.orphan(self.ticket, dependencies);
+            return self.timeline.orphan(dependencies);
         }
         self.timeline.events.iter().for_each(|events| events.mark(self.ticket));
         self.timeline.launched.advance(self.ticket);
     }
+}
+
+/// [`Timeline::wait_launched`] for a thread that holds the stream, and so can take a turn that was given up.
+pub fn wait_for_turn(timeline: &Timeline, ticket: u64, waiter: &mut Waiter) -> Result<()> {
+    while !timeline.wait_unless_orphaned(ticket, waiter)? {
+        let _current = timeline.enter()?;
+        if let Some(dependencies) = timeline.adopt_orphan() {
+            Turn::new(timeline, timeline.launched.get() + 1, dependencies).take(waiter, |_, _| ())?;
+        }
+    }
+    Ok(())
 }
 
 /// Launches a read of `views`. A failure is the read's outcome too.

@@ -1,5 +1,6 @@
 //! The thread that launches a stream's queued instructions, and so takes the cost of launching off the caller.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use super::op::{Op, Views};
@@ -27,6 +28,24 @@ pub enum Work {
     Read(Loan<SyncRead>, Views),
 }
 
+impl Work {
+    /// # Safety
+    /// It is its turn on `timeline`, which is entered unless `inputs` is an error, and it suits its views.
+    #[inline]
+    unsafe fn launch(self, timeline: &Timeline, inputs: Result<()>, waiter: &mut Waiter) -> Result<()> {
+        // SAFETY: by the contract above.
+        unsafe {
+            match self {
+                Self::Op(mut op) => op.run(timeline, inputs, waiter),
+                Self::Read(mut loan, views) => {
+                    Count::ReadsQueued.add(1);
+                    launch_read(timeline, loan.get(), views.get(), inputs, waiter).or(Ok(()))
+                }
+            }
+        }
+    }
+}
+
 /// Runs the queue's instructions until it is closed and empty.
 ///
 /// # Safety
@@ -47,7 +66,8 @@ pub unsafe fn work(timeline: &Timeline, mut queue: Consumer<Instruction>) {
         let Some(instruction) = queue.pop() else { return };
         process::unless_exiting(|| {
             // SAFETY: by the contract above.
-            let outcome = catch_panic(|| unsafe { run(timeline, instruction, &mut Waiter::new(&settings)) });
+            let outcome =
+                catch_panic(|| unsafe { run(timeline, instruction, &mut queue, &mut Waiter::new(&settings)) });
             outcome.unwrap_or_else(|bug| timeline.note_failure(bug));
         });
     }
@@ -55,26 +75,40 @@ pub unsafe fn work(timeline: &Timeline, mut queue: Consumer<Instruction>) {
 
 /// A worker's waits have no timeout, so only a bug makes this fail.
 #[inline]
-unsafe fn run(timeline: &Timeline, instruction: Instruction, waiter: &mut Waiter) -> Result<()> {
+unsafe fn run(
+    timeline: &Timeline,
+    instruction: Instruction,
+    queue: &mut Consumer<Instruction>,
+    waiter: &mut Waiter,
+) -> Result<()> {
     let Instruction { ticket, dependencies, work } = instruction;
-    let turn = Turn::new(timeline, ticket, dependencies);
     // A read that its caller launches may have the turn before this one.
     timeline.wait_launched(ticket - 1, waiter)?;
-    if let Some(earlier) = timeline.events.as_ref().and_then(|events| events.blocker(ticket)) {
+    let _current;
+    let mut turn = Turn::new(timeline, ticket, dependencies);
+    if let Some(earlier) = timeline.blocker(ticket) {
         timeline.wait_finished(earlier, waiter)?;
     }
     turn.note_start(if let Work::Op(op) = &work { Some(&op.name) } else { None });
-    let _current = enter_after_capture(timeline, waiter)?;
+    // Before the look for a capture, which may begin meanwhile.
+    turn.dependencies().iter().try_for_each(|dependency| dependency.wait_until_ready_for(timeline, waiter))?;
+    _current = enter_after_capture(timeline, waiter)?;
     // SAFETY: it is this instruction's turn, and the rest is by the contract of `work`.
-    turn.take(waiter, |inputs, waiter| unsafe {
-        match work {
-            Work::Op(mut op) => op.run(timeline, inputs, waiter),
-            Work::Read(mut loan, views) => {
-                Count::ReadsQueued.add(1);
-                launch_read(timeline, loan.get(), views.get(), inputs, waiter).or(Ok(()))
-            }
-        }
-    })?
+    turn.take(waiter, |inputs, waiter| unsafe { work.launch(timeline, inputs, waiter) })??;
+    // An event between an op and the read of its result would delay the read, so the two share a turn and an event.
+    let joins = |next: &Instruction| {
+        matches!(next.work, Work::Read(..))
+            && next.ticket == ticket + 1
+            && next.dependencies.is_empty()
+            && timeline.blocker(next.ticket).is_none()
+    };
+    let Some(next) = queue.pop_if(joins) else { return Ok(()) };
+    turn.ticket = next.ticket;
+    // The op's callback may have changed the context.
+    let current = timeline.enter();
+    let entered = current.as_ref().map(drop).map_err(Clone::clone);
+    // SAFETY: as above.
+    turn.take(waiter, |inputs, waiter| unsafe { next.work.launch(timeline, inputs.and(entered), waiter) })?
 }
 
 /// If the host is capturing the native stream, waits until it has done.
@@ -86,7 +120,8 @@ fn enter_after_capture(timeline: &Timeline, waiter: &mut Waiter) -> Result<Optio
         entered => Some(entered.map_err(|error| events.set_fault(error)).ok()),
     };
     enter().map(Ok).unwrap_or_else(|| {
-        *lock(&timeline.captured_since) = Some(Instant::now());
+        *lock(&timeline.captured_since) =
+            (timeline.awaits_capture.load(Relaxed) <= timeline.launched.get()).then(Instant::now);
         let entered = timeline.wait(waiter, Expect::Thread, None, |_| enter());
         *lock(&timeline.captured_since) = None;
         entered

@@ -45,7 +45,8 @@ impl Items {
         order.sort_unstable_by_key(|index| (stream_of(index), *index));
         for group in order.chunk_by(|a, b| stream_of(a) == stream_of(b)) {
             let views: SmallVec<[_; FEW]> = group.iter().map(|&index| &**tensors[index]).collect();
-            let fetch = Fetch::start(&tensors[group[0]].stream.lanes, &views, timing, waiter)?.into_owned();
+            // SAFETY: they are the views of that stream's tensors.
+            let fetch = unsafe { Fetch::start(&tensors[group[0]].stream.lanes, &views, timing, waiter)? }.into_owned();
             let members = group.iter().map(|&index| (index, tensors[index].dtype(), asked(index))).collect();
             items.parts.push(Part { fetch, members });
         }

@@ -2,10 +2,7 @@
 //!
 //! What no single transfer can do goes through a contiguous temporary, as two or three ops.
 
-use std::ops::Deref;
-use std::sync::Arc;
-
-use super::tensor::Tensor;
+use super::tensor::{Handle, Tensor};
 use crate::config::Settings;
 use crate::device::Memory;
 use crate::device::cpu::Buffer;
@@ -17,32 +14,14 @@ use crate::vm::memory::transfer::{Path, Transfer};
 use crate::vm::read::fetch;
 use crate::wait::Waiter;
 
-/// A contiguous tensor like another, for the length of one call.
-struct Temporary(Option<Arc<Tensor>>);
-
-impl Temporary {
-    fn like(tensor: &Tensor, waiter: &mut Waiter) -> Result<Self> {
-        Ok(Self(Some(Tensor::create_with(&tensor.stream, tensor.dtype(), tensor.layout.packed(), waiter)?)))
-    }
-
-    fn copy_of(tensor: &Tensor, waiter: &mut Waiter) -> Result<Self> {
-        let copy = Self::like(tensor, waiter)?;
-        submit_copy(&copy, tensor, Effect::Stages, waiter).map(|()| copy)
-    }
+/// A contiguous temporary.
+fn like(tensor: &Tensor, waiter: &mut Waiter) -> Result<Handle> {
+    Tensor::create_with(&tensor.stream, tensor.dtype(), tensor.layout.packed(), waiter)
 }
 
-impl Deref for Temporary {
-    type Target = Tensor;
-
-    fn deref(&self) -> &Tensor {
-        self.0.as_ref().expect("it is not being dropped")
-    }
-}
-
-impl Drop for Temporary {
-    fn drop(&mut self) {
-        self.0.take().into_iter().for_each(Tensor::bury);
-    }
+fn copy_of(tensor: &Tensor, waiter: &mut Waiter) -> Result<Handle> {
+    let copy = like(tensor, waiter)?;
+    submit_copy(&copy, tensor, Effect::Stages, waiter).map(|()| copy)
 }
 
 pub fn fill(dst: &Tensor, value: &[u8]) -> Result<()> {
@@ -65,7 +44,7 @@ pub fn write(dst: &Tensor, src: &[u8]) -> Result<()> {
         if dst.is_on_host() || dst.layout.is_contiguous() {
             return write_directly(dst, Effect::Overwrites, waiter);
         }
-        let packed = Temporary::like(dst, waiter)?;
+        let packed = like(dst, waiter)?;
         write_directly(&packed, Effect::Stages, waiter)?;
         submit_copy(dst, &packed, Effect::Overwrites, waiter)
     })
@@ -94,7 +73,7 @@ pub unsafe fn read(src: &Tensor, out: *mut u8, bytes: usize, settings: &Settings
     src.check_reader()?;
     src.check_size(bytes)?;
     let waiter = &mut Waiter::new(settings);
-    let packed = (!src.layout.is_contiguous()).then(|| Temporary::copy_of(src, waiter)).transpose()?;
+    let packed = (!src.layout.is_contiguous()).then(|| copy_of(src, waiter)).transpose()?;
     // SAFETY: by the contract above, and the size is the tensor's.
     unsafe { fetch::bytes(&src.stream.lanes, packed.as_deref().unwrap_or(src), out, waiter) }
 }
@@ -104,10 +83,10 @@ fn submit_copy(dst: &Tensor, src: &Tensor, effect: Effect, waiter: &mut Waiter) 
     let path = Path::between(dst, src);
     let linear = matches!(path, Path::Upload | Path::Download | Path::Peer(_));
     if dst.overlaps(src) || (linear && !src.layout.is_contiguous()) {
-        return submit_copy(dst, &*Temporary::copy_of(src, waiter)?, effect, waiter);
+        return submit_copy(dst, &*copy_of(src, waiter)?, effect, waiter);
     }
     if linear && !dst.layout.is_contiguous() {
-        let packed = Temporary::like(dst, waiter)?;
+        let packed = like(dst, waiter)?;
         submit_copy(&packed, src, Effect::Stages, waiter)?;
         return submit_copy(dst, &packed, effect, waiter);
     }

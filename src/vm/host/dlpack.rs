@@ -11,7 +11,7 @@ use dlpack_ffi::{
 };
 
 use super::stream::Stream;
-use super::tensor::Tensor;
+use super::tensor::{Handle, Tensor};
 use crate::device::Device;
 use crate::error::Result;
 use crate::scalar::DType;
@@ -21,7 +21,7 @@ use crate::vm::memory::view::device_of;
 
 /// # Safety
 /// `source` is valid until its deleter runs.
-pub unsafe fn from_dlpack(home: &Arc<Stream>, source: NonNull<DLManagedTensorVersioned>) -> Result<Arc<Tensor>> {
+pub unsafe fn from_dlpack(home: &Arc<Stream>, source: NonNull<DLManagedTensorVersioned>) -> Result<Handle> {
     // SAFETY: by the contract above. Only the version is known to be in the same place in every version.
     unsafe {
         let version = (*source.as_ptr()).version;
@@ -38,7 +38,7 @@ pub unsafe fn from_dlpack(home: &Arc<Stream>, source: NonNull<DLManagedTensorVer
 
 /// # Safety
 /// As for [`from_dlpack`].
-pub unsafe fn from_legacy_dlpack(home: &Arc<Stream>, source: NonNull<DLManagedTensor>) -> Result<Arc<Tensor>> {
+pub unsafe fn from_legacy_dlpack(home: &Arc<Stream>, source: NonNull<DLManagedTensor>) -> Result<Handle> {
     // SAFETY: by the contract above.
     unsafe {
         let DLManagedTensor { deleter, dl_tensor, .. } = source.read();
@@ -57,12 +57,7 @@ unsafe fn self_deleter<T>(run: Option<unsafe extern "C" fn(*mut T)>, source: Non
 
 /// # Safety
 /// `tensor` is valid until the deleter runs.
-unsafe fn import(
-    home: &Arc<Stream>,
-    tensor: &DLTensor,
-    deleter: Option<Deleter>,
-    read_only: bool,
-) -> Result<Arc<Tensor>> {
+unsafe fn import(home: &Arc<Stream>, tensor: &DLTensor, deleter: Option<Deleter>, read_only: bool) -> Result<Handle> {
     let &DLTensor { data, device, ndim, dtype, shape, strides, byte_offset } = tensor;
     let (ours, id) = (device_of(home.timeline()), device.device_id);
     let (fits, memory) = match device.device_type {

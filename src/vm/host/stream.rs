@@ -3,6 +3,7 @@
 use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use smallvec::smallvec;
 
@@ -17,6 +18,7 @@ use crate::vm::exec::executor::{Executor, Runner};
 use crate::vm::exec::op::{Body, Effect, Operands, Submission};
 use crate::vm::exec::registry::Registry;
 use crate::vm::exec::request;
+use crate::vm::exec::turn::wait_for_turn;
 use crate::vm::memory::storage::Deleter;
 use crate::vm::memory::transfer::Transfer;
 use crate::vm::memory::view::View;
@@ -43,6 +45,8 @@ pub struct Stream {
     pub(super) lanes: Lanes,
     /// None on an adopted stream, which may be gone by the time that its scalars would pass to others.
     pub(super) scalars: Option<Arc<Scalars>>,
+    /// Whether its worker has been flushed since the last submit.
+    is_flushed: AtomicBool,
 }
 
 impl Stream {
@@ -76,7 +80,12 @@ impl Stream {
         // SAFETY: the native stream was made for it, or is the host's.
         let home = unsafe { vm.registry.open(vm.registry.timeline(name, native, access), runner, capacity as usize)? };
         let scalars = native.filter(|_| access == Access::Own).map(|native| Arc::new(Scalars::new(native.context)));
-        let stream = Arc::new(Self { vm: vm.clone(), lanes: Lanes::new(home, vm.registry.clone()), scalars });
+        let stream = Arc::new(Self {
+            vm: vm.clone(),
+            lanes: Lanes::new(home, vm.registry.clone()),
+            scalars,
+            is_flushed: false.into(),
+        });
         if runner == Runner::Worker {
             stream.lanes.home.start_worker()?;
         }
@@ -90,6 +99,7 @@ impl Stream {
 
     pub fn native(&self) -> Result<*mut c_void> {
         self.vm.core.check_open()?;
+        self.timeline().is_opaque.store(true, Relaxed);
         Ok(self.timeline().native().map_or(ptr::null_mut(), cuda::Stream::handle))
     }
 
@@ -102,6 +112,12 @@ impl Stream {
             FVM_ERR_INVALID_ARGUMENT,
             "a tensor that was imported read-only cannot be written: copy it first"
         );
+        if self.is_flushed.load(Relaxed) && self.is_flushed.swap(false, Relaxed) {
+            let home = self.timeline();
+            if home.is_opaque.load(Relaxed) && home.is_capturing() {
+                home.awaits_capture.store(home.submitted() + 1, Relaxed);
+            }
+        }
         let submitted = submit(&mut Waiter::new(&self.vm.core.settings));
         self.vm.graveyard.sweep_some(self.timeline());
         submitted
@@ -150,11 +166,19 @@ impl Stream {
         unsafe { request::submit(&self.lanes.home, &submission, Body::Builtin(transfer), waiter) }.map(drop)
     }
 
+    /// Returns the last ticket that it waited for.
+    fn launch_all(&self, waiter: &mut Waiter) -> Result<u64> {
+        let (home, last) = (self.timeline(), self.timeline().submitted());
+        wait_for_turn(home, last, waiter)?;
+        self.is_flushed.store(self.lanes.home.runner == Runner::Worker, Relaxed);
+        Ok(last)
+    }
+
     pub fn flush(&self) -> Result<()> {
         self.vm.core.check_open()?;
         self.vm.core.may_wait("fvm_stream_flush")?;
         let waiter = &mut Waiter::new(&self.vm.core.settings);
-        self.timeline().wait_launched(self.timeline().submitted(), waiter)?;
+        self.launch_all(waiter)?;
         self.lanes.put_home_behind(waiter)
     }
 
@@ -168,8 +192,7 @@ impl Stream {
     }
 
     fn finish(&self, waiter: &mut Waiter) -> Result<()> {
-        let (home, last) = (self.timeline(), self.timeline().submitted());
-        home.wait_launched(last, waiter)?;
+        let (home, last) = (self.timeline(), self.launch_all(waiter)?);
         match home.site() {
             Some(site) if site.access == Access::Shared => {
                 site.stream.enter().and_then(|_current| site.barrier(waiter))?

@@ -1,8 +1,8 @@
 //! A tensor as the host holds it: made, wrapped, viewed, read and released.
 
 use std::ops::Deref;
-use std::slice;
 use std::sync::Arc;
+use std::{mem, ptr, slice};
 
 use super::stream::Stream;
 use crate::config::Settings;
@@ -20,8 +20,6 @@ use crate::vm::order::callback;
 use crate::vm::read::fetch;
 use crate::wait::Waiter;
 
-/// Instructions point to its view, so it lives in an `Arc`, which unlike a `Box` may be moved while they do.
-/// Once it has been used, it must be buried and not just dropped.
 #[repr(C)]
 pub struct Tensor {
     /// Dropped first, since its storage may be freed on the stream.
@@ -45,7 +43,7 @@ impl Tensor {
         unsafe { slice::from_raw_parts(tensors.as_ptr().cast(), tensors.len()) }
     }
 
-    pub fn create(stream: &Arc<Stream>, dtype: DType, layout: Layout) -> Result<Arc<Self>> {
+    pub fn create(stream: &Arc<Stream>, dtype: DType, layout: Layout) -> Result<Handle> {
         Self::create_with(stream, dtype, layout, &mut Waiter::new(&stream.vm.core.settings))
     }
 
@@ -54,7 +52,7 @@ impl Tensor {
         dtype: DType,
         layout: Layout,
         waiter: &mut Waiter,
-    ) -> Result<Arc<Self>> {
+    ) -> Result<Handle> {
         stream.vm.core.check_open()?;
         assert!(layout.is_contiguous());
         let (bytes, scalars) =
@@ -82,7 +80,7 @@ impl Tensor {
         layout: Layout,
         deleter: Option<Deleter>,
         read_only: bool,
-    ) -> Result<Arc<Self>> {
+    ) -> Result<Handle> {
         stream.vm.core.check_open()?;
         let (bytes, shape, strides) = (layout.reach(data, dtype.check()?.size()), &layout.shape, &layout.strides);
         ensure!(
@@ -109,8 +107,8 @@ impl Tensor {
     }
 
     /// On CUDA, orders every use behind what is on the native stream now: the allocation, or the host's own writes.
-    fn first_write(stream: &Arc<Stream>, view: View, name: &str, waiter: &mut Waiter) -> Result<Arc<Self>> {
-        let tensor = Arc::new(Self { view, stream: stream.clone() });
+    fn first_write(stream: &Arc<Stream>, view: View, name: &str, waiter: &mut Waiter) -> Result<Handle> {
+        let tensor = Handle::new(view, stream);
         if tensor.storage.memory != Memory::Host {
             // SAFETY: that transfer suits any view.
             unsafe { stream.submit_builtin(name, Transfer::Nothing, None, &tensor, Effect::Overwrites, waiter)? };
@@ -118,9 +116,9 @@ impl Tensor {
         Ok(tensor)
     }
 
-    pub fn view(&self, layout: Layout, offset: i64) -> Result<Arc<Self>> {
+    pub fn view(&self, layout: Layout, offset: i64) -> Result<Handle> {
         self.stream.vm.core.check_open()?;
-        Ok(Arc::new(Self { view: self.view.view(layout, offset)?, stream: self.stream.clone() }))
+        Ok(Handle::new(self.view.view(layout, offset)?, &self.stream))
     }
 
     #[inline]
@@ -140,20 +138,51 @@ impl Tensor {
         let _range = trace::range("item");
         self.check_reader()?;
         self.check_item(to)?;
-        fetch::value(&self.stream.lanes, self, &mut Waiter::new(settings))?.convert(self.dtype(), to)
+        // SAFETY: it is a tensor's view, and has just been found to have one element.
+        unsafe { fetch::value(&self.stream.lanes, self, &mut Waiter::new(settings)) }?.convert(self.dtype(), to)
+    }
+}
+
+/// Owns a tensor. Instructions point to its view, so it is in an `Arc`, which unlike a `Box` may be moved while they
+/// do. Dropping this buries it, and runs no deleter.
+pub struct Handle(Option<Arc<Tensor>>);
+
+impl Handle {
+    fn new(view: View, stream: &Arc<Stream>) -> Self {
+        Self(Some(Arc::new(Tensor { view, stream: stream.clone() })))
     }
 
-    pub fn release(self: Arc<Self>) {
-        if !self.stream.vm.core.origin.is_here() {
-            return std::mem::forget(self);
+    pub fn into_raw(mut self) -> *const Tensor {
+        self.0.take().map_or(ptr::null(), Arc::into_raw)
+    }
+
+    /// Runs deleters.
+    ///
+    /// # Safety
+    /// `raw` came from [`Self::into_raw`], and is not used again.
+    pub unsafe fn release(raw: *const Tensor) {
+        // SAFETY: by the contract above.
+        let tensor = Self(Some(unsafe { Arc::from_raw(raw) }));
+        if !tensor.stream.vm.core.origin.is_here() {
+            return mem::forget(tensor);
         }
-        let (vm, timeline) = (self.stream.vm.clone(), self.stream.timeline().clone());
-        self.bury();
+        let (vm, timeline) = (tensor.stream.vm.clone(), tensor.stream.timeline().clone());
+        drop(tensor);
         vm.graveyard.sweep_some(&timeline);
     }
+}
 
-    /// Releases it without running any deleter.
-    pub(super) fn bury(self: Arc<Self>) {
-        self.stream.vm.clone().graveyard.bury(self.storage.needs(), self.storage.dropping(), self);
+impl Deref for Handle {
+    type Target = Tensor;
+
+    fn deref(&self) -> &Tensor {
+        self.0.as_ref().expect("it has not been given up")
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        let Some(tensor) = self.0.take() else { return };
+        tensor.stream.vm.clone().graveyard.bury(tensor.storage.needs(), tensor.storage.dropping(), tensor);
     }
 }

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use crate::device::Memory;
 use crate::device::cpu::Buffer;
 use crate::device::cuda::{self, Scalars};
-use crate::error::{Error, FVM_ERR_CAPTURING, Result};
+use crate::error::{Error, Result};
 use crate::read::Access;
 use crate::sync::lock;
 use crate::vm::order::core::Guarded;
@@ -129,7 +129,7 @@ impl Storage {
         let tickets = || -> Tickets { self.uses.ro(&home.core.step_even_if_closed().key).all().cloned().collect() };
         if self.is_freed_at_home() && home.access == Access::Shared {
             let settled = |use_: &Ticket| if use_.is_on(home) { use_.is_known_launched() } else { use_.has_ended() };
-            if !tickets().iter().all(settled) || home.enter().is_err_and(|error| error.status() == FVM_ERR_CAPTURING) {
+            if !tickets().iter().all(settled) || home.is_capturing() {
                 self.outlives_home.store(true, Relaxed);
             }
         }

@@ -3,18 +3,15 @@
 //! Only the instruction whose turn it is touches the native stream. Everybody else asks events, which stay valid after
 //! the host has destroyed a stream of its own.
 //!
-//! One failed call may be a passing trouble, with the device still at work. Two in a row mean that it has stopped.
+//! One failed call may be a passing trouble, with the device still at work. Two in a row mean that it has stopped,
+//! unless a capture was in the way.
 
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use crate::device::cuda::{self, Marks};
 use crate::error::{Error, Result};
-
-/// The most unfinished instructions on a stream. With the one or two launches of a usual op, the wait for the device
-/// is then fvm's own, which a timeout can end, and not a call into the driver's full queue.
-pub(super) const IN_FLIGHT: u64 = 256;
 
 pub struct Events {
     pub native: cuda::Stream,
@@ -22,11 +19,19 @@ pub struct Events {
     /// Once set, the stream launches nothing more.
     fault: OnceLock<Error>,
     stopped: AtomicBool,
+    /// The first ticket whose event a capture has refused or swallowed.
+    lost_from: AtomicU64,
 }
 
 impl Events {
     pub fn new(native: cuda::Stream) -> Self {
-        Self { native, marks: Marks::new(native.context), fault: OnceLock::new(), stopped: AtomicBool::new(false) }
+        Self {
+            native,
+            marks: Marks::new(native.context),
+            fault: OnceLock::new(),
+            stopped: false.into(),
+            lost_from: u64::MAX.into(),
+        }
     }
 
     #[inline]
@@ -38,38 +43,39 @@ impl Events {
         let _an_earlier_one_stands = self.fault.set(error);
     }
 
-    /// Call once the stream can touch no more memory, and has a fault.
-    pub fn set_stopped(&self) {
-        self.stopped.store(true, Release);
-    }
-
-    /// The ticket that must finish before `ticket` can be launched, if it is not known to have.
-    #[inline]
-    pub fn blocker(&self, ticket: u64) -> Option<u64> {
-        Some(ticket.saturating_sub(IN_FLIGHT)).filter(|&earlier| earlier > self.marks.passed() && self.fault().is_ok())
+    /// Call at a ticket's second failure in a row.
+    fn give_up(&self, ticket: u64, error: &Error) {
+        if cuda::is_about_capture(error) {
+            self.lost_from.fetch_min(ticket, Release);
+        } else {
+            self.stopped.store(true, Release);
+        }
     }
 
     /// Records the event behind a ticket, in its turn.
     #[inline]
     pub fn mark(&self, ticket: u64) {
         let record = || self.marks.record(&self.native, ticket);
-        let with_care = || self.native.context.enter().and_then(|_current| record());
-        if self.fault().and_then(|()| record()).map_err(|error| self.set_fault(error)).is_err() && with_care().is_err()
-        {
-            self.set_stopped();
-        }
+        let with_care = |()| self.native.enter().and_then(|_current| record());
+        let marked = self.fault().and_then(|()| record()).map_err(|error| self.set_fault(error)).or_else(with_care);
+        marked.unwrap_or_else(|error| self.give_up(ticket, &error));
     }
 
     /// Asks the driver about a launched ticket. A fault is given only once the ticket can touch no more memory.
     pub fn poll(&self, ticket: u64) -> Option<Result<()>> {
+        let lost_from = self.lost_from.load(Acquire);
         if ticket > self.marks.passed() && self.stopped.load(Acquire) {
             return Some(self.fault());
+        } else if ticket >= lost_from {
+            // Another stream's capture can refuse only the legacy stream's events, and that handle is never destroyed.
+            let is_at_rest = || !self.native.is_legacy() || self.native.has_stopped();
+            return (self.poll(lost_from - 1).is_some() && is_at_rest()).then(|| self.fault());
         }
         match self.marks.poll(ticket).map_err(|error| self.set_fault(error)).or_else(|()| self.marks.poll(ticket)) {
             Ok(passed) => passed.then_some(Ok(())),
             Err(error) => {
-                self.set_stopped();
-                Some(Err(error))
+                self.give_up(ticket, &error);
+                self.poll(ticket)
             }
         }
     }

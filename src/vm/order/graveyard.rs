@@ -3,12 +3,12 @@
 //! A deleter may need the host's lock, which a reader may hold while it waits for a worker. So no worker, read or
 //! callback ever runs one, and none runs under a lock. Nobody waits here either: later calls sweep up what is due.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
+use std::iter;
 use std::mem::ManuallyDrop;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::{iter, ptr};
 
 use arrayvec::ArrayVec;
 use crossbeam_utils::CachePadded;
@@ -16,7 +16,7 @@ use smallvec::SmallVec;
 
 use super::callback;
 use super::timeline::{Ticket, Timeline};
-use crate::error::{FVM_ERR_CAPTURING, Result};
+use crate::error::Result;
 use crate::sync::lock;
 use crate::wait::{InHook, Waiter, in_hook};
 
@@ -40,7 +40,7 @@ fn is_met((need, ticket): &(Need, Ticket)) -> bool {
     match need {
         Need::Finished => ticket.has_ended(),
         Need::Launched => ticket.on.has_launched(ticket.number),
-        Need::Uncaptured => !ticket.on.enter().is_err_and(|error| error.status() == FVM_ERR_CAPTURING),
+        Need::Uncaptured => !ticket.on.is_capturing(),
     }
 }
 
@@ -107,13 +107,15 @@ impl Graveyard {
         self.settle(Grave { needs, dropping, remains: ManuallyDrop::new(Box::new(remains)) });
     }
 
-    fn settle(&self, mut grave: Grave) {
+    /// Returns whether it now waits for a capture to end.
+    fn settle(&self, mut grave: Grave) -> bool {
         while grave.needs.last().is_some_and(is_met) {
             grave.needs.pop();
         }
+        let is_captured = matches!(grave.needs.last(), Some((Need::Uncaptured, _)));
         match grave.needs.last() {
-            Some((need, ticket)) => {
-                let (row, number) = (2 * ticket.on.id + u64::from(*need == Need::Uncaptured), ticket.number);
+            Some((_, ticket)) => {
+                let (row, number) = (2 * ticket.on.id + u64::from(is_captured), ticket.number);
                 self.change(|graves| {
                     graves.serial += 1;
                     graves.waiting.insert((row, number, graves.serial), grave);
@@ -122,6 +124,7 @@ impl Graveyard {
             None if grave.dropping == Dropping::RunsDeleter => self.change(|graves| graves.due.push(grave.remains)),
             None => drop(ManuallyDrop::into_inner(grave.remains)),
         }
+        is_captured
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut Graves) -> T) -> T {
@@ -154,35 +157,36 @@ impl Graveyard {
     }
 
     /// A grave stays filed while the driver is asked about it, so that another thread's sweep cannot miss it.
+    /// But a stream lives only as long as its graves, so to ask about a capture, one must be in hand.
     fn sweep_row(&self, row: u64) {
         let oldest = |graves: &mut Graves| {
             let (key, grave) = graves.waiting.range((row, 0, 0)..(row + 1, 0, 0)).next()?;
             Some((*key, grave.needs.last()?.clone()))
         };
-        while let Some((key, _)) = self.change(oldest).filter(|(_, need)| is_met(need)) {
-            self.exhume(key);
+        while let Some((key, need)) = self.change(oldest) {
+            let asks_the_stream = need.0 == Need::Uncaptured;
+            if !(asks_the_stream || is_met(&need)) || (self.exhume(key) && asks_the_stream) {
+                return;
+            }
         }
     }
 
-    fn exhume(&self, key: Key) {
-        self.change(|graves| graves.waiting.remove(&key)).into_iter().for_each(|grave| self.settle(grave));
+    fn exhume(&self, key: Key) -> bool {
+        self.change(|graves| graves.waiting.remove(&key)).is_some_and(|grave| self.settle(grave))
     }
 
     /// A deleter may release a tensor, and so make another deleter due. That one waits its turn in a list, or a queue
     /// of ops could overflow the stack.
     fn run_deleters(&self) {
-        thread_local!(static NEXT: Cell<*const RefCell<VecDeque<Remains>>> = const { Cell::new(ptr::null()) });
+        scoped_tls::scoped_thread_local!(static NEXT: RefCell<VecDeque<Remains>>);
         let due = self.change(|graves| std::mem::take(&mut graves.due));
-        // SAFETY: the list is on this thread's stack, below the caller, until it is unlinked.
-        if let Some(next) = unsafe { NEXT.get().as_ref() } {
-            return next.borrow_mut().extend(due);
+        if NEXT.is_set() {
+            return NEXT.with(|next| next.borrow_mut().extend(due));
         }
         let next = RefCell::new(VecDeque::from(due));
-        NEXT.set(&next);
-        let all = || iter::from_fn(|| next.borrow_mut().pop_front()).map(ManuallyDrop::into_inner).for_each(drop);
-        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(all));
-        NEXT.set(ptr::null());
-        outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        NEXT.set(&next, || {
+            iter::from_fn(|| next.borrow_mut().pop_front()).map(ManuallyDrop::into_inner).for_each(drop)
+        });
     }
 
     /// Waits for one thing that keeps released device memory from being freed. False if there is none.

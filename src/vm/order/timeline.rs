@@ -1,8 +1,7 @@
 //! How far a stream's tickets have come, and waiting for them.
 
-use std::collections::VecDeque;
 use std::fmt::Write;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -10,15 +9,18 @@ use crossbeam_utils::CachePadded;
 use smallvec::SmallVec;
 
 use super::core::Core;
-use super::events::{Events, IN_FLIGHT};
+use super::events::Events;
 use super::journal::{Entry, Journal, Started};
 use super::name::Name;
 use crate::device::cuda;
-use crate::error::{Error, Result};
+use crate::error::{Error, FVM_ERR_CAPTURING, Result};
 use crate::read::{Access, Site};
 use crate::sync::{self, lock};
 use crate::wait::{Counter, Effort, Expect, Subject, Waiter, Watch};
 
+/// The most unfinished instructions on a CUDA stream. With the one or two launches of a usual op, the wait for the
+/// device is then fvm's own, which a timeout can end, and not a call into the driver's full queue.
+const IN_FLIGHT: u64 = 256;
 /// With this many instructions ahead, a waiter blocks until its own is about to run.
 const BACKLOG: u64 = 3;
 /// A capture that holds a worker up for this long is taken to be the waiting thread's own, which would never end.
@@ -31,7 +33,7 @@ pub struct Timeline {
     /// `None` on the CPU, where launched is finished.
     pub events: Option<Events>,
     pub access: Access,
-    /// What the worker sleeps on that is to be online when a wait for this stream's device ends.
+    /// What the worker sleeps on that is to be online when a wait for this stream's ops ends.
     pub bell: Option<sync::Arc<Counter>>,
     /// The last ticket given out. Stored under the VM's lock.
     pub submitted: CachePadded<AtomicU64>,
@@ -39,11 +41,15 @@ pub struct Timeline {
     pub launched: Counter,
     /// The first failure that no synchronise has reported.
     pub failure: Mutex<Option<Error>>,
-    /// Since when the worker has been waiting for the host to end a capture.
+    /// Whether the host may have put work on the native stream, or a wait, that no ticket stands for.
+    pub is_opaque: AtomicBool,
+    /// The last ticket that was submitted into a capture that began, as it should, behind a flush.
+    pub awaits_capture: AtomicU64,
+    /// Since when the worker has been waiting for any other capture to end.
     pub captured_since: Mutex<Option<Instant>>,
-    /// Tickets that were given up while they waited for other streams. Later instructions, and frees, trust such a
-    /// ticket to stand for its dependencies. So whoever waits for it ends it, once those have ended.
-    orphans: Mutex<VecDeque<(u64, Tickets)>>,
+    /// The dependencies of the ticket whose turn it is, if that was given up while it waited for them. Later
+    /// instructions, and frees, trust such a ticket to stand for its dependencies, so whoever waits for it must end it.
+    orphan: Mutex<Option<Tickets>>,
     journal: CachePadded<Journal<Timeline>>,
 }
 
@@ -79,6 +85,11 @@ impl Ticket {
         if consumer.events.is_some() { self.is_known_launched() } else { self.is_known_finished() }
     }
 
+    pub fn wait_until_ready_for(&self, consumer: &Timeline, waiter: &mut Waiter) -> Result<()> {
+        let wait = if consumer.events.is_some() { Timeline::wait_launched } else { Timeline::wait_finished };
+        wait(&self.on, self.number, waiter)
+    }
+
     pub fn has_ended(&self) -> bool {
         self.on.poll(self.number).is_some()
     }
@@ -87,7 +98,7 @@ impl Ticket {
 impl Timeline {
     pub fn new(core: &Arc<Core>, name: Name, native: Option<cuda::Stream>, access: Access) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let (submitted, failure, captured_since, orphans) = Default::default();
+        let (submitted, failure, is_opaque, awaits_capture, captured_since, orphan) = Default::default();
         let journal = Journal::new(if native.is_some() { IN_FLIGHT } else { 1 }).into();
         let (id, core, events) = (NEXT_ID.fetch_add(1, Relaxed), core.clone(), native.map(Events::new));
         let launched = Counter::new();
@@ -101,8 +112,10 @@ impl Timeline {
             submitted,
             launched,
             failure,
+            is_opaque,
+            awaits_capture,
             captured_since,
-            orphans,
+            orphan,
             journal,
         }
     }
@@ -124,6 +137,10 @@ impl Timeline {
         self.native().map(cuda::Stream::enter).transpose()
     }
 
+    pub fn is_capturing(&self) -> bool {
+        self.enter().is_err_and(|error| error.status() == FVM_ERR_CAPTURING)
+    }
+
     #[inline]
     pub fn submitted(&self) -> u64 {
         self.submitted.load(Relaxed)
@@ -133,6 +150,13 @@ impl Timeline {
     #[inline]
     pub fn finished(&self) -> u64 {
         self.events.as_ref().map_or_else(|| self.launched.get(), |events| events.marks.passed())
+    }
+
+    /// The ticket that must finish before `ticket` can be launched, if it is not known to have.
+    #[inline]
+    pub fn blocker(&self, ticket: u64) -> Option<u64> {
+        let earlier = ticket.saturating_sub(IN_FLIGHT);
+        (self.events.is_some() && earlier > self.finished() && self.fault().is_ok()).then_some(earlier)
     }
 
     /// A finished ticket does not rule out a fault: one thread's query may have failed while another's succeeded.
@@ -154,24 +178,36 @@ impl Timeline {
     }
 
     #[cold]
-    pub fn orphan(&self, ticket: u64, dependencies: Tickets) {
-        lock(&self.orphans).push_back((ticket, dependencies));
+    pub fn orphan(&self, dependencies: Tickets) {
+        *lock(&self.orphan) = Some(dependencies);
+        self.launched.rouse();
+    }
+
+    /// The turn after the last launched ticket is then the caller's.
+    pub fn adopt_orphan(&self) -> Option<Tickets> {
+        lock(&self.orphan).take()
+    }
+
+    fn has_orphan(&self) -> bool {
+        lock(&self.orphan).is_some()
     }
 
     pub fn has_launched(&self, ticket: u64) -> bool {
         ticket <= self.launched.get() || (self.end_orphan() && ticket <= self.launched.get())
     }
 
+    /// For a thread that may not touch the native stream, and so cannot have the device wait.
     fn end_orphan(&self) -> bool {
-        let Ok(mut orphans) = self.orphans.try_lock() else { return false };
-        let Some(&(ticket, ref dependencies)) = orphans.front() else { return false };
+        let Ok(mut orphan) = self.orphan.try_lock() else { return false };
+        let Some(dependencies) = &*orphan else { return false };
+        let ticket = self.launched.get() + 1;
         let Some(earlier) = self.poll(ticket - 1).filter(|_| dependencies.iter().all(Ticket::has_ended)) else {
             return false;
         };
-        // It has no event of its own. If the ticket before it ended in a fault, the stream has stopped anyway.
+        // It has no event of its own. If the ticket before it ended in a fault, so does it.
         self.events.iter().filter(|_| earlier.is_ok()).for_each(|events| events.marks.pass(ticket));
         self.launched.advance(ticket);
-        orphans.pop_front().is_some()
+        orphan.take().is_some()
     }
 
     /// `Some` once the ticket has ended: it has finished, or the device has faulted and stopped.
@@ -179,16 +215,24 @@ impl Timeline {
         self.has_launched(ticket).then(|| self.events.as_ref().map_or(Some(Ok(())), |events| events.poll(ticket)))?
     }
 
+    /// Returns false, and does not wait, once a turn that was given up is in the way.
+    #[inline]
+    pub fn wait_unless_orphaned(&self, ticket: u64, waiter: &mut Waiter) -> Result<bool> {
+        for (expect, target) in [(Expect::Backlog, ticket.saturating_sub(BACKLOG)), (Expect::Thread, ticket)] {
+            if self.launched.get() < target && !self.has_orphan() {
+                self.wait(waiter, expect, Some((&self.launched, target)), |effort| {
+                    (target <= self.launched.get() || (effort != Effort::Quick && self.has_orphan())).then_some(())
+                })?;
+            }
+        }
+        Ok(ticket <= self.launched.get())
+    }
+
     #[inline]
     pub fn wait_launched(&self, ticket: u64, waiter: &mut Waiter) -> Result<()> {
-        for (expect, target) in [(Expect::Backlog, ticket.saturating_sub(BACKLOG)), (Expect::Thread, ticket)] {
-            if self.launched.get() < target {
-                // Nobody would wake us for an orphan. One that comes during the wait is seen at a thorough poll.
-                let wake = lock(&self.orphans).is_empty().then_some((&self.launched, target));
-                self.wait(waiter, expect, wake, |effort| {
-                    (if effort == Effort::Quick { target <= self.launched.get() } else { self.has_launched(target) })
-                        .then_some(())
-                })?;
+        while !self.wait_unless_orphaned(ticket, waiter)? {
+            if !self.end_orphan() {
+                self.wait(waiter, Expect::Thread, None, |_| (self.end_orphan() || !self.has_orphan()).then_some(()))?;
             }
         }
         Ok(())
@@ -272,6 +316,7 @@ impl Subject for Timeline {
     }
 
     fn bell(&self) -> Option<&Counter> {
-        self.bell.as_deref()
+        let runs_an_op = self.journal.find(self.finished() + 1).is_some_and(|entry| entry.op.is_some());
+        self.bell.as_deref().filter(|_| runs_an_op)
     }
 }

@@ -28,9 +28,12 @@ pub struct Fetch<'a> {
 }
 
 impl<'a> Fetch<'a> {
-    /// Launches the read if its writes have been launched, and queues it otherwise. The views are at home in `lanes`.
+    /// Launches the read if its writes have been launched, and queues it otherwise.
+    ///
+    /// # Safety
+    /// The views are tensors', which the graveyard keeps, and are at home in `lanes`.
     #[inline]
-    pub fn start(lanes: &'a Lanes, views: &[&View], timing: Timing, waiter: &mut Waiter) -> Result<Self> {
+    pub unsafe fn start(lanes: &'a Lanes, views: &[&View], timing: Timing, waiter: &mut Waiter) -> Result<Self> {
         let _current = lanes.home.timeline.enter()?;
         let mut read = Read::new(lanes.home.timeline.native());
         let instruction = read.instruction();
@@ -44,7 +47,7 @@ impl<'a> Fetch<'a> {
                 // SAFETY: the read was staged with the views that were booked.
                 unsafe { place.fill(Work::Read(read.lend(), views)) }
             }
-            Booking::Caller(turn) => {
+            Booking::Caller(mut turn) => {
                 let ticket = turn.ticket;
                 turn.note_start(None);
                 // SAFETY: as above, and it is this read's turn. A lane has the context of its home, which is entered.
@@ -91,9 +94,12 @@ impl Reading for Fetch<'_> {
     }
 }
 
-/// The value of a one-element view, in its own type.
+/// The value of a view, in its own type.
+///
+/// # Safety
+/// As for [`Fetch::start`], and the view has one element.
 #[inline]
-pub fn value(lanes: &Lanes, view: &View, waiter: &mut Waiter) -> Result<Scalar> {
+pub unsafe fn value(lanes: &Lanes, view: &View, waiter: &mut Waiter) -> Result<Scalar> {
     let size = view.dtype().size();
     // A CPU value whose last write has finished needs no ticket: while the lock is held, no other can be submitted.
     if view.storage.memory == Memory::Host {
@@ -112,12 +118,13 @@ pub fn value(lanes: &Lanes, view: &View, waiter: &mut Waiter) -> Result<Scalar> 
 }
 
 /// # Safety
-/// The view is contiguous, and `out` has room for it.
+/// As for [`Fetch::start`]. The view is contiguous, and `out` has room for it.
 #[inline]
 pub unsafe fn bytes(lanes: &Lanes, view: &View, out: *mut u8, waiter: &mut Waiter) -> Result<()> {
     let (source, memory) = (view.source(), view.storage.memory);
     if source.bytes <= SLOT_BYTES && memory != Memory::Pinned {
-        let mut fetch = Fetch::start(lanes, &[view], Timing::Now, waiter)?;
+        // SAFETY: by the contract above.
+        let mut fetch = unsafe { Fetch::start(lanes, &[view], Timing::Now, waiter)? };
         fetch.wait(waiter)?;
         // SAFETY: by the contract above.
         unsafe { out.copy_from_nonoverlapping(fetch.read.bytes().as_ptr(), source.bytes) };
@@ -125,7 +132,7 @@ pub unsafe fn bytes(lanes: &Lanes, view: &View, out: *mut u8, waiter: &mut Waite
     }
     // These bytes go straight to the caller, who keeps the turn meanwhile so that no later write can tear them.
     let _current = lanes.home.timeline.enter()?;
-    let (timeline, Booking::Caller(turn)) = lanes.book(&[view], Kind::Large, waiter)? else {
+    let (timeline, Booking::Caller(mut turn)) = lanes.book(&[view], Kind::Large, waiter)? else {
         unreachable!("a large read is never queued")
     };
     turn.note_start(None);

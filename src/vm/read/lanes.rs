@@ -2,7 +2,9 @@
 //!
 //! A lane is an ordinary executor, so a read there is ordered after the last write, and later writes after the read.
 
+use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use once_cell::sync::OnceCell;
 
@@ -15,6 +17,7 @@ use crate::vm::exec::executor::{Executor, Runner};
 use crate::vm::exec::op::Operands;
 use crate::vm::exec::registry::Registry;
 use crate::vm::exec::request::{Booking, Request, obstacle_to_caller};
+use crate::vm::exec::turn::wait_for_turn;
 use crate::vm::memory::view::View;
 use crate::vm::order::core::Step;
 use crate::vm::order::name::Name;
@@ -51,10 +54,17 @@ impl Lanes {
         let mut request = Request::new(Operands { reads: views, writes: &[] });
         // Enough to wait for a launch and then for its end. More would let a busy writer starve the read.
         let mut patience = if kind == Kind::Pending { 1 } else { 2 };
+        let mut has_waited = false;
         loop {
             let mut step = self.registry.core.step()?;
             let (facts, is_ahead) = self.facts(&step, views, kind, patience > 0);
             let (executor, runner) = match place(&facts) {
+                // A capture may have begun meanwhile.
+                Place::Home(_) if mem::take(&mut has_waited) => {
+                    drop(step);
+                    drop(self.home.timeline.enter()?);
+                    continue;
+                }
                 Place::Home(runner) => (&self.home, runner),
                 Place::Lane(lane, runner) => match self.lanes[lane as usize].get() {
                     Some(lane) if runner == Runner::Caller || lane.tail.ro(&step.key).has_worker => (lane, runner),
@@ -70,6 +80,7 @@ impl Lanes {
                     patience -= 1;
                     request.drop_reservation();
                     self.watch(&unfinished, kind, waiter)?;
+                    has_waited = true;
                     continue;
                 }
             };
@@ -81,9 +92,8 @@ impl Lanes {
                     return Ok((&executor.timeline, booking));
                 }
                 Err(obstacle) => {
-                    // A capture may have begun during an earlier wait, and no room will come while it lasts.
-                    drop(self.home.timeline.enter()?);
                     request.wait_out(obstacle, executor, waiter)?;
+                    has_waited = true;
                 }
             }
         }
@@ -108,6 +118,7 @@ impl Lanes {
             home_runner: self.home.runner,
             writes,
             nothing_between: !ops_behind && !unfinished_elsewhere,
+            home_is_opaque: home.is_opaque.load(Relaxed),
             home_is_free: obstacle_to_caller(home, step).is_none(),
             lane_is_free: self.waiting().is_none_or(|lane| obstacle_to_caller(lane, step).is_none()),
             lane_is_empty: self.waiting().is_none_or(|lane| lane.finished() >= lane.submitted()),
@@ -133,11 +144,12 @@ impl Lanes {
     pub fn put_home_behind(&self, waiter: &mut Waiter) -> Result<()> {
         for lane in self.iter().map(|lane| &lane.timeline) {
             let last = lane.submitted();
-            lane.wait_launched(last, waiter)?;
+            wait_for_turn(lane, last, waiter)?;
             if let (Some(home), Some(events), true) =
                 (self.home.timeline.native(), &lane.events, lane.finished() < last)
             {
                 let _current = home.enter()?;
+                self.home.timeline.is_opaque.store(true, Relaxed);
                 // A read has its event unless the device has faulted.
                 events.marks.hold(last, home)?;
             }
@@ -151,8 +163,7 @@ impl Lanes {
         let make = || {
             let native = home.native().map(|native| cuda::Stream::create(native.context)).transpose()?;
             let name = Name::new(format!("reads of {}", home.name).as_bytes());
-            let mut timeline = self.registry.timeline(name, native, Access::Beside);
-            timeline.bell = home.bell.clone();
+            let timeline = self.registry.timeline(name, native, Access::Beside);
             // SAFETY: the native stream was made for it.
             unsafe {
                 self.registry.open(timeline, Runner::Caller, if lane == Lane::Waiting { QUEUED_READS } else { 1 })

@@ -47,6 +47,8 @@ pub struct Facts {
     pub writes: Writes,
     /// Whether all unfinished writes are on the home stream, with no unfinished op behind them.
     pub nothing_between: bool,
+    /// Whether the home stream may hold work that the scheduler cannot see.
+    pub home_is_opaque: bool,
     /// Whether the caller could take a turn at once: on the home stream, and on the waiting lane.
     pub home_is_free: bool,
     pub lane_is_free: bool,
@@ -64,6 +66,13 @@ pub fn place(facts: &Facts) -> Place {
         Facts { adopted: true, .. } => Place::Home(Runner::Caller),
         Facts { kind: Kind::Large, patient: true, writes: Writes::Unready | Writes::Ready, .. } => Place::Undecided,
         Facts { kind: Kind::Large, .. } => Place::Lane(Lane::Large, Runner::Caller),
+        Facts {
+            kind: Kind::Blocking,
+            writes: Writes::Finished,
+            home_runner: Runner::Worker,
+            home_is_opaque: true,
+            ..
+        } => Place::Lane(Lane::Ready, Runner::Caller),
         Facts { nothing_between: true, home_is_free: true, .. } => Place::Home(Runner::Caller),
         Facts { nothing_between: true, writes: Writes::Unready, home_runner: Runner::Worker, .. } => {
             Place::Home(Runner::Worker)
@@ -86,6 +95,7 @@ mod tests {
         home_runner: Worker,
         writes: Writes::Finished,
         nothing_between: true,
+        home_is_opaque: false,
         home_is_free: true,
         lane_is_free: true,
         lane_is_empty: true,
@@ -98,6 +108,7 @@ mod tests {
     fn each_read_gets_its_place() {
         for (facts, expected) in [
             (IDLE, Place::Home(Caller)),
+            (Facts { home_is_opaque: true, ..IDLE }, Place::Lane(Lane::Ready, Caller)),
             (QUEUED, Place::Home(Worker)),
             (Facts { home_runner: Caller, ..QUEUED }, Place::Undecided),
             (Facts { adopted: true, ..OVERTAKING }, Place::Home(Caller)),
