@@ -35,7 +35,7 @@ fn an_op_that_panics_on_a_worker_poisons_its_output_and_the_stream_lives_on() {
     let waiter = &mut Waiter::new(&settings);
     // SAFETY: there is no native stream, and the view is all of its storage. The copy panics for want of a source.
     unsafe {
-        let executor = registry.open(registry.timeline(Name::default(), None, Access::Own), Runner::Worker, 4).unwrap();
+        let executor = registry.open(registry.timeline(Name::new(b""), None, Access::Own), Runner::Worker, 4).unwrap();
         executor.start_worker().unwrap();
         let storage = Storage::allocate(&executor.timeline, 4, None).unwrap();
         let view = View::new(storage.clone(), storage.bytes.start, DType::F32, Layout::new(&[], None).unwrap());
@@ -54,7 +54,7 @@ fn an_op_that_panics_on_a_worker_poisons_its_output_and_the_stream_lives_on() {
 fn a_turn_that_is_given_up_stands_for_its_dependencies_and_needs_no_thread() {
     let registry = registry();
     let [producer, consumer] =
-        [(); 2].map(|()| std::sync::Arc::new(registry.timeline(Name::default(), None, Access::Own)));
+        [(); 2].map(|()| std::sync::Arc::new(registry.timeline(Name::new(b""), None, Access::Own)));
     let (brief, patient) = (within(Duration::from_millis(1)), within(Duration::from_secs(10)));
     let dependencies = smallvec![Ticket { on: producer.clone(), number: 1 }];
     let outcome = Turn::new(&consumer, 1, dependencies).take(&mut Waiter::new(&brief), |_, _| panic!("it ran"));
@@ -66,7 +66,7 @@ fn a_turn_that_is_given_up_stands_for_its_dependencies_and_needs_no_thread() {
 
 #[test]
 fn a_waiter_that_fell_asleep_before_a_turn_was_given_up_goes_on_too() {
-    let timeline = registry().timeline(Name::default(), None, Access::Own);
+    let timeline = registry().timeline(Name::new(b""), None, Access::Own);
     std::thread::scope(|scope| {
         let sleeper = scope.spawn(|| timeline.wait_launched(1, &mut Waiter::new(&within(Duration::MAX))));
         std::thread::sleep(Duration::from_millis(20));

@@ -49,7 +49,9 @@ unsafe impl Send for Views {}
 impl Views {
     #[inline]
     pub fn new(Operands { reads, writes }: Operands) -> Self {
-        Self(reads.iter().chain(writes).map(|&view| ptr::from_ref(view)).collect())
+        let mut views = SmallVec::new();
+        reads.iter().chain(writes).for_each(|&view| views.push(ptr::from_ref(view)));
+        Self(views)
     }
 
     /// # Safety

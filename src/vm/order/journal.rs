@@ -28,16 +28,20 @@ impl<Stream> Journal<Stream> {
         Self(Mutex::new((0..length).map(|_| Entry { ticket: 0, op: None, dependencies: SmallVec::new() }).collect()))
     }
 
+    /// In place, since an entry is large.
     #[inline]
-    pub fn note(&self, entry: Entry<Stream>) {
+    pub fn note(&self, ticket: u64, op: Option<&Name>, dependencies: impl Iterator<Item = (Weak<Stream>, u64)>) {
         let mut ring = lock(&self.0);
-        let place = entry.ticket as usize & (ring.len() - 1);
-        ring[place] = entry;
+        let place = ticket as usize & (ring.len() - 1);
+        let entry = &mut ring[place];
+        (entry.ticket, entry.op) = (ticket, op.map(|&name| (name, Instant::now())));
+        entry.dependencies.clear();
+        dependencies.for_each(|dependency| entry.dependencies.push(dependency));
     }
 
     pub fn find(&self, ticket: u64) -> Option<Entry<Stream>> {
         let ring = lock(&self.0);
         let Entry { ticket: noted, op, dependencies } = &ring[ticket as usize & (ring.len() - 1)];
-        (*noted == ticket).then(|| Entry { ticket, op: op.clone(), dependencies: dependencies.clone() })
+        (*noted == ticket).then(|| Entry { ticket, op: *op, dependencies: dependencies.clone() })
     }
 }

@@ -2,29 +2,28 @@
 
 use std::fmt;
 
-use arrayvec::ArrayVec;
-
 /// The most bytes of a name that are kept.
 pub const FVM_MAX_NAME: usize = 63;
 
-#[derive(Clone, Default)]
-pub struct Name(ArrayVec<u8, FVM_MAX_NAME>);
+/// Not an `ArrayVec`, which is cloned byte by byte.
+#[derive(Clone, Copy)]
+pub struct Name([u8; FVM_MAX_NAME], u8);
 
 impl Name {
     #[inline]
     pub fn new(text: &[u8]) -> Self {
-        let mut bytes = ArrayVec::new();
-        bytes.try_extend_from_slice(&text[..text.len().min(FVM_MAX_NAME)]).expect("it was cut to fit");
-        Self(bytes)
+        let (mut bytes, length) = ([0; FVM_MAX_NAME], text.len().min(FVM_MAX_NAME));
+        bytes[..length].copy_from_slice(&text[..length]);
+        Self(bytes, length as u8)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.1 == 0
     }
 }
 
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&if self.is_empty() { "unnamed".into() } else { String::from_utf8_lossy(&self.0) })
+        f.write_str(&if self.is_empty() { "unnamed".into() } else { String::from_utf8_lossy(&self.0[..self.1.into()]) })
     }
 }

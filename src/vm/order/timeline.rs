@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::core::Core;
 use super::events::Events;
-use super::journal::{Entry, Journal, Started};
+use super::journal::{Journal, Started};
 use super::name::Name;
 use crate::device::cuda;
 use crate::error::{Error, FVM_ERR_CAPTURING, Result};
@@ -172,8 +172,7 @@ impl Timeline {
     #[inline]
     pub fn note_start(&self, ticket: u64, op: Option<&Name>, dependencies: &[Ticket]) {
         if op.is_some() || !dependencies.is_empty() {
-            let dependencies = dependencies.iter().map(|ticket| (Arc::downgrade(&ticket.on), ticket.number)).collect();
-            self.journal.note(Entry { ticket, op: op.map(|name| (name.clone(), Instant::now())), dependencies });
+            self.journal.note(ticket, op, dependencies.iter().map(|on| (Arc::downgrade(&on.on), on.number)));
         }
     }
 
