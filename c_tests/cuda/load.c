@@ -70,14 +70,14 @@ TEST_WITH(ON_STANDIN | ISOLATED, while_one_thread_is_stuck_growing_the_pool_new_
   join(flood);
 }
 
-// Isolated, since streams that share one of a GPU's few hardware queues hold each other up.
+// Streams that share one of a GPU's few hardware queues hold each other up, as the first one and the legacy one do.
 TEST_WITH(ON_CUDA | ISOLATED, reads_dropped_behind_one_streams_kernel_fail_no_read_of_another) {
   CUstream stuck = new_stream(), other = new_stream();
   uint32_t *word = new_word(1);
   gate closed = close_gate(stuck);
   for (int i = 0; i < QUEUED_COPIES; i++) fvm_pending_release(start_word(stuck, word, NULL));
-  read_one(word);
-  join(spawn(read_one, word));
+  CHECK_EQ(read_word(other, word, NULL), 1);
+  if (standin()) join(spawn(read_one, word));
   for (int i = 0; i < 2 * QUEUED_COPIES; i++) {
     fvm_pending *pending = start_word(other, word, NULL);
     CHECK_EQ(wait_word(pending), 1);

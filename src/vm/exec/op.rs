@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{ptr, slice};
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use crate::error::{Result, catch_panic};
 use crate::trace;
@@ -41,17 +41,16 @@ pub enum Effect {
 
 /// An instruction's views. They are not counted: a released tensor waits in the graveyard for its tickets instead,
 /// which spares the submitter and the worker from sharing a cache line for each operand.
+#[derive(Default)]
 pub struct Views(SmallVec<[*const View; 8]>);
 
 // SAFETY: views are shared between threads.
 unsafe impl Send for Views {}
 
 impl Views {
-    #[inline]
-    pub fn new(Operands { reads, writes }: Operands) -> Self {
-        let mut views = SmallVec::new();
-        reads.iter().chain(writes).for_each(|&view| views.push(ptr::from_ref(view)));
-        Self(views)
+    #[inline(always)]
+    pub fn add(&mut self, views: &[&View]) {
+        views.iter().for_each(|&view| self.0.push(view));
     }
 
     /// # Safety
@@ -83,20 +82,22 @@ pub struct Op {
 }
 
 impl Op {
-    #[inline]
-    pub fn new(&Submission { name, operands, args: bytes, effect }: &Submission, body: Body) -> Self {
+    /// An op for [`Self::take_from`] to complete where it will lie. Moving a whole one would double a submit's cost.
+    #[inline(always)]
+    pub fn blank(body: Body) -> Self {
+        let (views, args) = Default::default();
+        Self { name: Name::new(b""), effect: Effect::Updates, read_count: 0, body, views, args }
+    }
+
+    #[inline(always)]
+    pub fn take_from(&mut self, &Submission { name, operands, args, effect }: &Submission) {
         const { assert!(align_of::<u128>() == 16) };
-        let mut args = smallvec![0; bytes.len().div_ceil(16)];
+        self.name.set(name);
+        (self.effect, self.read_count) = (effect, operands.reads.len());
+        [operands.reads, operands.writes].into_iter().for_each(|views| self.views.add(views));
+        self.args.resize(args.len().div_ceil(16), 0);
         // SAFETY: the units hold all the bytes.
-        unsafe { bytes.as_ptr().copy_to_nonoverlapping(<[u128]>::as_mut_ptr(&mut args).cast(), bytes.len()) };
-        Self {
-            name: Name::new(name),
-            effect,
-            read_count: operands.reads.len(),
-            body,
-            views: Views::new(operands),
-            args,
-        }
+        unsafe { args.as_ptr().copy_to_nonoverlapping(self.args.as_mut_ptr().cast(), args.len()) };
     }
 
     /// `inputs` is a device fault that keeps it from running. Its failure goes to its outputs and its stream. Only the

@@ -81,13 +81,15 @@ impl<T> Queue<T> {
         &self.cells[(position as usize).wrapping_mul(Self::STRIDE) & (self.cells.len() - 1)]
     }
 
+    /// Puts `item` in its cell, and lets `complete` finish it there.
+    ///
     /// # Safety
     /// The claim is of this queue.
     #[inline(always)]
-    pub unsafe fn fill(&self, Claim(position, raised): Claim, item: T) {
+    pub unsafe fn fill(&self, Claim(position, raised): Claim, item: impl FnOnce() -> T, complete: impl FnOnce(&mut T)) {
         let cell = self.cell(position);
         // SAFETY: rule 1.
-        cell.item.with_mut(|place| unsafe { place.cast::<T>().write(item) });
+        cell.item.with_mut(|place| complete(unsafe { &mut *place }.write(item())));
         // Pairs with the load in `has_item`.
         cell.filled.store(position, Release);
         self.claimed.wake(raised);

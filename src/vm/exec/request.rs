@@ -41,11 +41,17 @@ impl Place<'_> {
     ///
     /// # Safety
     /// The work uses the views that were booked, and suits them.
-    #[inline]
-    pub unsafe fn fill(self, work: Work) -> u64 {
+    #[inline(always)]
+    pub unsafe fn fill(self, work: impl FnOnce() -> Work, complete: impl FnOnce(&mut Work)) -> u64 {
         let Self { executor, claim, ticket, dependencies } = self;
         // SAFETY: the claim is of this queue.
-        unsafe { executor.queue.fill(claim, Instruction { ticket, dependencies, work }) };
+        unsafe {
+            executor.queue.fill(
+                claim,
+                || Instruction { ticket, dependencies, work: work() },
+                |cell| complete(&mut cell.work),
+            )
+        };
         ticket
     }
 }
@@ -193,7 +199,7 @@ pub unsafe fn submit(executor: &Executor, submission: &Submission, body: Body, w
     operands.reads.iter().chain(operands.writes).try_for_each(|view| view.check_vm(&timeline.core))?;
     let enter = || if executor.runner == Runner::Caller { timeline.enter() } else { Ok(None) };
     let _current = enter()?;
-    let (mut op, mut request) = (Op::new(submission, body), Request::new(operands));
+    let mut request = Request::new(operands);
     let booking = loop {
         let mut step = timeline.core.step()?;
         match request.try_book(executor, &mut step, executor.runner) {
@@ -210,10 +216,18 @@ pub unsafe fn submit(executor: &Executor, submission: &Submission, body: Body, w
     };
     request.drop_reservation();
     match booking {
-        // SAFETY: by the contract above.
-        Booking::Worker(place) => Ok(unsafe { place.fill(Work::Op(op)) }),
+        Booking::Worker(place) => {
+            let complete = |work: &mut Work| {
+                if let Work::Op(op) = work {
+                    op.take_from(submission);
+                }
+            };
+            // SAFETY: by the contract above.
+            Ok(unsafe { place.fill(|| Work::Op(Op::blank(body)), complete) })
+        }
         Booking::Caller(mut turn) => {
-            let ticket = turn.ticket;
+            let (ticket, mut op) = (turn.ticket, Op::blank(body));
+            op.take_from(submission);
             turn.note_start(Some(&op.name));
             // SAFETY: by the contract above, and it is this op's turn, on a stream that is entered.
             turn.take(waiter, |inputs, waiter| unsafe { op.run(timeline, inputs, waiter) })?.map(|()| ticket)

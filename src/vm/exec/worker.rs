@@ -1,5 +1,6 @@
 //! The thread that launches a stream's queued instructions, and so takes the cost of launching off the caller.
 
+use std::mem;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
@@ -14,7 +15,7 @@ use crate::process;
 use crate::read::{Loan, SyncRead};
 use crate::sync::lock;
 use crate::vm::order::timeline::{Tickets, Timeline};
-use crate::wait::{Expect, Waiter, Watch};
+use crate::wait::{Effort, Expect, Waiter, Watch};
 
 pub struct Instruction {
     pub ticket: u64,
@@ -25,19 +26,21 @@ pub struct Instruction {
 #[allow(clippy::large_enum_variant, reason = "an op lies in its queue's cell, so that it needs no allocation")]
 pub enum Work {
     Op(Op),
-    Read(Loan<SyncRead>, Views),
+    /// The loan ends at its launch, before its turn does.
+    Read(Option<Loan<SyncRead>>, Views),
 }
 
 impl Work {
     /// # Safety
     /// It is its turn on `timeline`, which is entered unless `inputs` is an error, and it suits its views.
     #[inline]
-    unsafe fn launch(self, timeline: &Timeline, inputs: Result<()>, waiter: &mut Waiter) -> Result<()> {
+    unsafe fn launch(&mut self, timeline: &Timeline, inputs: Result<()>, waiter: &mut Waiter) -> Result<()> {
         // SAFETY: by the contract above.
         unsafe {
             match self {
-                Self::Op(mut op) => op.run(timeline, inputs, waiter),
-                Self::Read(mut loan, views) => {
+                Self::Op(op) => op.run(timeline, inputs, waiter),
+                Self::Read(loan, views) => {
+                    let mut loan = loan.take().expect("it is launched once");
                     Count::ReadsQueued.add(1);
                     launch_read(timeline, loan.get(), views.get(), inputs, waiter).or(Ok(()))
                 }
@@ -58,12 +61,15 @@ pub unsafe fn work(timeline: &Timeline, mut queue: Consumer<Instruction>) {
         while !queue.is_ready() {
             // Somebody who is about to submit rouses the worker, which starts its time online again.
             let (bell, next) = queue.wake_on();
-            let (rung, expect) = (bell.wake_ups(), Expect::NextInstruction(timeline.core.worker_online));
-            let watch = Watch { expect, wake: Some((bell, next)), subject: None };
+            let (mut rung, expect) = (None, Expect::NextInstruction(timeline.core.worker_online));
             let _never_stops =
-                Waiter::new(&settings).until(watch, |_| (queue.is_ready() || bell.wake_ups() != rung).then_some(()));
+                Waiter::new(&settings).until(Watch { expect, wake: Some((bell, next)), subject: None }, |effort| {
+                    // Not at every poll, which would take the bell's cache line from the submitter.
+                    let is_roused = effort != Effort::Quick && *rung.get_or_insert(bell.wake_ups()) != bell.wake_ups();
+                    (queue.is_ready() || is_roused).then_some(())
+                });
         }
-        let Some(instruction) = queue.pop() else { return };
+        let Some(instruction) = &mut queue.pop() else { return };
         process::unless_exiting(|| {
             // SAFETY: by the contract above.
             let outcome =
@@ -77,19 +83,19 @@ pub unsafe fn work(timeline: &Timeline, mut queue: Consumer<Instruction>) {
 #[inline]
 unsafe fn run(
     timeline: &Timeline,
-    instruction: Instruction,
+    instruction: &mut Instruction,
     queue: &mut Consumer<Instruction>,
     waiter: &mut Waiter,
 ) -> Result<()> {
-    let Instruction { ticket, dependencies, work } = instruction;
+    let Instruction { ticket, ref mut dependencies, ref mut work } = *instruction;
     // A read that its caller launches may have the turn before this one.
     timeline.wait_launched(ticket - 1, waiter)?;
     let _current;
-    let mut turn = Turn::new(timeline, ticket, dependencies);
+    let mut turn = Turn::new(timeline, ticket, mem::take(dependencies));
     if let Some(earlier) = timeline.blocker(ticket) {
         timeline.wait_finished(earlier, waiter)?;
     }
-    turn.note_start(if let Work::Op(op) = &work { Some(&op.name) } else { None });
+    turn.note_start(if let Work::Op(op) = work { Some(&op.name) } else { None });
     // Before the look for a capture, which may begin meanwhile.
     turn.dependencies().iter().try_for_each(|dependency| dependency.wait_until_ready_for(timeline, waiter))?;
     _current = enter_after_capture(timeline, waiter)?;
@@ -102,7 +108,7 @@ unsafe fn run(
             && next.dependencies.is_empty()
             && timeline.blocker(next.ticket).is_none()
     };
-    let Some(next) = queue.pop_if(joins) else { return Ok(()) };
+    let Some(next) = &mut queue.pop_if(joins) else { return Ok(()) };
     turn.ticket = next.ticket;
     // The op's callback may have changed the context.
     let current = timeline.enter();

@@ -12,9 +12,16 @@ pub struct Name([u8; FVM_MAX_NAME], u8);
 impl Name {
     #[inline]
     pub fn new(text: &[u8]) -> Self {
-        let (mut bytes, length) = ([0; FVM_MAX_NAME], text.len().min(FVM_MAX_NAME));
-        bytes[..length].copy_from_slice(&text[..length]);
-        Self(bytes, length as u8)
+        let mut name = Self([0; FVM_MAX_NAME], 0);
+        name.set(text);
+        name
+    }
+
+    #[inline]
+    pub fn set(&mut self, text: &[u8]) {
+        let length = text.len().min(FVM_MAX_NAME);
+        self.0[..length].copy_from_slice(&text[..length]);
+        self.1 = length as u8;
     }
 
     pub fn is_empty(&self) -> bool {

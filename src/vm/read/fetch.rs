@@ -11,7 +11,7 @@ use crate::device::Memory;
 use crate::error::{Error, Result};
 use crate::read::{self, Read, Reading, SLOT_BYTES, Timing};
 use crate::scalar::Scalar;
-use crate::vm::exec::op::{Operands, Views};
+use crate::vm::exec::op::Views;
 use crate::vm::exec::request::Booking;
 use crate::vm::exec::turn::launch_read;
 use crate::vm::exec::worker::Work;
@@ -43,9 +43,10 @@ impl<'a> Fetch<'a> {
             lanes.book(views, if timing == Timing::Now { Kind::Blocking } else { Kind::Pending }, waiter)?;
         let ticket = match booking {
             Booking::Worker(place) => {
-                let views = Views::new(Operands { reads: views, writes: &[] });
+                let mut booked = Views::default();
+                booked.add(views);
                 // SAFETY: the read was staged with the views that were booked.
-                unsafe { place.fill(Work::Read(read.lend(), views)) }
+                unsafe { place.fill(|| Work::Read(Some(read.lend()), booked), |_| ()) }
             }
             Booking::Caller(mut turn) => {
                 let ticket = turn.ticket;

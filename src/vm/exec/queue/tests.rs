@@ -19,7 +19,7 @@ fn push<T>(queue: &Queue<T>, producer: &Mutex<Producer<T>>, item: T) {
         let claim = producer.lock().unwrap().claim();
         match claim {
             // SAFETY: the producer is this queue's.
-            Ok(claim) => return unsafe { queue.fill(claim, item) },
+            Ok(claim) => return unsafe { queue.fill(claim, || item, |_| ()) },
             Err(popped) => queue.popped.block_until(popped),
         }
     }
