@@ -77,7 +77,7 @@ struct DLManagedTensorVersioned;
 // Route: poll the pinned slot for the value. The default on x86-64, except under WSL and in a confidential VM.
 #define FVM_ROUTE_POLL 1
 
-// Route: wait for an event. The value then depends on nothing that CUDA does not document. About 2 microseconds slower.
+// Route: wait for an event. The value's arrival then rests on nothing that CUDA does not document. About 2 microseconds slower.
 #define FVM_ROUTE_SYNC 2
 
 // Transport: a copy or a kernel, chosen for each read from how the thread's recent reads went. A copy is faster for a

@@ -67,31 +67,48 @@ TEST_WITH(ON_CUDA | ISOLATED, waiting_for_an_op_that_a_capture_has_overtaken_say
 
 static struct {
   fvm_stream *stream;
-  fvm_tensor *tensor;
   host_gate opened;
 } crowded;
 
-// Lets the worker make room, and takes that room. The worker then waits for the capture, so no more comes.
-static void *capture_and_refill(void *unused) {
-  if (crowded.opened) return unused;
-  begin_capture(native_of(crowded.stream));
+static void *flush_and_capture(void *native) {
   crowded.opened = true;
-  CHECK_OK(submit_store(crowded.stream, crowded.tensor, 2, 0));
-  return unused;
+  CHECK_OK(fvm_stream_flush(crowded.stream));
+  begin_capture(native);
+  return NULL;
 }
 
 TEST_WITH(ON_STANDIN | ISOLATED, a_read_that_waits_for_room_sees_a_capture_that_begins_meanwhile) {
   fvm_vm *vm = new_vm();
-  crowded.stream = stream_with(vm, 0, 1);
-  crowded.tensor = new_scalar(crowded.stream);
-  CHECK_OK(submit_host_gate(crowded.stream, crowded.tensor, &crowded.opened));
-  CHECK_OK(submit_store(crowded.stream, crowded.tensor, 1, 0));
+  fvm_stream *stream = crowded.stream = stream_with(vm, 0, 1);
+  fvm_tensor *tensor = new_scalar(stream);
+  CUstream native = native_of(stream);
+  gate closed = submit_gate(stream);
+  CHECK_OK(submit_host_gate(stream, tensor, &crowded.opened));
+  CHECK_OK(submit_store(stream, tensor, 1, 0));
 
-  const fvm_read_options *options = OPTIONS(.release_lock = capture_and_refill, .retake_lock = retake_nothing);
-  CHECK_ERROR(fvm_tensor_item(crowded.tensor, WORD, options, &(uint32_t){0}), FVM_ERR_CAPTURING, "is capturing");
-  end_capture(native_of(crowded.stream));
-  CHECK_EQ(item(crowded.tensor), 2);
-  END_VM(vm, crowded.stream, crowded.tensor);
+  const fvm_read_options *options =
+      OPTIONS(.release_lock = flush_and_capture, .retake_lock = retake_nothing, .context = native);
+  CHECK_ERROR(fvm_tensor_item(tensor, WORD, options, &(uint32_t){0}), FVM_ERR_CAPTURING, "is capturing");
+  end_capture(native);
+  open_gate(closed);
+  CHECK_EQ(item(tensor), 1);
+  END_VM(vm, stream, tensor);
+}
+
+TEST_WITH(ON_STANDIN | ISOLATED, a_capture_that_begins_during_a_workers_callback_does_not_get_its_event) {
+  fvm_vm *vm = new_vm();
+  fvm_stream *stream = stream_with(vm, 0, 0);
+  fvm_tensor *tensor = new_scalar(stream);
+  CUstream native = native_of(stream);
+  host_gate opened = false;
+  CHECK_OK(submit_host_gate(stream, tensor, &opened));
+  sleep_for(20 * MILLISECOND);
+  begin_capture(native);
+  opened = true;
+  sleep_for(20 * MILLISECOND);
+  end_capture(native);
+  CHECK_OK(fvm_stream_synchronize(stream));
+  END_VM(vm, stream, tensor);
 }
 
 TEST_WITH(ON_STANDIN | ISOLATED | BOTH_STREAM_KINDS,

@@ -10,7 +10,7 @@ use crate::error::Result;
 
 /// Route: poll the pinned slot for the value. The default on x86-64, except under WSL and in a confidential VM.
 pub const FVM_ROUTE_POLL: u32 = 1;
-/// Route: wait for an event. The value then depends on nothing that CUDA does not document. About 2 microseconds slower.
+/// Route: wait for an event. The value's arrival then rests on nothing that CUDA does not document. About 2 microseconds slower.
 pub const FVM_ROUTE_SYNC: u32 = 2;
 
 /// Transport: a copy or a kernel, chosen for each read from how the thread's recent reads went. A copy is faster for a

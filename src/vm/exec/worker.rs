@@ -101,6 +101,10 @@ unsafe fn run(
     _current = enter_after_capture(timeline, waiter)?;
     // SAFETY: it is this instruction's turn, and the rest is by the contract of `work`.
     turn.take(waiter, |inputs, waiter| unsafe { work.launch(timeline, inputs, waiter) })??;
+    if timeline.is_opaque.load(Relaxed) {
+        // A capture that began during the callback would swallow the event.
+        drop(enter_after_capture(timeline, waiter)?);
+    }
     // An event between an op and the read of its result would delay the read, so the two share a turn and an event.
     let joins = |next: &Instruction| {
         matches!(next.work, Work::Read(..))
