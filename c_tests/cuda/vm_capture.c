@@ -61,8 +61,16 @@ TEST_WITH(ON_CUDA | ISOLATED, waiting_for_an_op_that_a_capture_has_overtaken_say
   CHECK_OK(submit_store(producer, term, 3, 0));
   begin_capture(native);
   opened[1] = true;
+  const int threads = thread_count();
   CHECK_ERROR(fvm_vm_destroy(vm), FVM_ERR_CAPTURING, "capture is holding up");
   end_capture(native);
+
+  AWAIT(thread_count() <= threads - 2);
+  GPU_CHECK(cu.CtxSynchronize());
+  fvm_tensor_release(term);
+  fvm_tensor_release(sum);
+  fvm_stream_release(producer);
+  fvm_stream_release(consumer);
 }
 
 static struct {
