@@ -5,6 +5,7 @@
 #ifndef FVM_CUDART_H
 #define FVM_CUDART_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #ifdef __cplusplus
@@ -12,14 +13,22 @@ extern "C" {
 #endif
 
 // Sends one library's own calls of the shared runtime through the swap. `library` is the soname or path of a library
-// that is loaded already, such as "libtorch_cuda.so". It stays loaded from then on. Each call reads FVM_UPLOADS anew,
-// for all libraries. No context is prepared, and CUDA is not started.
+// that is loaded already, such as "libtorch_cuda.so". It stays loaded from then on. No context is prepared, and CUDA is
+// not started.
+//
+// `stand_aside` may be null. It is asked on the calling thread before each call, and must stay callable. If it returns
+// true, as it might under a profiler, the call goes straight to the runtime, unobserved. The latest one serves for all
+// libraries, and so does FVM_UPLOADS, which is read anew.
 //
 // Returns NULL, also if it was redirected before. Otherwise it returns a static sentence that says why not.
-const char *fvm_cudart_redirect(const char *library);
+const char *fvm_cudart_redirect(const char *library, bool (*stand_aside)(void));
 
 // Puts back what every fvm_cudart_redirect changed. Calls that are under way finish in the swap.
 void fvm_cudart_restore(void);
+
+// Makes a loaded library's own calls of the imported function `name` go to `function`. To undo that, call this again
+// with the real function. Returns NULL, or a static sentence that says why not.
+const char *fvm_cudart_replace_import(const char *library, const char *name, void (*function)(void));
 
 // What a thread waited in. A redirected library's copy and the sync behind it are one wait, of the copy's kind.
 #define FVM_CUDART_WAIT_DOWNLOAD 1
@@ -28,10 +37,11 @@ void fvm_cudart_restore(void);
 #define FVM_CUDART_WAIT_DEVICE 4
 #define FVM_CUDART_WAIT_EVENT 5
 
-// Runs on the thread that waited, just before a call that succeeded returns, whether fvm or the runtime served it.
-// `native_stream` is the call's, with 2 for the per-thread default stream. It is null for a device or an event.
+// Runs on the thread that waits, whether fvm or the runtime serves it: before the wait, and again with `ended` just
+// before a call that succeeded returns. `native_stream` is the call's, with 2 for the per-thread default stream. It is
+// null for a device or an event.
 // The observer may use CUDA: its own calls go straight to the runtime, unobserved. It must return, and not unwind.
-typedef void (*fvm_cudart_observer)(uint32_t kind, void *native_stream, uint64_t nanoseconds);
+typedef void (*fvm_cudart_observer)(uint32_t kind, void *native_stream, bool ended);
 
 // Sets the process's one observer, or none for NULL, and returns the previous one. Another thread may still be about
 // to call that one, so it must stay callable.

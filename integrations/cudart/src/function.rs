@@ -119,6 +119,8 @@ pub struct Redirect {
     /// Counts redirections, so that nothing learned under one is trusted under the next.
     pub epoch: usize,
     pub uploads_wait: bool,
+    /// The host wants this call left to the runtime.
+    pub stands_aside: bool,
 }
 
 impl Call {

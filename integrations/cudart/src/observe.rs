@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use crate::function::{Call, Function, Stream};
 use crate::report;
 
-type Observer = Option<unsafe extern "C" fn(kind: Kind, stream: Stream, nanoseconds: u64)>;
+type Observer = Option<unsafe extern "C" fn(kind: Kind, stream: Stream, ended: bool)>;
 static OBSERVER: AtomicUsize = AtomicUsize::new(0);
 
 /// The header's `FVM_CUDART_WAIT_` constants.
@@ -33,8 +33,13 @@ pub struct Wait {
 }
 
 impl Wait {
-    pub fn begin(call: &Call, kind: Kind, stream: Stream) -> Self {
+    pub fn new(call: &Call, kind: Kind, stream: Stream) -> Self {
         Self { kind, stream, function: call.function, caller: call.caller, start: Instant::now(), is_a_read: false }
+    }
+
+    pub fn begin(call: &Call, kind: Kind, stream: Stream) -> Self {
+        tell_the_observer(kind, stream, false);
+        Self::new(call, kind, stream)
     }
 }
 
@@ -52,9 +57,13 @@ pub fn tell(wait: &Wait, waited: Duration) {
     if report::is_on() {
         report::add(wait.caller, wait.function, wait.is_a_read, waited);
     }
+    tell_the_observer(wait.kind, wait.stream, true);
+}
+
+fn tell_the_observer(kind: Kind, stream: Stream, ended: bool) {
     if let Some(observer) = from_address(OBSERVER.load(Acquire)) {
         // SAFETY: the header has the host keep it callable.
-        unsafe { observer(wait.kind, wait.stream, waited.as_nanos() as u64) };
+        unsafe { observer(kind, stream, ended) };
     }
 }
 

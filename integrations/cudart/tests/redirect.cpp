@@ -2,6 +2,7 @@
 #include <fvm_cudart.h>
 
 #include <atomic>
+#include <chrono>
 #include <cstdlib>
 #include <cstring>
 #include <thread>
@@ -22,9 +23,9 @@ namespace {
 
 constexpr uint64_t kLongNs = 20'000'000;
 
-const Framework &redirected(const char *library = LIBRARY("lazy")) {
+const Framework &redirected(const char *library = LIBRARY("lazy"), bool (*stand_aside)() = nullptr) {
   const Framework &framework = load(library);
-  if (const char *reason = SWAP(fvm_cudart_redirect)(library)) FAIL("%s", reason);
+  if (const char *reason = SWAP(fvm_cudart_redirect)(library, stand_aside)) FAIL("%s", reason);
   return framework;
 }
 
@@ -45,7 +46,16 @@ struct Told {
   uint64_t nanoseconds;
 };
 thread_local std::vector<Told> told;
-void observer(uint32_t kind, void *stream, uint64_t nanoseconds) { told.push_back({kind, stream, nanoseconds}); }
+
+void observer(uint32_t kind, void *stream, bool ended) {
+  thread_local Told begun;
+  const uint64_t now = std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+  if (ended) {
+    CHECK(begun.kind == kind && begun.stream == stream);
+    told.push_back({kind, stream, now - begun.nanoseconds});
+  }
+  begun = {ended ? 0 : kind, stream, now};
+}
 
 void check_a_pair_is_one_read(const char *library) {
   const Framework &framework = redirected(library);
@@ -155,13 +165,36 @@ PAIR_TEST(nowait_skips_the_sync_of_small_pageable_uploads_only) {
 }
 
 TEST_WITH(ISOLATED, a_library_that_cannot_be_redirected_gets_a_reason) {
-  const auto redirect = SWAP(fvm_cudart_redirect);
+  const auto redirect = [](const char *library) { return SWAP(fvm_cudart_redirect)(library, nullptr); };
   CHECK(strstr(redirect(nullptr), "null"));
   CHECK(strstr(redirect(LIBRARY("lazy")), "not loaded"));
   CHECK(strstr(redirect("libc.so.6"), "imports no"));
   redirected();
   load(LIBRARY("newer"));
   CHECK(strstr(redirect(LIBRARY("newer")), "another CUDA runtime"));
+}
+
+PAIR_TEST(while_the_host_has_it_stand_aside_calls_are_the_runtimes_and_unobserved) {
+  static bool aside;
+  const Framework &framework = redirected(LIBRARY("lazy"), [] { return aside; });
+  uint32_t *source = device_words(7), *pinned = pinned_word();
+  SWAP(fvm_cudart_observe)(observer);
+  for (const bool now : {true, false, true}) aside = now, framework.copy_and_sync(download(pinned, source));
+  CHECK_EQ(reads(), 1);
+  CHECK_EQ(syncs(), 2);
+  CHECK_EQ(told.size(), 1);
+}
+
+TEST_WITH(ISOLATED, one_librarys_import_can_be_replaced) {
+  const auto replace = SWAP(fvm_cudart_replace_import);
+  const Framework &framework = load(LIBRARY("sealed")), &other = load(LIBRARY("lazy"));
+  const auto function = reinterpret_cast<void (*)()>(+[] { return 42; });
+  CHECK(replace(LIBRARY("sealed"), "cudaGetLastError", function) == nullptr);
+  CHECK_EQ(framework.last_error(), 42);
+  CHECK_EQ(other.last_error(), 0);
+  CHECK(strstr(replace(LIBRARY("sealed"), "cudaMalloc", function), "does not import"));
+  CHECK(strstr(replace(LIBRARY("sealed"), nullptr, function), "null"));
+  CHECK(strstr(replace(LIBRARY("sealed"), "cudaGetLastError", nullptr), "null"));
 }
 
 TEST_WITH(ISOLATED, values_stay_right_while_the_swap_goes_on_and_off) {
@@ -219,7 +252,8 @@ PAIR_TEST(what_the_observer_enqueues_is_not_waited_for_and_its_own_waits_are_not
   static const gpu_kernels kernels = kernels_load();
   static uint32_t *open = pinned_word(), calls, large[1024];
   const uint32_t *source = device_words(7);
-  SWAP(fvm_cudart_observe)([](uint32_t, void *stream, uint64_t) {
+  SWAP(fvm_cudart_observe)([](uint32_t, void *stream, bool ended) {
+    if (!ended) return;
     framework.sync_device();
     if (++calls == 1) GPU_CHECK(launch_gate(&kernels, static_cast<CUstream>(stream), open));
   });

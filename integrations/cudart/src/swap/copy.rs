@@ -115,8 +115,7 @@ impl Copy<'_> {
             let waits = !self.is_async || (self.bytes > MOST_STAGED && observe::is_on() && is_pageable());
             return if waits { sync::observed(self.call, Kind::Upload, self.stream) } else { self.call.forward() };
         };
-        let (wait, mut rest) = (Wait::begin(self.call, Kind::Upload, self.stream), Rest::Wait);
-        if self.call.redirect.is_some_and(|redirect| !redirect.uploads_wait)
+        let (wait, rest) = if self.call.redirect.is_some_and(|redirect| !redirect.uploads_wait)
             && self.bytes <= MOST_STAGED
             && is_pageable()
             && let Some(context) = Context::current()
@@ -124,8 +123,10 @@ impl Copy<'_> {
             && driver.is_capturing(self.stream) == Some(false)
         {
             context.skip_a_wait();
-            rest = Rest::NoWait;
-        }
+            (Wait::new(self.call, Kind::Upload, self.stream), Rest::NoWait)
+        } else {
+            (Wait::begin(self.call, Kind::Upload, self.stream), Rest::Wait)
+        };
         self.leave(thread, self.call.forward(), sync, wait, rest)
     }
 

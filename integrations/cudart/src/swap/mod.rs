@@ -32,12 +32,13 @@ pub fn run(call: &Call) -> Code {
         let pair = thread.pair.take();
         let stream = || call.stream(call.arguments[0]);
         let code = match call.function.role() {
+            Role::Capture => context::track_capture(call, stream()),
+            _ if call.redirect.is_some_and(|redirect| redirect.stands_aside) => call.forward(),
             Role::Copy | Role::CopyAsync | Role::FromSymbol | Role::FromSymbolAsync => copy::run(call, thread),
             Role::StreamSync => sync::stream(call, stream(), pair, thread),
             Role::DeviceSync => sync::observed(call, Kind::Device, 0),
             Role::EventSync => sync::observed(call, Kind::Event, 0),
             Role::StreamQuery => query::run(call, stream()),
-            Role::Capture => context::track_capture(call, stream()),
             Role::Allocate => allocate(call),
         };
         thread.is_inside.set(false);

@@ -16,7 +16,12 @@ use crate::{lock, settings, swap};
 static ORIGINALS: [AtomicUsize; Function::COUNT] = [const { AtomicUsize::new(0) }; Function::COUNT];
 static EPOCH: AtomicUsize = AtomicUsize::new(0);
 static UPLOADS_WAIT: AtomicBool = AtomicBool::new(true);
+static STAND_ASIDE: AtomicUsize = AtomicUsize::new(0);
 static PATCHES: Mutex<Vec<Patch>> = Mutex::new(Vec::new());
+
+type StandAside = Option<extern "C" fn() -> bool>;
+
+const UNWRITABLE: &CStr = c"the library's imports cannot be written";
 
 struct Patch {
     library: Arc<Object>,
@@ -54,16 +59,36 @@ extern "C" fn enter(
 ) -> Code {
     // SAFETY: the original was stored before any slot led here.
     let original = unsafe { mem::transmute::<usize, Original>(ORIGINALS[function as usize].load(SeqCst)) };
-    let redirect = Some(Redirect { epoch: EPOCH.load(SeqCst), uploads_wait: UPLOADS_WAIT.load(SeqCst) });
+    // SAFETY: it holds only what was a `StandAside`, which the header has the host keep callable.
+    let stands_aside =
+        unsafe { mem::transmute::<usize, StandAside>(STAND_ASIDE.load(SeqCst)) }.is_some_and(|ask| ask());
+    let redirect = Some(Redirect { epoch: EPOCH.load(SeqCst), uploads_wait: UPLOADS_WAIT.load(SeqCst), stands_aside });
     swap::run(&Call { function, arguments: [a, b, c, d, e, f], caller, original, symbols: None, redirect })
 }
 
 /// See `fvm_cudart.h`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn fvm_cudart_redirect(library: *const c_char) -> *const c_char {
+pub unsafe extern "C" fn fvm_cudart_redirect(library: *const c_char, stand_aside: StandAside) -> *const c_char {
     // SAFETY: the header's contract.
-    let name = (!library.is_null()).then(|| unsafe { CStr::from_ptr(library) });
-    name.ok_or(c"the library's name is null").and_then(redirect).err().map_or(ptr::null(), CStr::as_ptr)
+    reason(unsafe { find(library) }.and_then(|library| redirect(Arc::new(library), stand_aside)))
+}
+
+/// See `fvm_cudart.h`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fvm_cudart_replace_import(
+    library: *const c_char,
+    name: *const c_char,
+    function: Option<extern "C" fn()>,
+) -> *const c_char {
+    // SAFETY: the header's contract, and `find` keeps the library loaded.
+    let replace = || unsafe {
+        let (library, name, function) = (find(library)?, text(name)?, function.ok_or(c"the function is null")?);
+        let mut imports = library.imports().filter(|import| import.name == name).peekable();
+        imports.peek().ok_or(c"the library does not import that function")?;
+        let _one_writer = lock(&PATCHES);
+        imports.try_for_each(|import| library.write(import.slot, function as usize)).map_err(|_| UNWRITABLE)
+    };
+    reason(replace())
 }
 
 /// See `fvm_cudart.h`.
@@ -78,17 +103,35 @@ pub extern "C" fn fvm_cudart_restore() {
     }
 }
 
-fn redirect(name: &CStr) -> Result<(), &'static CStr> {
-    // SAFETY: the handle is open, and never closed.
-    let library = lookup::loaded(name).and_then(|handle| unsafe { Object::of(handle) });
-    let library = Arc::new(library.ok_or(c"the library is not loaded")?);
-    // SAFETY: the handle keeps it loaded.
+fn reason(result: Result<(), &'static CStr>) -> *const c_char {
+    result.err().map_or(ptr::null(), CStr::as_ptr)
+}
+
+/// # Safety
+/// `name` is null or a C string.
+unsafe fn text<'a>(name: *const c_char) -> Result<&'a CStr, &'static CStr> {
+    // SAFETY: by the contract above.
+    (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) }).ok_or(c"a name is null")
+}
+
+/// The library stays loaded for good.
+///
+/// # Safety
+/// `name` is null or a C string.
+unsafe fn find(name: *const c_char) -> Result<Object, &'static CStr> {
+    // SAFETY: by the contract above, and the handle is never closed.
+    unsafe { lookup::loaded(text(name)?).and_then(|handle| Object::of(handle)) }.ok_or(c"the library is not loaded")
+}
+
+fn redirect(library: Arc<Object>, stand_aside: StandAside) -> Result<(), &'static CStr> {
+    // SAFETY: it came from `find`.
     let mut wanted: Vec<_> = unsafe { library.imports() }.filter_map(|import| Wanted::of(&library, import)).collect();
     if wanted.is_empty() {
         return Err(c"the library imports no copy or sync from a shared CUDA runtime");
     }
     wanted.sort_by_key(|import| import.function.role() == Role::StreamSync);
     UPLOADS_WAIT.store(settings::uploads_wait(), SeqCst);
+    STAND_ASIDE.store(stand_aside.map_or(0, |ask| ask as usize), SeqCst);
 
     let mut patches = lock(&PATCHES);
     wanted.retain(|import| import.slot.load(SeqCst) != entry(import.function));
@@ -101,7 +144,7 @@ fn redirect(name: &CStr) -> Result<(), &'static CStr> {
         EPOCH.fetch_add(1, SeqCst);
         ORIGINALS[function as usize].store(original, SeqCst);
         let previous = slot.load(SeqCst);
-        library.write(slot, entry(function)).map_err(|_| c"the library's imports cannot be written")?;
+        library.write(slot, entry(function)).map_err(|_| UNWRITABLE)?;
         patches.push(Patch { library: library.clone(), slot, function, previous });
     }
     Ok(())
