@@ -126,7 +126,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
 CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *active) {
   ENTER();
   TRY(check_device(device));
-  *flags = 0;
+  *flags = driver.contexts[device].flags;
   *active = driver.contexts[device].id != 0;
   return CUDA_SUCCESS;
 }

@@ -29,6 +29,12 @@ foreach(version 12 13)
   add_dependencies(cudart_mock${version} cudart_mock)
 endforeach()
 
+# With no versions, so that as a preload it takes the place of any PyTorch's runtime.
+add_library(cudart_mock_preload MODULE $<TARGET_OBJECTS:cudart_mock>)
+target_link_libraries(cudart_mock_preload PRIVATE fvm_support Threads::Threads)
+set_target_properties(cudart_mock_preload PROPERTIES LINKER_LANGUAGE C)
+add_dependencies(cudart_mock_preload cudart_mock)
+
 # program(NAME OBJECTS LIBRARY...) links cudart_NAME.
 function(program name objects)
   add_executable(cudart_${name} $<TARGET_OBJECTS:${objects}>)

@@ -1,7 +1,9 @@
 // A mock CUDA runtime on the stand-in driver. Like the real one it starts at its first call, keeps a last error for
 // each thread, and refuses every call once its exit handler has run. The driver's codes are the runtime's too.
+// Preloaded, it lets real PyTorch make tensors, copy them and read them. PyTorch's own kernels cannot run.
 #include <pthread.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "cuda_runtime.h"
@@ -71,6 +73,17 @@ static cudaError_t load_module(void) {
 
 void mock_register_symbol(const void *symbol, size_t bytes) { variable.name = symbol, variable.bytes = bytes; }
 
+// Like a kernel's printf: the line goes to a ring, which only a synchronise empties.
+enum { RING_LINES = 100 };
+static int unprinted;
+
+void mock_kernel_printf(void) { unprinted += unprinted < RING_LINES; }
+
+static cudaError_t print_ring(cudaError_t code) {
+  for (; unprinted > 0; unprinted--) puts("printed");
+  return code;
+}
+
 cudaError_t cudaPeekAtLastError(void) { return last_error; }
 
 cudaError_t cudaGetLastError(void) {
@@ -90,17 +103,43 @@ cudaError_t cudaDeviceReset(void) {
 }
 
 cudaError_t cudaSetDeviceFlags(unsigned flags) { RUN(cu.DevicePrimaryCtxSetFlags(device, flags)); }
-cudaError_t cudaDeviceSynchronize(void) { RUN(cu.CtxSynchronize()); }
+cudaError_t cudaDeviceSynchronize(void) { RUN(print_ring(cu.CtxSynchronize())); }
 cudaError_t cudaMalloc(void **pointer, size_t bytes) { RUN(cu.MemAlloc(pointer, bytes)); }
 cudaError_t cudaMallocHost(void **pointer, size_t bytes) { RUN(cu.MemHostAlloc(pointer, bytes, 0)); }
 cudaError_t cudaMallocManaged(void **pointer, size_t bytes, unsigned how) {
   RUN(cu.MemAllocManaged(pointer, bytes, how));
 }
-cudaError_t cudaFree(void *pointer) { RUN(cu.MemFree(pointer)); }
+cudaError_t cudaFree(void *pointer) { RUN(pointer ? cu.MemFree(pointer) : cudaSuccess); }
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags) { RUN(cu.StreamCreate(stream, flags)); }
 cudaError_t cudaStreamDestroy(cudaStream_t stream) { RUN(cu.StreamDestroy(stream)); }
 cudaError_t cudaEventCreate(cudaEvent_t *event) { RUN(cu.EventCreate(event, 0)); }
 cudaError_t cudaEventSynchronize(cudaEvent_t event) { RUN(cu.EventSynchronize(event)); }
+
+// What only PyTorch calls. Last parameters that are not used are left out.
+cudaError_t cudaGetDevice(int *ordinal) { return *ordinal = device, cudaSuccess; }
+cudaError_t cudaDeviceGetStreamPriorityRange(int *least, int *greatest) { return *least = *greatest = 0; }
+cudaError_t cudaHostAlloc(void **pointer, size_t bytes, unsigned flags) { RUN(cu.MemHostAlloc(pointer, bytes, flags)); }
+cudaError_t cudaStreamCreateWithPriority(CUstream *stream, unsigned flags) { RUN(cu.StreamCreate(stream, flags)); }
+cudaError_t cudaStreamIsCapturing(CUstream stream, int *status) { RUN(cu.StreamIsCapturing(stream, status)); }
+cudaError_t cudaStreamGetCaptureInfo(CUstream stream, int *status) { RUN(cu.StreamIsCapturing(stream, status)); }
+cudaError_t cudaThreadExchangeStreamCaptureMode(int *mode) { RUN(cu.ThreadExchangeStreamCaptureMode(mode)); }
+cudaError_t cudaEventCreateWithFlags(CUevent *event, unsigned flags) { RUN(cu.EventCreate(event, flags)); }
+cudaError_t cudaEventRecordWithFlags(CUevent event, CUstream stream) { RUN(cu.EventRecord(event, stream)); }
+cudaError_t cudaEventQuery(CUevent event) { RUN(cu.EventQuery(event)); }
+cudaError_t cudaEventDestroy(CUevent event) { RUN(cu.EventDestroy(event)); }
+cudaError_t cudaStreamWaitEvent(CUstream stream, CUevent event) { RUN(cu.StreamWaitEvent(stream, event, 0)); }
+
+// The first step of a launch with <<< >>>, which is skipped if this fails.
+cudaError_t __cudaPushCallConfiguration(void) { return remember(CUDA_ERROR_NOT_SUPPORTED); }
+
+// The start of cudaDeviceProp, which runtimes 12 and 13 share.
+typedef struct {
+  char name[256], skipped[104];
+  int major, minor;
+} properties;
+
+cudaError_t cudaGetDeviceProperties(properties *out) { return *out = (properties){"stand-in", "", 9, 0}, cudaSuccess; }
+cudaError_t cudaGetDeviceProperties_v2(properties *out) { return cudaGetDeviceProperties(out); }
 
 static cudaError_t find_symbol(const void *symbol) {
   return symbol == variable.name ? load_module() : cudaErrorInvalidSymbol;
@@ -151,7 +190,9 @@ static cudaError_t launch(const char *name, dim3 grid, dim3 block, void **argume
                                               CUstream stream) {                                                      \
     RUN(copy_symbol(dst, symbol, bytes, offset, kind, stream ? stream : null, false));                                \
   }                                                                                                                   \
-  cudaError_t cudaStreamSynchronize##ptsz(CUstream stream) { RUN(cu.StreamSynchronize(stream ? stream : null)); }     \
+  cudaError_t cudaStreamSynchronize##ptsz(CUstream stream) {                                                          \
+    RUN(print_ring(cu.StreamSynchronize(stream ? stream : null)));                                                    \
+  }                                                                                                                   \
   cudaError_t cudaStreamQuery##ptsz(CUstream stream) { RUN(cu.StreamQuery(stream ? stream : null)); }                 \
   cudaError_t cudaStreamBeginCapture##ptsz(CUstream stream, int mode) {                                               \
     RUN(cu.StreamBeginCapture(stream ? stream : null, mode));                                                         \
