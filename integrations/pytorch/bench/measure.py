@@ -50,13 +50,14 @@ class Bench:
         per: int = 1,
         reset: Callable[[int], object] = lambda _: None,
         clock: Callable[[], int] = time.perf_counter_ns,
+        swap: Work = fvm.torch.install,
     ) -> Row:
-        """Without `ours`, the second way is `stock` again with fvm swapped in.
+        """Without `ours`, the second way is `stock` again, after `swap`.
 
         `reset` gets the round's number before each run, and is not timed. Times are divided by `per`.
         """
         rounds = max(4, round(rounds * self.scale))
-        ways = [(stock, False), (ours or stock, ours is None)]
+        ways = [(stock, None), (ours, None) if ours else (stock, swap)]
         times: tuple[list[float], list[float]] = [], []
         for number in range(WARM_UP_ROUNDS + rounds):
             results = []
@@ -79,9 +80,12 @@ class Bench:
         return Row(case, against, target, rounds, stock_us, fvm_us, median, (lower, upper), interval)
 
 
-def _run(work: Work, swap: bool, clock: Callable[[], int]) -> tuple[int, Any]:
+def _run(work: Work, swap: Work | None, clock: Callable[[], int]) -> tuple[int, Any]:
+    # Swapping leaves the caches cold, so both sides come after it.
+    fvm.torch.install()
+    fvm.torch.uninstall()
     if swap:
-        fvm.torch.install()
+        swap()
     gc.disable()
     try:
         torch.cuda.synchronize()
@@ -92,6 +96,16 @@ def _run(work: Work, swap: bool, clock: Callable[[], int]) -> tuple[int, Any]:
     finally:
         gc.enable()
         fvm.torch.uninstall()
+
+
+def cycles_in(seconds: float) -> int:
+    """For `torch.cuda._sleep`."""
+    probe = 100_000_000
+    for _ in range(2):  # The first loads the kernel and raises the clock.
+        start = time.perf_counter()
+        torch.cuda._sleep(probe)
+        torch.cuda.synchronize()
+    return round(probe * seconds / (time.perf_counter() - start))
 
 
 def _on_host(result: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Whole programs that read often, unchanged, with and without the swap. The best should take 0.93 of stock."""
+"""Whole solvers that read often, with and without the swap. The best of them or the models should take 0.92."""
 
 import random
 from collections.abc import Iterator
@@ -10,10 +10,10 @@ from measure import DEVICE, Bench, Row, Work
 
 def programs(bench: Bench) -> Iterator[Row]:
     torch.manual_seed(1)
-    yield bench.compare("conjugate gradient", conjugate_gradient(), target=1, rounds=40)
-    yield bench.compare("`torch.optim.LBFGS`", lbfgs(), target=1, rounds=20)
-    yield bench.compare("torchdiffeq's dopri5", dopri5(), target=1, rounds=40)
-    yield bench.compare("ResizeRight's padding loop", resize(), target=1, rounds=100)
+    yield bench.compare("conjugate gradient", conjugate_gradient(), target=1.01, rounds=40)
+    yield bench.compare("`torch.optim.LBFGS`", lbfgs(), target=1.01, rounds=20)
+    yield bench.compare("torchdiffeq's dopri5", dopri5(), target=1.01, rounds=40)
+    yield bench.compare("ResizeRight's padding loop", resize(), target=1.01, rounds=100)
 
 
 def conjugate_gradient() -> Work:

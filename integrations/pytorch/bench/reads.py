@@ -6,11 +6,13 @@ import time
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import torch
-from measure import DEVICE, Bench, Row
+from measure import DEVICE, Bench, Row, Work, cycles_in
 
 import fvm
+from fvm.torch import _swap
 
 COUNT = 256
 
@@ -38,6 +40,30 @@ def pytorch(bench: Bench) -> Iterator[Row]:
     yield compare("stock `item()`, without fvm", by_numpy, by_item, against="`cpu().numpy()[0]`")
 
 
+def copies(bench: Bench) -> Iterator[Row]:
+    values = torch.empty(COUNT, 8, device=DEVICE)
+    rows, firsts, numbers = values.unbind(), values[:, 0].unbind(), [0.0] * COUNT
+
+    def reset(number: int) -> None:
+        values.copy_(torch.arange(COUNT * 8).view(COUNT, 8) + number)
+        numbers[:] = [number + i / 2 for i in range(COUNT)]
+
+    def upload() -> Any:
+        return torch.stack([torch.tensor(number, device=DEVICE) for number in numbers])
+
+    def without_waiting() -> None:
+        with mock.patch.dict(os.environ, FVM_UPLOADS="nowait"):
+            fvm.torch.install()
+
+    compare = partial(bench.compare, rounds=60, per=COUNT, reset=reset)
+    yield compare("`tolist()` of 8 ready values", lambda: [row.tolist() for row in rows], target=0.8)
+    yield compare("`cpu()` of 8 ready values", lambda: [row.cpu() for row in rows], target=0.8)
+    # What `install` does when there is no adapter.
+    yield compare("`item()` with no compiler", lambda: [x.item() for x in firsts], target=0.9, swap=_swap.redirect)
+    yield compare("a small upload", upload)
+    yield compare("a small upload, with `nowait`", upload, target=0.72, swap=without_waiting)
+
+
 def batch(bench: Bench) -> Iterator[Row]:
     def compare(count: int, remark: str = "", target: float | None = None) -> Row:
         xs = [torch.empty((), device=DEVICE) for _ in range(count)]
@@ -61,7 +87,7 @@ def batch(bench: Bench) -> Iterator[Row]:
 def uneven(bench: Bench) -> Iterator[Row]:
     """A round is a whole loop, and both sides get the same kernels."""
     x = torch.empty((), device=DEVICE)
-    cycles_in_ms = _cycles_in(0.001)
+    cycles_in_ms = cycles_in(0.001)
     lengths: list[int] = []
 
     def draw(shortest: float, longest: float, steps: int, number: int) -> None:
@@ -86,7 +112,7 @@ def uneven(bench: Bench) -> Iterator[Row]:
 def kernel_reads(bench: Bench) -> Iterator[Row]:
     fvm.prepare(DEVICE, kernel_reads=True)
     values = torch.empty(COUNT, device=DEVICE)
-    xs, cycles = values.split(1), _cycles_in(50e-6)
+    xs, cycles = values.split(1), cycles_in(50e-6)
     compare = partial(bench.compare, rounds=20, per=COUNT, reset=lambda n: values.copy_(torch.arange(COUNT) + n))
 
     def after_a_kernel(x: Any) -> Any:
@@ -98,28 +124,30 @@ def kernel_reads(bench: Bench) -> Iterator[Row]:
 
 
 def waits(bench: Bench) -> Iterator[Row]:
-    x = torch.empty((), device=DEVICE)
-    cycles = _cycles_in(0.010)
+    """Stock keeps a core busy, so a ratio of CPU time is also the share of a core."""
+    x, cycles = torch.empty(8, device=DEVICE), cycles_in(0.010)
+    mask = torch.arange(8, device=DEVICE) % 2 == 0
 
-    def work() -> list[Any]:
+    def work(wait: Work) -> list[Any]:
         values = []
         for _ in range(10):
             torch.cuda._sleep(cycles)
-            values.append(x.add_(1).item())
+            x.add_(1)
+            values.append(wait())
         return values
 
-    compare = partial(bench.compare, stock=work, rounds=8, per=10, reset=x.fill_)
-    yield compare("CPU time in `item()` behind 10 ms kernels", target=0.2, clock=time.process_time_ns)
-    yield compare("wall time of the same")
-
-
-def _cycles_in(seconds: float) -> int:
-    probe = 100_000_000
-    for _ in range(2):  # The first loads the kernel and raises the clock.
-        start = time.perf_counter()
-        torch.cuda._sleep(probe)
-        torch.cuda.synchronize()
-    return round(probe * seconds / (time.perf_counter() - start))
+    compare = partial(bench.compare, rounds=4, per=10, reset=x.fill_)
+    for name, wait, target in (
+        ("`item()`", x[0].item, 0.2),
+        ("`cpu()`", x.cpu, 0.3),
+        ("`nonzero()`", x.nonzero, 0.3),
+        ("a mask", lambda: x[mask], 0.3),
+        ("an upload", lambda: torch.tensor(1.5, device=DEVICE), 0.3),
+    ):
+        case = f"CPU time in {name} behind 10 ms kernels"
+        yield compare(case, partial(work, wait), target=target, clock=time.process_time_ns)
+        if name in ("`item()`", "`cpu()`"):
+            yield compare("wall time of the same", partial(work, wait))
 
 
 def cupy(bench: Bench) -> Iterator[Row]:

@@ -1,6 +1,7 @@
 """Compares stock PyTorch, CuPy and JAX with fvm on a GPU, and prints a Markdown table.
 
-Beside fvm it needs torch, torchvision, torchdiffeq, resize-right, cupy and jax. A group that fails stops no other.
+Beside fvm it needs torch, torchvision, transformers, torchdiffeq, resize-right, cupy and jax.
+A group that fails stops no other.
 """
 
 import argparse
@@ -14,15 +15,14 @@ from pathlib import Path
 import reads
 import torch
 from measure import Bench, Row
+from models import models
 from programs import programs
 from training import ddp, training
 
 # What these two do to the process stays: kernel reads, and JAX's threads.
 LAST = (reads.kernel_reads, reads.jax)
-GROUPS = {
-    group.__name__: group
-    for group in (reads.pytorch, reads.batch, reads.uneven, reads.waits, reads.cupy, programs, training, ddp, *LAST)
-}
+READS = (reads.pytorch, reads.copies, reads.batch, reads.uneven, reads.waits, reads.cupy)
+GROUPS = {group.__name__: group for group in (*READS, programs, models, training, ddp, *LAST)}
 
 
 def table_line(row: Row) -> str:
