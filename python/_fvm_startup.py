@@ -103,9 +103,10 @@ def _swap_or_warn() -> None:
     disarm()
     sys.path.append(FOLDER)  # The program's own path need not lead to the package.
     try:
-        from fvm.torch import install
+        from fvm.torch import _swap
 
-        install()
+        if shortfall := _swap.install():
+            say(f"warning: {shortfall}")
     except Exception as error:
         warn(error)
     finally:

@@ -6,6 +6,7 @@
 #include <c10/core/Stream.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <c10/core/impl/GPUTrace.h>
+#include <c10/util/ScopeExit.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -43,6 +44,9 @@ class Flush {
     debt.due.store(now + kLongest, std::memory_order_relaxed);
   }
 
+  // Whether this thread's CUDA calls are a flush's, and not the program's.
+  static bool is_under_way() { return under_way_; }
+
  private:
   using Clock = std::chrono::steady_clock;
 
@@ -60,6 +64,8 @@ class Flush {
 
   // Returns false if the stream stays busy. That is another thread's work, which the read had no cause to wait for.
   static bool synchronize(c10::Stream stream, Clock::duration patience, bool even_if_busy) try {
+    under_way_ = true;
+    const auto done = c10::make_scope_exit([] { under_way_ = false; });
     const auto deadline = Clock::now() + patience;
     while (!even_if_busy && !stream.query()) {
       if (Clock::now() > deadline) return false;
@@ -84,6 +90,7 @@ class Flush {
   static inline Debt debts_[kDevices];
   // A forked child inherits `at_exit`, but not CUDA.
   static inline pid_t reader_;
+  static inline thread_local bool under_way_;
 };
 
 }  // namespace fvm::pytorch

@@ -11,4 +11,6 @@ PYBIND11_MODULE(fvm_torch, module) {
     if (!swap) swap = new Swap({signal_handler_raised, Courier::throw_exception});
   });
   module.def("uninstall", [] { delete std::exchange(swap, nullptr); });
+  module.def("observe", [](uintptr_t address) { observer = reinterpret_cast<Observer>(address); });
+  module.attr("stand_aside") = reinterpret_cast<uintptr_t>(runtime_swap_stands_aside);
 }

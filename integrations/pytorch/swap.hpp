@@ -25,6 +25,13 @@ struct Interrupt {
   void (*raise)() = nullptr;
 };
 
+// Told before each read, and again with `ended` after one that succeeded.
+using Observer = void (*)(int32_t device, void *stream, bool ended);
+inline std::atomic<Observer> observer;
+
+// For fvm_cudart_redirect: a profile should show the runtime's own calls, and a flush is no wait of the program's.
+inline bool runtime_swap_stands_aside() { return Flush::is_under_way() || torch::profiler::impl::profilerEnabled(); }
+
 // While one of these lives, CUDA tensors' values are read by fvm. Whatever is unusual is left to the stock kernel, so
 // its warnings, exceptions and profiles stay as they are.
 class Swap {
@@ -76,9 +83,12 @@ class Swap {
     fvm_read_options options{};
     options.struct_size = sizeof options;
     options.cancelled = interrupt.check;
+    const Observer tell = observer.load();
+    if (tell) tell(device.index(), stream, false);
     switch (fvm_read_with({FVM_DEVICE_CUDA, device.index()}, stream, data, bytes, &options, out)) {
       case FVM_OK:
         Flush::after_read(device);
+        if (tell) tell(device.index(), stream, true);
         return true;
       case FVM_ERR_CAPTURING:
       case FVM_ERR_DEVICE:

@@ -1,6 +1,7 @@
-"""Runs programs with a PyTorch that is only a version, and a compiler that makes an adapter which only prints."""
+"""Runs programs with a PyTorch that can only wait, and a compiler that makes an adapter which only prints."""
 
 import os
+import subprocess
 import sys
 
 from setups import python
@@ -10,11 +11,24 @@ import fvm
 ADAPTER = r"""
 #include <Python.h>
 static PyObject *install(PyObject *self, PyObject *none) { PySys_WriteStdout("swapped\n"); Py_RETURN_NONE; }
-static PyObject *uninstall(PyObject *self, PyObject *none) { Py_RETURN_NONE; }
-static PyMethodDef methods[] = {{"install", install, METH_NOARGS}, {"uninstall", uninstall, METH_NOARGS}, {0}};
+static PyObject *ignore(PyObject *self, PyObject *arguments) { Py_RETURN_NONE; }
+static PyMethodDef methods[] = {
+    {"install", install, METH_NOARGS}, {"uninstall", ignore, METH_VARARGS}, {"observe", ignore, METH_VARARGS}, {0}};
 static PyModuleDef module = {PyModuleDef_HEAD_INIT, "fvm_torch", NULL, -1, methods};
-PyMODINIT_FUNC PyInit_fvm_torch(void) { return PyModule_Create(&module); }
+PyMODINIT_FUNC PyInit_fvm_torch(void) {
+  PyObject *made = PyModule_Create(&module);
+  PyModule_AddIntConstant(made, "stand_aside", 0);
+  return made;
+}
 """
+
+# Each needs the one before. The stream that they wait for is a number of microseconds.
+LIBRARIES = {
+    "libcudart.so.13": "int usleep(int); int cudaStreamSynchronize(int stream) { return stream ? usleep(stream) : 0; }",
+    "libtorch_cuda.so": "int cudaStreamSynchronize(int); void wait_for(int stream) { cudaStreamSynchronize(stream); }",
+    "libtorch_python.so": "void wait_for(int), *PyEval_SaveThread(void), PyEval_RestoreThread(void *);"
+    "void synchronize(int stream) { void *gil = PyEval_SaveThread(); wait_for(stream); PyEval_RestoreThread(gil); }",
+}
 
 LAUNCHER = ("-m", "fvm.torch")
 
@@ -31,6 +45,7 @@ class Jobs:
             f'cc -shared -fPIC $flags {folder}/tools/adapter.c -o "$out"',
         )
         self.set_torch("2.11.0")
+        self.compile_libraries()
         path = [folder / "library"] if site_python else [folder / "library", fvm.prefix.parent]
         self.environment = {
             "PYTHONPATH": os.pathsep.join(map(str, path)),
@@ -45,13 +60,23 @@ class Jobs:
         (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
         (self.folder / name).write_text(text)
 
-    def set_torch(self, version, cuda="13.0"):
+    def compile_libraries(self):
+        folder, needed = self.folder / "library/torch/lib", []
+        folder.mkdir()
+        for name, source in LIBRARIES.items():
+            flags = ["-shared", "-fPIC", f"-Wl,-soname,{name},-rpath,$ORIGIN", "-o", folder / name]
+            subprocess.run(["cc", "-xc", "-", "-xnone", *needed, *flags], input=source, text=True, check=True)
+            needed = [folder / name]
+
+    def set_torch(self, version, cuda="13.0", library="libtorch_python.so"):
         self.write(
-            "library/torch.py",
-            "import os\n"
+            "library/torch/__init__.py",
+            "import ctypes, os\n"
             "threads, compiled_with_cxx11_abi = os.environ.get('OMP_NUM_THREADS'), bool\n"
             f"__version__ = {version!r}\n"
-            f"class version: cuda, git_version = {cuda!r}, 0",
+            f"class version: cuda, git_version = {cuda!r}, 0\n"
+            f"library = ctypes.PyDLL(os.path.join(__path__[0], 'lib', {library!r}))\n"
+            "def wait_inside(microseconds): library.synchronize(microseconds)\n",
         )
 
     def python(self, *arguments, **options):

@@ -33,8 +33,7 @@ def test_build_only_compiles_and_serves_a_later_run_with_no_compiler(jobs):
 @pytest.mark.parametrize(
     ("compiler", "torch", "message"),
     [
-        ("absent-compiler", ("2.11.0",), "could not run absent-compiler"),
-        ("sh -c 'echo $((6 * 7)) errors; false'", ("2.11.0",), "42 errors"),
+        ("absent-compiler", ("2.11.0", "13.0", "libcudart.so.13"), "could not run absent-compiler"),
         ("cc", ("2.3.1",), "2.4 or later"),
         ("cc", ("unknown",), "2.4 or later"),
         ("cc", ("2.11.0+cpu", None), "built for CUDA"),
@@ -51,8 +50,34 @@ def test_when_it_cannot_swap_a_job_warns_once_and_runs_while_install_and_build_f
     assert all(message in run.stderr for run in (job, install, build))
 
 
+@pytest.mark.parametrize(
+    ("compiler", "message"),
+    [("absent-compiler", "could not run absent-compiler"), ("sh -c 'echo $((6 * 7)) errors; false'", "42 errors")],
+)
+def test_without_an_adapter_the_swap_warns_once_and_is_in_while_build_fails(jobs, compiler, message):
+    job = jobs.launch("-Werror", "-c", PROGRAM + "; fvm.torch.install()", CXX=compiler)
+    assert (job.stdout, job.returncode, job.stderr.count("fvm: warning")) == ("True\n", 0, 1)
+    install = jobs.python(
+        "-Walways", "-c", "import fvm; fvm.torch.install(); fvm.torch.install();" + PROGRAM, CXX=compiler
+    )
+    assert (install.stdout, install.stderr.count("RuntimeWarning"), install.stderr.count("compiling")) == (
+        "True\n",
+        1,
+        1,
+    )
+    build = jobs.launch("--build", CXX=compiler)
+    assert (build.stdout, build.returncode) == ("", 1)
+    assert all(message in run.stderr for run in (job, install, build))
+
+
+def test_a_pytorch_that_cannot_be_redirected_gets_the_adapter_and_a_warning(jobs):
+    jobs.set_torch("2.11.0", library="libcudart.so.13")
+    run = jobs.launch("-c", PROGRAM)
+    assert (run.stdout, run.stderr.count("fvm: warning: the swap reaches only item()")) == (SWAPPED, 1)
+
+
 def test_a_job_with_no_standard_error_runs(jobs):
-    assert jobs.launch("-c", "import sys; sys.stderr = None;" + PROGRAM, CXX="absent-compiler").stdout == "False\n"
+    assert jobs.launch("-c", "import sys; sys.stderr = None;" + PROGRAM, CXX="absent-compiler").stdout == "True\n"
 
 
 def test_without_a_home_it_builds_in_a_temporary_folder_and_leaves_nothing(jobs):

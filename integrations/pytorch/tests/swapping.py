@@ -16,6 +16,11 @@ def swapped():
         fvm.torch.uninstall()
 
 
+def without_a_compiler(folder):
+    """The environment of a process that has no adapter."""
+    return {"CXX": "absent-compiler", "XDG_CACHE_HOME": folder / "empty-cache"}
+
+
 def reads_in(function, *arguments):
     before = abi.device_reads()
     function(*arguments)

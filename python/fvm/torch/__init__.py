@@ -1,45 +1,34 @@
-"""Swaps fvm in under PyTorch, so that unchanged ``item()``, ``bool()`` and ``float()`` on CUDA tensors use it.
+"""Swaps fvm in under PyTorch, so that unchanged ``item()``, ``tolist()``, ``cpu()`` and other waits use it.
 
 PyTorch's table of kernels has no lock for readers: swap while no other thread is reading a tensor's value.
 """
 
-from types import ModuleType
+import warnings
 
 import _fvm_startup
+from fvm.torch import _swap
 
 __all__ = ["install", "installed", "uninstall"]
-
-_adapter: ModuleType | None = None
-_installed = False
 
 
 def install() -> None:
     """Imports PyTorch and swaps fvm in, if it is not in yet. Raises RuntimeError if it cannot.
 
-    The first use compiles an adapter for the installed PyTorch, and caches it.
+    The first use compiles an adapter for the installed PyTorch, and caches it. Without a compiler it gives a
+    RuntimeWarning, and the swap does without: ``item()`` then gains less.
     """
-    global _adapter, _installed
-    _fvm_startup.disarm()
-    if _adapter is None:
-        from fvm.torch import _build  # It imports PyTorch, which importing fvm must not.
-
-        _adapter = _build.load()
-    _adapter.install()
-    _installed = True
+    if shortfall := _swap.install():
+        warnings.warn(f"fvm: {shortfall}", RuntimeWarning, stacklevel=2)
 
 
 def installed() -> bool:
     """Whether fvm is swapped in. Under the launcher or FVM_TORCH, that is from the import of PyTorch on."""
-    return _installed
+    return _swap.installed
 
 
 def uninstall() -> None:
-    """Puts PyTorch's own kernel back if fvm is in, and calls off a swap that is still to come."""
-    global _installed
-    _fvm_startup.disarm()
-    if _adapter is not None:
-        _adapter.uninstall()
-    _installed = False
+    """Puts PyTorch back as it was if fvm is in, and calls off a swap that is still to come."""
+    _swap.uninstall()
 
 
 def load_ipython_extension(_shell: object) -> None:

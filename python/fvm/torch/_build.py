@@ -26,6 +26,12 @@ _SOURCES = prefix / "share/fvm/pytorch"
 _OLDEST = (2, 4)
 
 
+def check_version() -> None:
+    version = re.match(r"(\d+)\.(\d+)", torch.__version__)
+    if not version or (int(version[1]), int(version[2])) < _OLDEST or not torch.version.cuda:
+        raise RuntimeError(f"fvm.torch needs PyTorch 2.4 or later, built for CUDA, but this is {torch.__version__}")
+
+
 def load() -> ModuleType:
     """From the cache, or if that cannot be written or loaded, from a temporary folder. Raises RuntimeError."""
     with contextlib.suppress(OSError, ImportError):
@@ -40,9 +46,7 @@ def load() -> ModuleType:
 
 def cached() -> Path:
     """The adapter in the cache, compiled now if need be. OSError is the cache's fault, and RuntimeError is not."""
-    version = re.match(r"(\d+)\.(\d+)", torch.__version__)
-    if not version or (int(version[1]), int(version[2])) < _OLDEST or not torch.version.cuda:
-        raise RuntimeError(f"fvm.torch needs PyTorch 2.4 or later, built for CUDA, but this is {torch.__version__}")
+    check_version()
     path = _cache_folder() / _name()
     if path.exists():
         return path
@@ -82,7 +86,7 @@ def _import(path: Path) -> ModuleType:
 def _compile(folder: str) -> Path:
     output = Path(folder, "adapter.partial")
     command = _command(output)
-    advice = "fvm.torch needs a C++ compiler (set CXX to choose one) and Python's headers"
+    advice = "The adapter needs a C++ compiler (set CXX to choose one) and Python's headers"
     try:
         subprocess.check_output(command, stdin=subprocess.DEVNULL, stderr=subprocess.STDOUT, errors="replace")
     except OSError as error:

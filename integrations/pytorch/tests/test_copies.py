@@ -1,0 +1,120 @@
+"""The half of the swap that takes PyTorch's calls of the CUDA runtime: copies, uploads and syncs."""
+
+import ctypes
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch_cases
+from setups import python, with_driver
+from swapping import reads_in, swapped, without_a_compiler
+from torch_cases import outcome
+
+# The runtime has a turn now and then, but never twice in a row.
+TWICE = range(2)
+
+
+@pytest.fixture
+def eight(torch):
+    return torch.arange(8, dtype=torch.int32).cuda()
+
+
+def downloads(torch, driver):
+    ways = {
+        "tolist": lambda x: x.tolist(),
+        "cpu": lambda x: x.cpu(),
+        "into pinned memory": lambda x: torch.empty(x.shape, dtype=x.dtype, pin_memory=True).copy_(x),
+    }
+    with_kernels = {"nonzero": lambda x: x.nonzero(), "a mask": lambda x: x[x > 2], "unique": torch.unique}
+    return ways if driver.is_standin else ways | with_kernels
+
+
+def test_small_downloads_are_reads_only_while_the_swap_is_in(torch, driver, eight):
+    for name, way in downloads(torch, driver).items():
+        assert sum(reads_in(way, eight) for _ in TWICE) == 0, name
+        with swapped():
+            assert sum(reads_in(way, eight) for _ in TWICE) > 0, name
+
+
+def test_values_and_exceptions_of_downloads_match(torch, driver):
+    sizes = [(size, torch.arange(size).byte().cuda()) for size in (0, 1, 511, 512, 513, 1 << 16)]
+    tensors = [*torch_cases.plain(torch, driver), *torch_cases.odd(torch), *sizes]
+
+    def outcomes():
+        return {name: (outcome(x.tolist), outcome(x.cpu)) for name, x in tensors}
+
+    stock = outcomes()
+    with swapped():
+        assert outcomes() == stock
+
+
+def test_a_download_and_an_upload_are_barriers(torch, driver, eight):
+    pinned, stream = driver.pinned_word(), torch.cuda.Stream()
+    with swapped(), torch.cuda.stream(stream):
+        for value in range(1, 40):
+            driver.store(stream.cuda_stream, eight.data_ptr(), value, after=0.003)
+            driver.store(stream.cuda_stream, ctypes.addressof(pinned), value)
+            assert eight.tolist()[0] == value if value % 2 else torch.tensor(1.0, device="cuda").is_cuda
+            assert pinned.value == value
+
+
+def test_a_non_blocking_copy_does_not_block(torch, driver, eight):
+    pinned = torch.zeros(8, dtype=torch.int32, pin_memory=True)
+    with swapped(), driver.gate(0):
+        pinned.copy_(eight, non_blocking=True)
+        assert (driver.is_busy(0), pinned[7]) == (True, 0)
+    assert pinned[7] == 7
+
+
+def test_with_nowait_a_small_upload_leaves_the_stream_busy(torch, driver, eight, monkeypatch):
+    monkeypatch.setenv("FVM_UPLOADS", "nowait")
+    source = torch.full((8,), 5, dtype=torch.int32)
+    with swapped(), driver.gate(0):
+        eight.copy_(source)
+        source.zero_()
+        assert driver.is_busy(0)
+    assert eight.tolist() == [5] * 8
+
+
+def test_steady_long_syncs_wait_with_fvm(torch, driver, eight):
+    def step():
+        with driver.on_device(0):
+            driver.store(0, eight.data_ptr(), 1, after=0.01)
+            torch.cuda.current_stream().synchronize()
+
+    # A new thread, since the swap goes by a thread's earlier waits.
+    with swapped(), ThreadPoolExecutor(1) as pool:
+        assert sum(pool.map(reads_in, [step] * 4)) > 0
+
+
+def test_the_profiler_sees_the_runtimes_own_calls(torch, eight):
+    with swapped(), torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]):
+        assert sum(reads_in(eight.tolist) for _ in TWICE) == 0
+
+
+def test_the_adapters_flush_does_not_make_reads_wait_for_an_idle_stream(torch):
+    code = """
+import torch
+fvm.torch.install()
+eight = torch.arange(8).cuda()
+for _ in range(100): eight[0].item(), eight.tolist()
+print(fvm.counters()["reads_synced"] < 50)
+"""
+    assert with_driver(code).stdout == "True\n"
+
+
+def test_without_a_compiler_item_is_still_a_read(torch, tmp_path):
+    code = """
+import fvm, torch
+number = torch.tensor(2.5).cuda()
+def reads():
+    before = fvm.counters()["reads_polled"]
+    assert number.item() == float(number) == 2.5
+    return fvm.counters()["reads_polled"] > before
+print(fvm.torch.installed(), reads())
+with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]):
+    print(reads())
+fvm.torch.uninstall()
+print(fvm.torch.installed(), reads())
+"""
+    run = python("-m", "fvm.torch", "-c", code, **without_a_compiler(tmp_path))
+    assert (run.stdout, run.stderr.count("fvm: warning")) == ("True True\nFalse\nFalse False\n", 1), run.stderr
