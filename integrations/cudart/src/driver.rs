@@ -3,6 +3,7 @@
 #![allow(non_snake_case)]
 
 use std::ffi::CString;
+use std::ptr;
 use std::sync::OnceLock;
 
 use crate::function::{Code, SUCCESS, Stream};
@@ -123,6 +124,15 @@ impl Driver {
             DEVICE => Memory::Device { ordinal: ordinal as i32, context },
             _ => Memory::Other,
         }
+    }
+
+    /// Quicker than `memory`.
+    pub fn is_pageable(&self, address: usize) -> bool {
+        const MEMORY_TYPE: u32 = 2;
+        // SAFETY: the output is wider than the attribute.
+        let ask =
+            |kind: &mut usize| unsafe { (self.cuPointerGetAttributes)(1, &MEMORY_TYPE, &ptr::from_mut(kind), address) };
+        address != 0 && output(ask) == Some(0)
     }
 
     /// `None` if the stream cannot be used now, as the legacy stream cannot while a blocking one captures.

@@ -109,9 +109,10 @@ def test_the_profiler_sees_the_stock_kernel(torch, driver, number, activities):
             assert reads_in(number.item) == 0
         return {event.name for event in profiler.events()}
 
-    wait = {"cudaStreamSynchronize", "aten::_local_scalar_dense"}
+    # A profile may hold more than it was asked for, if an earlier one was.
+    wait = {{"CPU": "aten::_local_scalar_dense", "CUDA": "cudaStreamSynchronize"}[name] for name in activities}
     stock = profile() & wait
-    assert len(stock) == len(activities) or activities == ["CUDA"]
+    assert stock == wait or activities == ["CUDA"]
     with swapped():
         assert profile() & wait == stock
         assert reads_in(number.item) == 1

@@ -1,5 +1,7 @@
 //! Copies. One that would not have blocked never starts to.
 
+use std::cell::LazyCell;
+
 use super::thread::{Pair, Rest, Thread};
 use super::{query, sync};
 use crate::context::{self, Context};
@@ -63,21 +65,30 @@ impl Copy<'_> {
     }
 
     fn download(&self, driver: &Driver, thread: &Thread) -> Code {
-        let target = driver.memory(self.dst, self.bytes);
-        let blocks = !self.is_async || target == Memory::Pageable;
         let sync = self.paired_sync();
-        if !blocks && sync.is_none() {
+        // Asking the driver about an address costs a twentieth of a read, so each is asked about only if that matters.
+        let target = LazyCell::new(|| driver.memory(self.dst, self.bytes));
+        let blocks = || !self.is_async || *target == Memory::Pageable;
+        // The runtime may refuse any other copy at once, or serve it without waiting for the stream.
+        let plain = LazyCell::new(|| {
+            let context = Context::current().filter(|_| matches!(*target, Memory::Pageable | Memory::Pinned))?;
+            Some((context, self.source_in(context)?))
+        });
+        if sync.is_none() && !blocks() {
             return self.call.forward();
         }
         let mut wait = Wait::begin(self.call, Kind::Download, self.stream);
-        // The runtime may refuse any other copy at once, or serve it without waiting for the stream.
-        let plain = Context::current().filter(|_| matches!(target, Memory::Pageable | Memory::Pinned));
-        let plain = plain.and_then(|context| Some((context, self.source_in(context)?)));
-        wait.is_a_read = plain.is_some_and(|(context, source)| self.read(context, source, &wait));
-        let (code, rest) = match plain {
-            _ if wait.is_a_read => (SUCCESS, Rest::Nothing),
-            Some(_) if blocks => (thread.forward_gently(self.call, self.stream, self.bytes), Rest::Confirm),
-            _ => (self.call.forward(), Rest::Wait),
+        // A pair's target is a tensor on the host. Its sync waits whatever the source is, and fvm refuses a bad one.
+        let is_vouched_for = sync.is_some() && self.kind == DEVICE_TO_HOST && self.dst != 0;
+        let readable = || if is_vouched_for { Context::current().map(|context| (context, self.src)) } else { *plain };
+        wait.is_a_read =
+            self.bytes <= MOST_READ && readable().is_some_and(|(context, source)| self.read(context, source, &wait));
+        let (code, rest) = if wait.is_a_read {
+            (SUCCESS, Rest::Nothing)
+        } else if thread.has_credit() && plain.is_some() && blocks() {
+            (thread.forward_gently(self.call, self.stream, self.bytes), Rest::Confirm)
+        } else {
+            (self.call.forward(), Rest::Wait)
         };
         match sync {
             Some(sync) => self.leave(thread, code, sync, wait, rest),
@@ -96,8 +107,7 @@ impl Copy<'_> {
 
     /// Whether fvm has made the copy.
     fn read(&self, context: &Context, source: usize, wait: &Wait) -> bool {
-        if self.bytes <= MOST_READ
-            && let Some(scheduling @ (Scheduling::Auto | Scheduling::Spin)) = context.driver.scheduling()
+        if let Some(scheduling @ (Scheduling::Auto | Scheduling::Spin)) = context.driver.scheduling()
             && let Some(libfvm) = Libfvm::get()
             && context.may_read(wait.start)
         {
@@ -110,7 +120,7 @@ impl Copy<'_> {
     }
 
     fn upload(&self, driver: &Driver, thread: &Thread) -> Code {
-        let is_pageable = || driver.memory(self.src, self.bytes) == Memory::Pageable;
+        let is_pageable = || driver.is_pageable(self.src);
         let Some(sync) = self.paired_sync() else {
             let waits = !self.is_async || (self.bytes > MOST_STAGED && observe::is_on() && is_pageable());
             return if waits { sync::observed(self.call, Kind::Upload, self.stream) } else { self.call.forward() };
@@ -119,7 +129,6 @@ impl Copy<'_> {
             && self.bytes <= MOST_STAGED
             && is_pageable()
             && let Some(context) = Context::current()
-            && context.owns(driver.memory(self.dst, self.bytes))
             && driver.is_capturing(self.stream) == Some(false)
         {
             context.skip_a_wait();

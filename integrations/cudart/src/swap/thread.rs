@@ -49,6 +49,11 @@ pub fn with<T>(run: impl FnOnce(&Thread) -> T) -> T {
 }
 
 impl Thread {
+    /// Whether `forward_gently` would do more than forward.
+    pub fn has_credit(&self) -> bool {
+        self.credit.get().spend().is_some()
+    }
+
     /// Forwards a call that is sure to wait for all of `stream`, and then copies `bytes`. The runtime would spin, so
     /// after long waits fvm's waiter goes first.
     pub fn forward_gently(&self, call: &Call, stream: Stream, bytes: usize) -> Code {
