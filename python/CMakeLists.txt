@@ -11,11 +11,13 @@ if(SKBUILD_SABI_COMPONENT)
   set(stable_abi USE_SABI 3.10)
 endif()
 python_add_library(_native MODULE ${stable_abi} WITH_SOABI native/batch.c native/module.c native/pending.c
-                   native/source.c native/wait.c)
+                   native/source.c native/wait.c native/report/experiment.c native/report/idle.c
+                   native/report/observer.c native/report/sites.c)
 set_target_properties(_native PROPERTIES C_STANDARD 11 C_VISIBILITY_PRESET hidden INSTALL_RPATH "$ORIGIN/lib")
 target_compile_options(_native PRIVATE -Wall -Wextra)
-target_link_libraries(_native PRIVATE fvm::fvm)
+target_link_libraries(_native PRIVATE fvm::fvm ${CMAKE_DL_LIBS} pthread)
 install(TARGETS _native DESTINATION .)
+install(FILES native/report/idle.ptx DESTINATION torch)
 
 # Beside the package, and not in it: Python runs these as it starts.
 install(FILES _fvm_startup.py fvm_torch.pth DESTINATION "${SKBUILD_PLATLIB_DIR}")

@@ -9,9 +9,12 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from importlib.machinery import ModuleSpec
     from types import ModuleType
     from typing import Any
+
+    from fvm.torch._report import ProgramReport
 
 FOLDER = os.path.dirname(os.path.abspath(__file__))
 
@@ -19,7 +22,15 @@ FOLDER = os.path.dirname(os.path.abspath(__file__))
 # warning's class, Python then imports this module before it runs the program, even under -S.
 WARNING_OPTION = "ignore::_fvm_startup.Launched"
 
+# The launcher's word to every process of a program that is to print a report: its own process, the time, 1 for the
+# experiment, and the file, with spaces between.
+REPORT = "FVM_TORCH_REPORT"
+
+_ON_STOCK = "running on stock PyTorch"
+
 _started = False
+_report_settings: list[str] = []
+_report: "ProgramReport | None" = None
 
 
 class Launched(Warning):
@@ -68,6 +79,11 @@ def start() -> None:
     _started = True
     setting = os.environ.get("FVM_TORCH", "")
     if setting.strip().lower() in ("1", "true", "yes", "on"):
+        if os.environ.get(REPORT):
+            import atexit
+
+            _report_settings.extend(os.environ[REPORT].split(" ", 3))
+            atexit.register(_end_report)
         arm()
     elif setting.strip().lower() not in ("", "0", "false", "no", "off"):
         warn(f"FVM_TORCH is {setting!r}: use 1 or 0")
@@ -96,23 +112,55 @@ def say(message: str) -> None:
 
 
 def warn(reason: object) -> None:
-    say(f"warning: running on stock PyTorch. {reason}")
+    say(f"warning: {_ON_STOCK}. {reason}")
+
+
+def swapped() -> None:
+    """Called whenever the swap has gone in."""
+    if _report_settings:
+        _attempt(lambda: _the_report().begin(), "there will be no report")
+
+
+def take_folder_off_the_path() -> None:
+    """Undoes an append."""
+    if FOLDER in sys.path:
+        del sys.path[-1 - sys.path[::-1].index(FOLDER)]
+
+
+def _attempt(action: "Callable[[], None]", otherwise: str) -> None:
+    sys.path.append(FOLDER)  # The program's own path need not lead to the package.
+    try:
+        action()
+    except Exception as error:
+        say(f"warning: {otherwise}. {error}")
+    finally:
+        take_folder_off_the_path()
 
 
 def _swap_or_warn() -> None:
-    disarm()
-    sys.path.append(FOLDER)  # The program's own path need not lead to the package.
-    try:
+    def swap() -> None:
         from fvm.torch import _swap
 
         if shortfall := _swap.install():
             say(f"warning: {shortfall}")
-    except Exception as error:
-        warn(error)
-    finally:
-        sys.path.reverse()
-        sys.path.remove(FOLDER)
-        sys.path.reverse()
+
+    disarm()
+    _attempt(swap, _ON_STOCK)
+
+
+def _the_report() -> "ProgramReport":
+    global _report
+    if not _report:
+        from fvm.torch._report import ProgramReport
+
+        launched, since, what_if, file = _report_settings
+        _report = ProgramReport(int(launched), float(since), what_if == "1", file)
+    return _report
+
+
+def _end_report() -> None:
+    if _report or _report_settings[0] == str(os.getpid()):
+        _attempt(lambda: _the_report().end(), "there is no report")
 
 
 def _hide_the_launch() -> None:

@@ -1,4 +1,5 @@
-// Host twins of the kernels in support/kernels.cu, and of fvm's gather kernel.
+// Host twins of the kernels in support/kernels.cu, and of fvm's own.
+#include <algorithm>
 #include <chrono>
 
 #include "model.hpp"
@@ -80,6 +81,18 @@ void gather(const standin_launch *launch) {
   }
 }
 
+void idle(const standin_launch *launch) {
+  using Clock = std::chrono::steady_clock;
+  const auto end = Clock::now() + std::chrono::nanoseconds(argument<int64_t>(launch, 0));
+  const auto word = [&](int index) {
+    return static_cast<int64_t *>(launch->memory(argument<void *>(launch, index), 8));
+  };
+  const auto rest = [&] { return std::max<int64_t>(0, std::chrono::nanoseconds(end - Clock::now()).count()); };
+  int64_t *stop = word(1), *left = word(2);
+  while (rest() > 0 && !__atomic_load_n(stop, __ATOMIC_ACQUIRE)) sleep_ns(1);
+  __atomic_store_n(left, rest(), __ATOMIC_RELEASE);
+}
+
 }  // namespace twins
 
 std::map<std::string, standin_kernel> built_in_twins() {
@@ -88,5 +101,6 @@ std::map<std::string, standin_kernel> built_in_twins() {
           {"count_up", twins::count_up},
           {"gate", twins::gate},
           {"fault", twins::trap},
-          {"fvm_gather", twins::gather}};
+          {"fvm_gather", twins::gather},
+          {"fvm_idle", twins::idle}};
 }

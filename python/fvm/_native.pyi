@@ -1,7 +1,14 @@
 from collections.abc import Callable
-from typing import Any, final
+from types import CodeType
+from typing import Any, TypeAlias, final
+
+# native/report/sites.h describes these. Beside the rows: all lines' trial, the first wait, and the time that was added.
+_Frame: TypeAlias = tuple[CodeType, int, int]
+_Trial: TypeAlias = tuple[bytes, str | None, int]
+Seen: TypeAlias = tuple[list[tuple[int, _Frame, _Frame, tuple[int, int, int, int, int], _Trial]], _Trial, int, int]
 
 version: str
+callbacks: dict[str, int]
 
 class Error(RuntimeError):
     status: str
@@ -17,3 +24,5 @@ def start(arrays: list[Any], build: Callable[[list[Any]], Any], /) -> Pending: .
 def is_flat_list(tree: Any, /) -> bool: ...
 def prepare(ordinal: int, kernel_reads: bool, /) -> None: ...
 def counters() -> dict[str, int]: ...
+def observe(library_marks: tuple[str, ...], what_if: tuple[bytes, int, int] = ..., /) -> None: ...
+def stop_observing() -> Seen: ...

@@ -1,6 +1,7 @@
 // A batch has an entry for each array, and a group for each stream. A group is one call of fvm.
 #include "batch.h"
 
+#include "report/observer.h"
 #include "source.h"
 #include "wait.h"
 
@@ -144,7 +145,11 @@ static bool read_group(batch *self, group *g) {
     if (!finish(must_wait ? FVM_OK : status)) return false;
     if (!must_wait) return true;
   }
-  return finish(fvm_read_many(g->device, g->stream, sources, g->count, &wait_options, self->outs + g->first));
+  observer_tell(WAIT_ITEM, g->device.id, g->stream, false);
+  if (!finish(fvm_read_many(g->device, g->stream, sources, g->count, &wait_options, self->outs + g->first)))
+    return false;
+  observer_tell(WAIT_ITEM, g->device.id, g->stream, true);
+  return true;
 }
 
 bool batch_read(batch *self, PyObject *arrays) {
@@ -168,7 +173,10 @@ bool batch_in_the_air(const batch *self) {
 
 PyObject *batch_values(batch *self) {
   for (const group *g = self->groups; g < self->groups + self->group_count; g++) {
-    if (g->pending && !finish(fvm_pending_wait(g->pending, &wait_options, self->outs + g->first))) return NULL;
+    if (!g->pending) continue;
+    observer_tell(WAIT_RESULT, g->device.id, g->stream, false);
+    if (!finish(fvm_pending_wait(g->pending, &wait_options, self->outs + g->first))) return NULL;
+    observer_tell(WAIT_RESULT, g->device.id, g->stream, true);
   }
   PyObject *values = PyList_New(self->count);
   for (Py_ssize_t i = 0; values && i < self->count; i++) {

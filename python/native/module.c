@@ -1,6 +1,7 @@
 // fvm._native: the calls under those of fvm/__init__.py, which documents them.
 #include "batch.h"
 #include "pending.h"
+#include "report/observer.h"
 #include "source.h"
 #include "wait.h"
 
@@ -10,8 +11,10 @@ static PyObject *item(PyObject *Py_UNUSED(module), PyObject *array) {
   if (found > 0) found = source_find_signs(&from);
   if (found <= 0) return found == 0 ? own_item(array) : NULL;
   char bytes[VALUE_BYTES];
+  observer_tell(WAIT_ITEM, from.device.id, from.stream, false);
   const bool read =
       finish(fvm_read_with(from.device, from.stream, from.memory.data, from.memory.bytes, &wait_options, bytes));
+  if (read) observer_tell(WAIT_ITEM, from.device.id, from.stream, true);
   Py_DECREF(from.owner);
   return read ? source_decode(&from, bytes) : NULL;
 }
@@ -81,7 +84,7 @@ PyMODINIT_FUNC PyInit__native(void) {
                                    .m_methods = functions};
   PyObject *module = PyModule_Create(&definition);
   if (module && (source_init() != 0 || wait_init(module) != 0 || pending_init(module) != 0 ||
-                 PyModule_AddStringConstant(module, "version", VERSION) != 0)) {
+                 observer_init(module) != 0 || PyModule_AddStringConstant(module, "version", VERSION) != 0)) {
     Py_CLEAR(module);
   }
   return module;

@@ -26,8 +26,13 @@ PyMODINIT_FUNC PyInit_fvm_torch(void) {
 LIBRARIES = {
     "libcudart.so.13": "int usleep(int); int cudaStreamSynchronize(int stream) { return stream ? usleep(stream) : 0; }",
     "libtorch_cuda.so": "int cudaStreamSynchronize(int); void wait_for(int stream) { cudaStreamSynchronize(stream); }",
-    "libtorch_python.so": "void wait_for(int), *PyEval_SaveThread(void), PyEval_RestoreThread(void *);"
-    "void synchronize(int stream) { void *gil = PyEval_SaveThread(); wait_for(stream); PyEval_RestoreThread(gil); }",
+    "libtorch_python.so": """
+        void wait_for(int), *PyEval_SaveThread(void), PyEval_RestoreThread(void *);
+        #define WITHOUT_GIL(work) void *gil = PyEval_SaveThread(); work; PyEval_RestoreThread(gil)
+        void synchronize(int stream) { WITHOUT_GIL(wait_for(stream)); }
+        void wait_in_stages(volatile int *at) { WITHOUT_GIL(*at = 1; while (*at < 2); wait_for(0); *at = 3); }
+        void let_it_wait(volatile int *at) { for (*at = 2; *at < 3;); }
+    """,
 }
 
 LAUNCHER = ("-m", "fvm.torch")
@@ -76,6 +81,7 @@ class Jobs:
             f"__version__ = {version!r}\n"
             f"class version: cuda, git_version = {cuda!r}, 0\n"
             f"library = ctypes.PyDLL(os.path.join(__path__[0], 'lib', {library!r}))\n"
+            "class cuda: is_initialized = lambda started=os.getpid(): os.getpid() == started\n"
             "def wait_inside(microseconds): library.synchronize(microseconds)\n",
         )
 

@@ -3,12 +3,17 @@
 PyTorch's table of kernels has no lock for readers: swap while no other thread is reading a tensor's value.
 """
 
+import os
 import warnings
+from typing import TYPE_CHECKING
 
 import _fvm_startup
 from fvm.torch import _swap
 
-__all__ = ["install", "installed", "uninstall"]
+if TYPE_CHECKING:
+    from fvm.torch._report import Report
+
+__all__ = ["install", "installed", "report", "uninstall"]
 
 
 def install() -> None:
@@ -29,6 +34,17 @@ def installed() -> bool:
 def uninstall() -> None:
     """Puts PyTorch back as it was if fvm is in, and calls off a swap that is still to come."""
     _swap.uninstall()
+
+
+def report(*, what_if: bool = False, file: "str | os.PathLike[str] | None" = None) -> "Report":
+    """``with report() as r:`` prints the lines that waited for a GPU meanwhile, and keeps them in ``r.lines``.
+
+    With `what_if` it also measures what each would gain by not waiting. With `file` it also writes JSON, and raises
+    OSError now if it could not. If fvm is not swapped in, it is for the block.
+    """
+    from fvm.torch import _report, _report_file
+
+    return _report.Report(what_if, None if file is None else _report_file.checked(file))
 
 
 def load_ipython_extension(_shell: object) -> None:

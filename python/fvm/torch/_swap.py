@@ -44,6 +44,7 @@ def install() -> str | None:
     if adapter:
         adapter.install()
     installed = True
+    _fvm_startup.swapped()
     if _has_warned:
         return None
     _has_warned = bool(shortfall)

@@ -1,0 +1,216 @@
+// Most waits happen without the GIL, and some under a lock of PyTorch's that another thread may be waiting for with the
+// GIL. So the observer never takes it. A wait stays with its thread until PyTorch itself retakes the GIL, through
+// `retake_gil`, and is booked then: once for each call from Python. No Python code runs, so no signal handler does, and
+// torch.compile sees nothing.
+#include "observer.h"
+
+#include <sys/prctl.h>
+#include <time.h>
+
+#include "experiment.h"
+#include "idle.h"
+#include "sites.h"
+
+// In every CPython, but not in the limited API's headers.
+extern int PyGILState_Check(void);
+
+enum {
+  // About this much of a wait is the read's own way and a launch's, and no backlog.
+  LATENCY = 10000,
+  // A read that starts this soon after another could have shared its wait.
+  CLOSE = 100000,
+};
+
+// A thread's waits since it last had the GIL. The longest gives the kind, the device and the stream.
+typedef struct {
+  int kind;
+  int32_t device;
+  void *stream;
+  int64_t start, end, waited, longest;
+  bool in_backward;
+} waits;
+
+static _Thread_local struct {
+  waits unbooked;
+  int64_t begun, last_read;
+  enum { UNKNOWN, PROGRAM, AUTOGRAD } role;
+} thread;
+
+// Autograd's threads run no line of their own. Their waits go to the caller of backward().
+static _Atomic int64_t backward_waited;
+static atomic_int backward_kind;
+
+atomic_bool observer_is_on;
+static atomic_bool what_if;
+// The GIL guards these.
+static int64_t opened, first_wait;
+static experiment the_experiment;
+static PyObject *idle_ptx;
+static int32_t (*current_stream)(int32_t device, void **out);
+static const volatile double *loading;
+
+static int64_t now(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
+}
+
+// Finds the stream that would have had the backlog, and returns why there is none, or null.
+static const char *find_stream(waits *done) {
+  if (done->in_backward) return "it waits inside the backward pass";
+  if (done->kind == WAIT_RESULT) return "it waits for earlier work, and not for its whole stream";
+  if (done->kind != WAIT_DEVICE && done->kind != WAIT_EVENT) return NULL;
+  if (done->device < 0 || !current_stream || current_stream(done->device, &done->stream) != 0)
+    return "its stream is unknown";
+  if (done->kind == WAIT_DEVICE || idle_stream_is_empty(done->device, done->stream)) return NULL;
+  return "it waits for earlier work, and not for its whole stream";
+}
+
+static void run_experiment(const site *at, waits *done) {
+  const int64_t start = now();
+  wait_seen wait = {at->line,
+                    .obstacle = find_stream(done),
+                    .end = done->end,
+                    .waited = done->waited,
+                    .cut = idle_collect(),
+                    .loading = *loading};
+  wait.lane = (lane){(uintptr_t)&thread, done->device, done->stream};
+  const int64_t backlog = experiment_after(&the_experiment, &wait);
+  if (backlog <= LATENCY) return;
+  if (idle_launch(done->device, done->stream, backlog - LATENCY)) {
+    experiment_discount(&the_experiment, now() - start);
+  } else {
+    experiment_give_up(&the_experiment, "no kernel can be launched on its stream");
+  }
+}
+
+static void count(waits *done) {
+  site *at = sites_here(done->kind);
+  if (!at) return;
+  if (!first_wait) first_wait = done->start;
+  const bool is_read = done->kind == WAIT_DOWNLOAD || done->kind == WAIT_ITEM;
+  at->calls++;
+  at->waited += done->waited;
+  at->close += is_read && done->start - thread.last_read < CLOSE;
+  if (is_read) thread.last_read = done->end;
+  if (!what_if) return;
+  if (experiment_disturbs(&the_experiment)) at->disturbed_calls++, at->disturbed += done->waited;
+  run_experiment(at, done);
+}
+
+static void load_kernel(int32_t device) {
+  PyObject *ptx = Py_NewRef(idle_ptx);
+  const char *text = PyBytes_AsString(ptx);
+  PyThreadState *state = PyEval_SaveThread();
+  idle_load(device, text);
+  PyEval_RestoreThread(state);
+  Py_DECREF(ptx);
+}
+
+// With the GIL. The call that waited may be failing.
+static void book(waits done) {
+  if (!observer_is_on || done.end < opened) return;
+  PyObject *type, *value, *traceback;
+  PyErr_Fetch(&type, &value, &traceback);
+  const bool collects = PyGC_Disable();  // A collection runs Python code.
+  count(&done);
+  if (collects) PyGC_Enable();
+  PyErr_Clear();
+  sites_tidy();
+  if (what_if && idle_claim_load(done.device)) load_kernel(done.device);
+  PyErr_Restore(type, value, traceback);
+}
+
+static void book_own(void) {
+  const waits done = thread.unbooked;
+  thread.unbooked = (waits){0};
+  book(done);
+}
+
+// Takes the place of PyEval_RestoreThread in libtorch_python.so.
+static void retake_gil(PyThreadState *state) {
+  PyEval_RestoreThread(state);
+  if (thread.unbooked.kind) book_own();
+  if (backward_waited && observer_is_on && sites_in_function("_engine_run_backward")) {
+    const int64_t end = now(), waited = atomic_exchange(&backward_waited, 0);
+    book((waits){backward_kind, -1, .start = end - waited, .end = end, .waited = waited, .in_backward = true});
+  }
+}
+
+static bool is_autograd_thread(void) {
+  if (thread.role == UNKNOWN) {
+    char name[16] = "";
+    prctl(PR_GET_NAME, name);
+    thread.role = strstr(name, "pt_autograd") == name ? AUTOGRAD : PROGRAM;
+  }
+  return thread.role == AUTOGRAD;
+}
+
+void observer_hear(int kind, int32_t device, void *stream, bool ended) {
+  if (what_if) {
+    if (device < 0) device = idle_current_device();
+    if (stream == (void *)1) stream = NULL;  // The legacy stream's two names.
+    if (!ended && kind == WAIT_DEVICE) idle_stop_on_device(device);
+    if (!ended && kind != WAIT_DEVICE && kind != WAIT_EVENT && kind != WAIT_RESULT) idle_stop_on_stream(device, stream);
+  }
+  const int64_t time = now(), start = thread.begun;
+  thread.begun = ended ? 0 : time;
+  if (!ended || !start) return;
+  if (is_autograd_thread()) {
+    backward_kind = kind;
+    backward_waited += time - start;
+    return;
+  }
+
+  waits *all = &thread.unbooked;
+  if (!all->kind) all->start = start;
+  if (time - start >= all->longest)
+    all->kind = kind, all->device = device, all->stream = stream, all->longest = time - start;
+  all->waited += time - start;
+  all->end = time;
+  if (!PyGILState_GetThisThreadState() || !PyGILState_Check()) return;
+  // Once a subinterpreter has existed, that check always says yes.
+  const PyGILState_STATE state = PyGILState_Ensure();
+  book_own();
+  PyGILState_Release(state);
+}
+
+static void hear_runtime(uint32_t kind, void *stream, bool ended) { observer_tell(kind, -1, stream, ended); }
+
+static void hear_adapter(int32_t device, void *stream, bool ended) { observer_tell(WAIT_ITEM, device, stream, ended); }
+
+static PyObject *observe(PyObject *Py_UNUSED(module), PyObject *arguments) {
+  PyObject *marks, *ptx = NULL;
+  unsigned long long stream_function = 0, loading_address = 0;
+  if (!PyArg_ParseTuple(arguments, "O!|(SKK)", &PyTuple_Type, &marks, &ptx, &stream_function, &loading_address))
+    return NULL;
+  if (observer_is_on) return PyErr_Format(PyExc_RuntimeError, "already observing");
+  if (sites_open(marks) != 0) return NULL;
+  idle_ptx = Py_XNewRef(ptx);
+  current_stream = (int32_t (*)(int32_t, void **))stream_function;
+  loading = (const double *)loading_address;
+  the_experiment = (experiment){0};
+  opened = now(), first_wait = 0, backward_waited = 0;
+  what_if = ptx != NULL;
+  observer_is_on = true;
+  Py_RETURN_NONE;
+}
+
+static PyObject *stop_observing(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
+  if (!observer_is_on) return PyErr_Format(PyExc_RuntimeError, "not observing");
+  observer_is_on = what_if = false;
+  idle_stop();
+  Py_CLEAR(idle_ptx);
+  PyObject *together = sites_export(&the_experiment.together, NULL, 0);
+  return Py_BuildValue("NNLL", sites_close(), together, (long long)first_wait, (long long)the_experiment.added);
+}
+
+int observer_init(PyObject *module) {
+  static PyMethodDef functions[] = {
+      {"observe", observe, METH_VARARGS, NULL}, {"stop_observing", stop_observing, METH_NOARGS, NULL}, {0}};
+  PyObject *callbacks = Py_BuildValue("{sNsNsN}", "runtime", PyLong_FromVoidPtr(hear_runtime), "adapter",
+                                      PyLong_FromVoidPtr(hear_adapter), "retake_gil", PyLong_FromVoidPtr(retake_gil));
+  const int failed = PyModule_AddObjectRef(module, "callbacks", callbacks) || PyModule_AddFunctions(module, functions);
+  Py_XDECREF(callbacks);
+  return failed ? -1 : 0;
+}

@@ -1,0 +1,235 @@
+"""--report and report(), with a PyTorch that can only wait. integrations/pytorch/tests has them with the real one."""
+
+import json
+import signal
+import sys
+
+import pytest
+from jobs import Jobs
+
+from fvm.torch import _kinds
+
+IMPORTS = "import fvm, os, sys, torch; wait = torch.library.synchronize\n"
+TRAIN = f"""{IMPORTS}\
+for _ in range(5):
+    wait(0)
+    wait(20_000); torch.library.wait_for(1)
+    torch.wait_inside(100)
+"""
+
+
+@pytest.fixture(scope="module")
+def module_jobs(tmp_path_factory, site_python):
+    jobs = Jobs(tmp_path_factory.mktemp("jobs"), site_python)
+    assert jobs.launch("--build").returncode == 0
+    return jobs
+
+
+@pytest.fixture
+def jobs(module_jobs):
+    for file in module_jobs.folder.glob("*.json"):
+        file.unlink()
+    module_jobs.write("train.py", TRAIN)
+    return module_jobs
+
+
+def reports(jobs):
+    """The (line, calls) in each file."""
+    files = {file.name: json.loads(file.read_text()) for file in jobs.folder.glob("*.json")}
+    return {name: sorted((row["line"], row["calls"]) for row in content["lines"]) for name, content in files.items()}
+
+
+def report_of(jobs, program, **options):
+    jobs.write("train.py", program)
+    run = jobs.launch("--report-file", "out.json", "train.py", **options)
+    assert "warning" not in run.stderr
+    return run, json.loads((jobs.folder / "out.json").read_text())
+
+
+def test_each_line_has_its_calls_time_and_source(jobs):
+    run, content = report_of(jobs, TRAIN)
+    longest, inside, _ = rows = sorted(content["lines"], key=lambda row: [4, 5, 3].index(row["line"]))
+    assert (content["version"], content["lines"][0], run.stdout) == (1, longest, "swapped\n")
+    assert [(row["kind"], row["calls"], row["gain"]) for row in rows] == [("sync", n, None) for n in (10, 5, 5)]
+    assert longest["file"] == str(jobs.folder / "train.py")
+    assert longest["waited_seconds"] >= 0.1
+    assert 0 < longest["share"] <= 1
+    assert (longest["library"], inside["library"]["file"]) == (None, str(jobs.folder / "library/torch/__init__.py"))
+    assert f"     10  sync     train.py:4  {TRAIN.splitlines()[3].strip()}\n" in run.stderr
+    assert "in library/torch/__init__.py:7  def wait_inside" in run.stderr
+    assert all(row["advice"] in run.stderr for row in rows)
+
+
+def test_without_the_option_there_is_no_report(jobs):
+    assert jobs.launch("train.py", "--report").stderr == ""
+
+
+@pytest.mark.parametrize(
+    ("end", "code"),
+    [("1 / 0", 1), ("sys.exit(3)", 3), ("os.kill(os.getpid(), 2); wait(10_000)", -signal.SIGINT), ("os.chdir('/')", 0)],
+)
+def test_it_comes_however_the_program_ends(jobs, end, code):
+    run, content = report_of(jobs, TRAIN + end)
+    assert (run.returncode, content["lines"][0]["line"], "train.py:4" in run.stderr) == (code, 4, True)
+
+
+@pytest.mark.parametrize(("program", "message"), [("pass", "never swapped in"), ("import torch", "did not wait")])
+def test_a_program_with_no_waits_is_told_so(jobs, program, message):
+    run, content = report_of(jobs, program)
+    assert (content["lines"], message in run.stderr) == ([], True)
+
+
+def test_it_works_with_no_compiler_off_site_packages_and_after_a_swap_by_hand(tmp_path):
+    run = Jobs(tmp_path).launch("--report", "-Wignore", "-c", "import fvm; fvm.torch.install()\n" + TRAIN, CXX="false")
+    assert "     10  sync     <string>:5" in run.stderr
+
+
+def test_source_text_stays_text(jobs):
+    source = 'wait(0)  # \x1b[2J "é" \\n {0} %s \u202e'
+    run, content = report_of(jobs, IMPORTS + source, PYTHONUTF8="1")
+    assert content["lines"][0]["source"] == source
+    assert 'wait(0)  # \\x1b[2J "é" \\n {0} %s \\u202e' in run.stderr
+
+
+def test_the_table_is_short_and_the_file_has_all(jobs):
+    run, content = report_of(jobs, IMPORTS + "wait(0)\n" * 50)
+    assert (len(content["lines"]), run.stderr.count("wait(0)"), "in 40 more rows" in run.stderr) == (50, 10, True)
+
+
+@pytest.mark.parametrize(
+    "name", ["absent/out.json", "library", "train.py/out.json", "train.py", "", "--report", "x" * 300]
+)
+def test_a_path_that_cannot_be_written_is_refused_before_the_program_starts(jobs, name):
+    run = jobs.launch("--report-file", name, "train.py")
+    assert (run.stdout, run.returncode, run.stderr[:18]) == ("", 1, "fvm: --report-file")
+    assert (jobs.folder / "train.py").read_text() == TRAIN
+
+
+def test_an_earlier_runs_file_is_replaced_only_at_the_end(jobs):
+    jobs.write("out.json", "earlier" * 10_000)
+    assert jobs.launch("--report-file=out.json", "-c", "import os; os._exit(0)").returncode == 0
+    assert (jobs.folder / "out.json").read_text() == "earlier" * 10_000
+    jobs.launch("--report-file=out.json", "train.py")
+    assert reports(jobs) == {"out.json": [(3, 5), (4, 10), (5, 5)]}
+
+
+def test_ranks_that_are_launched_one_by_one_have_a_file_each(jobs):
+    for rank in range(3):
+        jobs.launch("--report-file", "out.json", "-c", IMPORTS + f"for _ in range({rank + 1}): wait(0)", RANK=str(rank))
+    assert reports(jobs) == {"out.json": [(2, 1)], "out.rank1.json": [(2, 2)], "out.rank2.json": [(2, 3)]}
+
+
+def test_children_never_overwrite_each_other_and_those_with_no_waits_are_silent(jobs):
+    program = f"""{IMPORTS}import multiprocessing, subprocess
+if __name__ == "__main__":
+    wait(0)
+    for code in ["wait(0)", "wait(0); wait(0)", "pass"]:
+        subprocess.run([sys.executable, "-c", {IMPORTS!r} + code], env=os.environ | {{"RANK": "1"}})
+    for method in ["spawn", "fork"]:
+        worker = multiprocessing.get_context(method).Process()
+        worker.start(), worker.join()
+    os.wait() if os.fork() else sys.exit()
+"""
+    run, _ = report_of(jobs, program)
+    assert reports(jobs) == {"out.json": [(4, 1)], "out.rank1.json": [(2, 1)], "out.rank1.2.json": [(2, 2)]}
+    assert run.stderr.count("fvm: waits of") == 3
+
+
+def test_blocks_nest_and_leave_the_swap_as_it_was(jobs):
+    program = """
+wait(0)
+with fvm.torch.report(file="out.json") as outer:
+    wait(0)
+    try:
+        with fvm.torch.report() as inner:
+            wait(0), 1 / 0
+    except ZeroDivisionError:
+        wait(0)
+wait(0)
+print([sorted(line.line for line in each.lines) for each in (outer, inner)], fvm.torch.installed(), str(inner)[:19])
+"""
+    run = jobs.python("-c", IMPORTS + program)
+    assert run.stdout == "swapped\n[[5, 8, 10], [8]] False waits of this block\n"
+    assert (run.stderr.count("fvm: waits of this block"), reports(jobs)) == (2, {"out.json": [(5, 1), (8, 1), (10, 1)]})
+    run, _ = report_of(jobs, IMPORTS + program)
+    assert run.stdout == "swapped\n[[5, 8, 10], [8]] True waits of this block\n"
+    assert sorted(line for line, _ in reports(jobs)["out.2.json"]) == [3, 5, 8, 10, 11]
+
+
+def test_each_threads_waits_go_to_its_own_line(jobs):
+    program = f"""{IMPORTS}from concurrent.futures import ThreadPoolExecutor
+first = lambda _: wait(10)
+second = lambda _: wait(10)
+with ThreadPoolExecutor(4) as pool:
+    pool.map(lambda n: (first, second, second)[n % 3](n), range(3000))
+"""
+    report_of(jobs, program)
+    assert reports(jobs) == {"out.json": [(3, 1000), (4, 2000)]}
+
+
+def test_a_wait_does_not_take_the_gil(jobs):
+    """The main thread holds it until the wait is over, as it might while it waits for a lock of PyTorch's."""
+    program = f"""{IMPORTS}import ctypes, faulthandler, threading
+faulthandler.dump_traceback_later(20, exit=True)
+stage = ctypes.c_int()
+threading.Thread(target=lambda: torch.library.wait_in_stages(ctypes.byref(stage))).start()
+while not stage.value: pass
+torch.library.let_it_wait(ctypes.byref(stage))
+"""
+    assert [row["line"] for row in report_of(jobs, program)[1]["lines"]] == [5]
+
+
+def test_memory_grows_with_the_lines_and_not_with_the_calls(jobs):
+    program = f"""{IMPORTS}import tracemalloc
+tracemalloc.start()
+def peak(calls):
+    for _ in range(calls):
+        wait(0), eval("wait(0)")
+    return tracemalloc.get_traced_memory()[1]
+print(peak(10_000) * 1.1 > peak(40_000))
+"""
+    run, content = report_of(jobs, program)
+    assert (run.stdout, [row["calls"] for row in content["lines"]]) == ("swapped\nTrue\n", [50_000] * 2)
+
+
+class Spy:
+    """A tensor that knows the kind which a download by its user would get."""
+
+    def look(self, *_, **__):
+        frame = sys._getframe(1)
+        self.kind, self.advice = _kinds.describe(_kinds.DOWNLOAD, frame.f_code, frame.f_lasti, follows_a_read=False)
+        return 1.0
+
+    def __bool__(self):
+        frame = sys._getframe(1)
+        self.kind, self.advice = _kinds.describe(_kinds.DOWNLOAD, frame.f_code, frame.f_lasti, follows_a_read=False)
+        return True
+
+    item = tolist = cpu = to = nonzero = where = unique = __float__ = __getitem__ = __setitem__ = look
+
+
+@pytest.mark.parametrize(
+    ("statement", "kind", "advice"),
+    [
+        ("y = 2 * x.item() + len([])", "item", "item_async"),
+        ("print(1, float(x), end='')", "item", "item_async"),
+        ("if x: pass", "item", "torch.where"),
+        ("y = not x", "item", "torch.where"),
+        ("y = x and 1", "item", "torch.where"),
+        ("y = [x][0].tolist()", "tolist", "non_blocking=True"),
+        ("y = (x\n  .cpu())", "cpu", "non_blocking=True"),
+        ("x.to(str(x.__class__)[:3] + 'u', copy=abs(-1))", "cpu", "non_blocking=True"),
+        ("x.nonzero(as_tuple=True)", "nonzero", "torch.where"),
+        ("x.where(x.item)", "nonzero", "torch.where"),
+        ("y = x[x]", "mask", "torch.where"),
+        ("x[x] = 1", "mask", "torch.where"),
+        ("x.unique(x.cpu)", "copy", "non_blocking=True"),
+        ("x.unique(*[], **{})", "copy", "non_blocking=True"),
+    ],
+)
+def test_the_kind_comes_from_the_python_call(statement, kind, advice):
+    spy, names = Spy(), {}
+    exec(f"def use(x):\n    {statement}", names)
+    for _ in range(100):  # Python rewrites code that runs often.
+        names["use"](spy)
+        assert (spy.kind, advice in spy.advice) == (kind, True)
