@@ -57,6 +57,7 @@ class Bench:
         `reset` gets the round's number before each run, and is not timed. Times are divided by `per`.
         """
         rounds = max(4, round(rounds * self.scale))
+        ways: list[tuple[Work, Work | None]]
         ways = [(stock, None), (ours, None) if ours else (stock, swap)]
         times: tuple[list[float], list[float]] = [], []
         for number in range(WARM_UP_ROUNDS + rounds):
