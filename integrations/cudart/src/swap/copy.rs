@@ -15,6 +15,8 @@ use crate::pair;
 const MOST_READ: usize = 512;
 /// The runtime stages a pageable upload of up to this size, and returns without waiting.
 const MOST_STAGED: usize = 64 << 10;
+/// Nor has one of up to this size been seen to wait for the stream, so it is not reported as a wait.
+const MOST_UNSEEN: usize = 1 << 20;
 
 // `cudaMemcpyKind`
 const HOST_TO_DEVICE: u32 = 1;
@@ -122,7 +124,7 @@ impl Copy<'_> {
     fn upload(&self, driver: &Driver, thread: &Thread) -> Code {
         let is_pageable = || driver.is_pageable(self.src);
         let Some(sync) = self.paired_sync() else {
-            let waits = !self.is_async || (self.bytes > MOST_STAGED && observe::is_on() && is_pageable());
+            let waits = !self.is_async || (self.bytes > MOST_UNSEEN && observe::is_on() && is_pageable());
             return if waits { sync::observed(self.call, Kind::Upload, self.stream) } else { self.call.forward() };
         };
         let (wait, rest) = if self.call.redirect.is_some_and(|redirect| !redirect.uploads_wait)
