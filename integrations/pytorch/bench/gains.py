@@ -83,7 +83,7 @@ def gains(loop: Loop, rounds: int) -> None:
     changes = [(), *((line,) for line in loop.lines), *([loop.lines] if len(loop.lines) > 1 else [])]
     times: dict[tuple[str, ...], list[float]] = {change: [] for change in changes}
     results = []
-    for index in range(rounds):
+    for index in range(rounds * loop.bursts):
         for change in changes[:: 1 if index % 2 else -1]:
             seconds, values = run(loop, loop.timed_steps, change)
             times[change].append(seconds)

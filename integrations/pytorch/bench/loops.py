@@ -40,6 +40,8 @@ class Loop:
     # For the experiment, and for one round of timing.
     steps: int = 500
     timed_steps: int = 60
+    # A host's speed drifts by a tenth within a second, so a loop that it paces is timed in many short rounds.
+    bursts: int = 1
 
 
 def keep_busy(seconds: float) -> None:
@@ -124,12 +126,12 @@ def generation() -> Loop:
             token = linear(norm(x), embedding).argmax(1)
             yield [waits.read(token)]
 
-    return Loop("text generation", run)
+    return Loop("text generation", run, timed_steps=16, bursts=4)
 
 
 def loops() -> Iterator[Loop]:
     deep, wide = network(256, 24, 64), network(WIDE // 4, 8, WIDE * 4)
-    yield deep.loop("host-bound")
+    yield deep.loop("host-bound", timed_steps=8, bursts=12)
     yield wide.loop("GPU-bound")
     yield wide.loop("slow loading", loading=0.002)
     yield wide.loop("slow loading, and a second wait right behind", "second", loading=0.002)
