@@ -35,9 +35,8 @@ Section sizes(const Runner &runner, DeviceScalars &scalars, const std::string &k
                      "The time for each iteration of a loop of a tiny kernel and a read, against the same copy and a "
                      "sync. 'With a deadline' has a timeout of a minute.",
                      {5, 1, 1}};
-  fvm_read_options deadline = {};
-  deadline.struct_size = sizeof deadline;
-  deadline.timeout_ns = 60 * second;
+  const std::pair<const char *, int64_t> timeouts[] = {
+      {"", 0}, {" with a deadline", 60 * second}, {" with no timeout", FVM_DURATION_FOREVER}};
   for (const size_t bytes : {513, 4 << 10, 16 << 10, 64 << 10, 256 << 10, 1 << 20, 4 << 20, 32 << 20, 256 << 20}) {
     if (runner.quick && bytes > 4 << 20) continue;
     const std::string stock = size_name(bytes) + ", copy + sync";
@@ -45,12 +44,15 @@ Section sizes(const Runner &runner, DeviceScalars &scalars, const std::string &k
       GPU_CHECK(cu.MemcpyDtoHAsync(out, scalars.addresses[0], bytes, scalars.stream));
       GPU_CHECK(cu.StreamSynchronize(scalars.stream));
     }));
-    for (const bool strict : {false, true}) {
-      const std::string ours = size_name(bytes) + (strict ? ", fvm_read with a deadline" : ", fvm_read");
+    for (const auto &[remark, timeout] : timeouts) {
+      fvm_read_options options = {};
+      options.struct_size = sizeof options;
+      options.timeout_ns = timeout;
+      const std::string ours = size_name(bytes) + ", fvm_read" + remark;
       section.cases.push_back(downloading(ours, scalars, bytes, out, [=, &scalars] {
-        check(fvm_read_with(cuda, scalars.stream, scalars.addresses[0], bytes, strict ? &deadline : nullptr, out));
+        check(fvm_read_with(cuda, scalars.stream, scalars.addresses[0], bytes, &options, out));
       }));
-      section.rows.push_back({figure::loop_ratio, ours, stock, strict ? std::nullopt : std::optional(1.05)});
+      section.rows.push_back({figure::loop_ratio, ours, stock, timeout ? std::nullopt : std::optional(1.05)});
     }
   }
   return section;

@@ -416,6 +416,8 @@ uint32_t fvm_abi_version(void);
 // a busy stream instead: up to 1 MiB goes through a pinned buffer, and more through a snapshot on the device, which
 // needs a free multiprocessor. A source in pinned memory, or an `out` of which only a part is pinned, always takes a
 // snapshot. If the device has no room for one, another thread's work can tear those two.
+// Waiting for an idle stream costs about 5 microseconds. With `FVM_DURATION_FOREVER` and no cancel check, a copy into
+// pinned memory does not.
 fvm_status fvm_read(struct fvm_device device, void *native_stream, const void *src, size_t bytes, void *out);
 
 // `fvm_read`, with options.

@@ -118,6 +118,10 @@ impl Settings {
         self.timeout < DEFAULT_TIMEOUT || self.cancel.is_some()
     }
 
+    pub fn never_ends_a_wait(&self) -> bool {
+        self.timeout == Duration::MAX && self.cancel.is_none()
+    }
+
     /// The defaults of calls that have no VM, read once. No lock is taken, so a fork cannot strand one.
     #[inline]
     pub fn from_environment() -> Result<&'static Self> {

@@ -142,6 +142,22 @@ TEST_WITH(ON_STANDIN | ISOLATED, a_large_read_of_an_idle_stream_is_one_copy_and_
   CHECK_EQ(standin()->stats().pinned_bytes, before.pinned_bytes);
 }
 
+static void *check_enqueued_and_open(void *closed) {
+  if (standin()) CHECK_EQ(standin()->calls("cuMemcpyDtoHAsync"), 1);
+  return open_gate_as_hook(closed);
+}
+
+TEST_WITH(ON_CUDA | ISOLATED, with_no_timeout_a_copy_into_pinned_memory_is_enqueued_at_once_and_waited_for) {
+  uint32_t *source = upload(scratch(), 64 << 10), *out;
+  GPU_CHECK(cu.MemHostAlloc((void **)&out, 64 << 10, 0));
+  gate closed = close_gate(NULL);
+  store(NULL, source, 7, 0);
+  const fvm_read_options *options = OPTIONS(.timeout_ns = FVM_DURATION_FOREVER, .release_lock = check_enqueued_and_open,
+                                            .retake_lock = retake_nothing, .context = closed);
+  CHECK_OK(fvm_read_with(test_device, NULL, source, 64 << 10, options, out));
+  CHECK_EQ(out[0], 7);
+}
+
 TEST_WITH(ON_CUDA, a_large_read_needs_no_multiprocessor) {
   uint8_t *expected = pattern(LARGE, 3), *source = upload(expected, LARGE);
   CUstream stream = new_stream(), full = new_stream();

@@ -37,6 +37,8 @@ pub const FVM_RECEIVE_WRITTEN_ONCE: u64 = 1;
 /// a busy stream instead: up to 1 MiB goes through a pinned buffer, and more through a snapshot on the device, which
 /// needs a free multiprocessor. A source in pinned memory, or an `out` of which only a part is pinned, always takes a
 /// snapshot. If the device has no room for one, another thread's work can tear those two.
+/// Waiting for an idle stream costs about 5 microseconds. With `FVM_DURATION_FOREVER` and no cancel check, a copy into
+/// pinned memory does not.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_read(
     device: Device,

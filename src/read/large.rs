@@ -8,6 +8,7 @@
 //! |---|---|
 //! | staged, through a pinned buffer that can be abandoned | up to 16 KiB; to 1 MiB into pageable memory or with a deadline |
 //! | straight to the caller | the stream is idle, or becomes so for a read with no deadline |
+//! | the same at once, into pinned memory | the caller has asked for no timeout at all |
 //! | straight from a snapshot, on a side stream | otherwise: with a deadline, or if another thread keeps the stream busy |
 //!
 //! A snapshot is the last resort because it needs a multiprocessor, device memory and about 15 µs.
@@ -48,6 +49,10 @@ pub unsafe fn download(site: Site, source: Source, memory: Memory, out: *mut u8,
     unsafe {
         if let Some(mut buffer) = buffer {
             return staged(site, &mut buffer, source, memory, out, waiter);
+        }
+        if memory != Memory::Pinned && waiter.settings.never_ends_a_wait() && !Locator::new(context).is_pageable(out)? {
+            Feed::with(site, Timing::Now, |feed| feed.admit(1, waiter))?;
+            return straight(site, source, memory, out, waiter);
         }
         if !(shared && memory == Memory::Pinned) && is_idle_soon(site, waiter)? {
             return straight(site, source, memory, out, waiter);
@@ -124,7 +129,7 @@ unsafe fn staged(
 /// Copies to `out`, and waits for that whatever the timeout and the cancel check say.
 ///
 /// # Safety
-/// As for [`download`], and the stream has finished writing the source.
+/// As for [`download`], and the stream has finished writing a source in pinned memory.
 unsafe fn straight(site: Site, source: Source, memory: Memory, out: *mut u8, waiter: &mut Waiter) -> Result<()> {
     let stream = site.stream;
     if source.bytes >= LONG_COPY_BYTES {
