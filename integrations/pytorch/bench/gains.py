@@ -63,6 +63,7 @@ def overhead(rounds: int) -> None:
                 with quiet_report():  # Both sides come after the same set-up.
                     pass
                 with quiet_report() if reports else contextlib.nullcontext():
+                    work()  # Opening a report leaves the caches cold.
                     times[reports].append(work() * 1e6)
         pairs = list(zip(times[False], times[True], strict=True))
         added, (low, ratio, high) = (

@@ -51,10 +51,12 @@ class Bench:
         reset: Callable[[int], object] = lambda _: None,
         clock: Callable[[], int] = time.perf_counter_ns,
         swap: Work = fvm.torch.install,
+        warm: bool = False,
     ) -> Row:
         """Without `ours`, the second way is `stock` again, after `swap`.
 
         `reset` gets the round's number before each run, and is not timed. Times are divided by `per`.
+        With `warm`, each side first runs once untimed: swapping in and out alone slows the next run by up to 1%.
         """
         rounds = max(4, round(rounds * self.scale))
         ways: list[tuple[Work, Work | None]]
@@ -64,7 +66,7 @@ class Bench:
             results = []
             for side in (0, 1) if number % 2 else (1, 0):
                 reset(number)
-                elapsed, result = _run(*ways[side], clock)
+                elapsed, result = _run(*ways[side], clock, warm)
                 results.append(_on_host(result))
                 if number >= WARM_UP_ROUNDS:
                     times[side].append(elapsed / per / 1000)
@@ -81,7 +83,7 @@ class Bench:
         return Row(case, against, target, rounds, stock_us, fvm_us, median, (lower, upper), interval)
 
 
-def _run(work: Work, swap: Work | None, clock: Callable[[], int]) -> tuple[int, Any]:
+def _run(work: Work, swap: Work | None, clock: Callable[[], int], warm: bool) -> tuple[int, Any]:
     # Swapping leaves the caches cold, so both sides come after it.
     fvm.torch.install()
     fvm.torch.uninstall()
@@ -89,6 +91,8 @@ def _run(work: Work, swap: Work | None, clock: Callable[[], int]) -> tuple[int, 
         swap()
     gc.disable()
     try:
+        if warm:
+            work()
         torch.cuda.synchronize()
         start = clock()
         result = work()

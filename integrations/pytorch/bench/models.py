@@ -12,10 +12,10 @@ from torch import nn
 def models(bench: Bench) -> Iterator[Row]:
     torch.manual_seed(1)
     with torch.no_grad():
-        yield bench.compare("an RL actor", actor(), target=1.01, rounds=60)
-        yield bench.compare("an eager mixture of experts", experts(), target=1.01, rounds=100)
-        yield bench.compare("a detector, Faster R-CNN", detector(), target=1.01, rounds=100)
-        yield bench.compare("text generation, GPT-2", generation(), target=1.01, rounds=60)
+        yield bench.compare("an RL actor", actor(), target=1.01, rounds=60, warm=True)
+        yield bench.compare("an eager mixture of experts", experts(), target=1.01, rounds=100, warm=True)
+        yield bench.compare("a detector, Faster R-CNN", detector(), target=1.01, rounds=100, warm=True)
+        yield bench.compare("text generation, GPT-2", generation(), target=1.01, rounds=60, warm=True)
 
 
 def actor() -> Work:

@@ -10,10 +10,10 @@ from measure import DEVICE, Bench, Row, Work
 
 def programs(bench: Bench) -> Iterator[Row]:
     torch.manual_seed(1)
-    yield bench.compare("conjugate gradient", conjugate_gradient(), target=1.01, rounds=40)
-    yield bench.compare("`torch.optim.LBFGS`", lbfgs(), target=1.01, rounds=20)
-    yield bench.compare("torchdiffeq's dopri5", dopri5(), target=1.01, rounds=40)
-    yield bench.compare("ResizeRight's padding loop", resize(), target=1.01, rounds=100)
+    yield bench.compare("conjugate gradient", conjugate_gradient(), target=1.01, rounds=40, warm=True)
+    yield bench.compare("`torch.optim.LBFGS`", lbfgs(), target=1.01, rounds=20, warm=True)
+    yield bench.compare("torchdiffeq's dopri5", dopri5(), target=1.01, rounds=40, warm=True)
+    yield bench.compare("ResizeRight's padding loop", resize(), target=1.01, rounds=100, warm=True)
 
 
 def conjugate_gradient() -> Work:
