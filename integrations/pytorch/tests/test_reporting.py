@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from setups import python
+from setups import python, with_driver
 from swapping import swapped, without_a_compiler
 
 import fvm
@@ -98,15 +98,17 @@ def test_a_signal_in_a_reported_wait_still_ends_it(driver, number, signal_soon):
         assert driver.is_busy(0)
 
 
-@pytest.mark.parametrize("wait", ["item", "device", "event"])
+@pytest.mark.parametrize("wait", ["item", "device", "event", "stream"])
 def test_the_experiment_leaves_a_backlog_in_some_steps_and_changes_no_value(torch, driver, number, step, wait):
     stream, backlogs = torch.cuda.Stream(), 0
     waits = {
         "item": number.item,
         "device": torch.cuda.synchronize,
         "event": lambda: stream.record_event().synchronize(),
+        "stream": stream.synchronize,
     }
-    with fvm.torch.report(what_if=True) as report, torch.cuda.stream(stream):
+    # A stream that the program names need not be the current one.
+    with fvm.torch.report(what_if=True) as report, torch.cuda.stream(None if wait == "stream" else stream):
         for value in range(STEPS):
             time.sleep(0.001)
             step(value, stream.cuda_stream)
@@ -136,6 +138,40 @@ def test_the_next_wait_cuts_a_backlog_short_and_so_does_the_end(driver, number, 
             reporting.close()
         number.item()
         assert time.monotonic() - start < 0.8
+
+
+def test_the_experiment_keeps_off_a_stream_that_an_op_may_have_destroyed(torch, driver, step):
+    """MAGMA makes, waits for and destroys a stream inside one op. Here too, native code waits for a stream unseen."""
+    stream = torch.cuda.Stream()
+    with fvm.torch.report(what_if=True) as report:
+        for value in range(STEPS):
+            time.sleep(0.001)
+            step(value, stream.cuda_stream)
+            torch._C._CudaStreamBase.synchronize(stream)
+            assert not driver.is_busy(stream.cuda_stream)
+    assert [(row.gain, row.remark) for row in report.lines] == [(None, "left out: it waits for an op's own stream")]
+
+
+def test_a_wait_under_the_allocators_lock_keeps_the_gil(torch):
+    """Older PyTorch holds both in empty_cache(). The other thread asks for that lock as soon as it gets the GIL."""
+    code = """
+import faulthandler, threading, torch
+number, freed, stream = torch.zeros((), dtype=torch.int32).cuda(), torch.empty(8, device="cuda"), torch.cuda.Stream()
+freed.record_stream(stream)
+done = threading.Event()
+def watch():
+    while not done.is_set(): torch._C._cuda_memoryStats(0)
+with fvm.torch.report(what_if=True) as report:
+    faulthandler.dump_traceback_later(20, exit=True)
+    threading.Thread(target=watch).start()
+    driver.store(stream.cuda_stream, number.data_ptr(), 1, after=0.5)
+    del freed
+    torch.cuda.empty_cache()
+    done.set()
+print([line.kind for line in report.lines])
+"""
+    run = with_driver(code)
+    assert run.stdout == "['sync']\n", run.stderr
 
 
 def test_few_calls_give_no_figure(number, step):

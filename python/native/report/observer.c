@@ -42,8 +42,9 @@ static atomic_int backward_kind;
 
 atomic_bool observer_is_on;
 static atomic_bool what_if;
+static _Atomic int64_t opened;
 // The GIL guards these.
-static int64_t opened, first_wait;
+static int64_t first_wait;
 static experiment the_experiment;
 static PyObject *idle_ptx;
 static int32_t (*current_stream)(int32_t device, void **out);
@@ -55,11 +56,19 @@ static int64_t now(void) {
   return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
 }
 
+// The wait is booked after its op, which may have destroyed a stream of its own by then, as MAGMA's do.
+static bool stream_outlives_the_op(const waits *done) {
+  if (!done->stream || done->kind == WAIT_ITEM || sites_in_function("synchronize")) return true;
+  void *current;
+  return done->device >= 0 && current_stream && current_stream(done->device, &current) == 0 && current == done->stream;
+}
+
 // Finds the stream that would have had the backlog, and returns why there is none, or null.
 static const char *find_stream(waits *done) {
   if (done->in_backward) return "it waits inside the backward pass";
   if (done->kind == WAIT_RESULT) return "it waits for earlier work, and not for its whole stream";
-  if (done->kind != WAIT_DEVICE && done->kind != WAIT_EVENT) return NULL;
+  if (done->kind != WAIT_DEVICE && done->kind != WAIT_EVENT)
+    return stream_outlives_the_op(done) ? NULL : "it waits for an op's own stream";
   if (done->device < 0 || !current_stream || current_stream(done->device, &done->stream) != 0)
     return "its stream is unknown";
   if (done->kind == WAIT_DEVICE || idle_stream_is_empty(done->device, done->stream)) return NULL;
@@ -108,7 +117,7 @@ static void load_kernel(int32_t device) {
 }
 
 // With the GIL. The call that waited may be failing.
-static void book(waits done) {
+static void book(waits done, bool may_release_gil) {
   if (!observer_is_on || done.end < opened) return;
   PyObject *type, *value, *traceback;
   PyErr_Fetch(&type, &value, &traceback);
@@ -117,23 +126,23 @@ static void book(waits done) {
   if (collects) PyGC_Enable();
   PyErr_Clear();
   sites_tidy();
-  if (what_if && idle_claim_load(done.device)) load_kernel(done.device);
+  if (what_if && may_release_gil && idle_claim_load(done.device)) load_kernel(done.device);
   PyErr_Restore(type, value, traceback);
 }
 
-static void book_own(void) {
+static void book_own(bool may_release_gil) {
   const waits done = thread.unbooked;
   thread.unbooked = (waits){0};
-  book(done);
+  book(done, may_release_gil);
 }
 
 // Takes the place of PyEval_RestoreThread in libtorch_python.so.
 static void retake_gil(PyThreadState *state) {
   PyEval_RestoreThread(state);
-  if (thread.unbooked.kind) book_own();
+  if (thread.unbooked.kind) book_own(true);
   if (backward_waited && observer_is_on && sites_in_function("_engine_run_backward")) {
     const int64_t end = now(), waited = atomic_exchange(&backward_waited, 0);
-    book((waits){backward_kind, -1, .start = end - waited, .end = end, .waited = waited, .in_backward = true});
+    book((waits){backward_kind, -1, .start = end - waited, .end = end, .waited = waited, .in_backward = true}, true);
   }
 }
 
@@ -153,9 +162,12 @@ void observer_hear(int kind, int32_t device, void *stream, bool ended) {
     if (!ended && kind == WAIT_DEVICE) idle_stop_on_device(device);
     if (!ended && kind != WAIT_DEVICE && kind != WAIT_EVENT && kind != WAIT_RESULT) idle_stop_on_stream(device, stream);
   }
-  const int64_t time = now(), start = thread.begun;
+  const int64_t since = opened, time = now(), begun = thread.begun;
   thread.begun = ended ? 0 : time;
-  if (!ended || !start) return;
+  if (!ended || !begun) return;
+  // A report that ends while this thread is in an op leaves its waits behind.
+  const int64_t start = begun < since ? since : begun;
+  if (thread.unbooked.end < since) thread.unbooked = (waits){0};
   if (is_autograd_thread()) {
     backward_kind = kind;
     backward_waited += time - start;
@@ -171,7 +183,8 @@ void observer_hear(int kind, int32_t device, void *stream, bool ended) {
   if (!PyGILState_GetThisThreadState() || !PyGILState_Check()) return;
   // Once a subinterpreter has existed, that check always says yes.
   const PyGILState_STATE state = PyGILState_Ensure();
-  book_own();
+  // The allocator syncs under its lock, for which another thread would wait with the GIL.
+  book_own(kind != WAIT_STREAM && kind != WAIT_DEVICE && kind != WAIT_EVENT);
   PyGILState_Release(state);
 }
 
