@@ -97,9 +97,11 @@ def test_the_table_is_short_and_the_file_has_all(jobs):
 
 
 @pytest.mark.parametrize(
-    "name", ["absent/out.json", "library", "train.py/out.json", "train.py", "", "--report", "x" * 300]
+    "name",
+    ["absent/out.json", "absent/", "link.json", "library", "train.py/out.json", "train.py", "", "--report", "x" * 300],
 )
 def test_a_path_that_cannot_be_written_is_refused_before_the_program_starts(jobs, name):
+    (jobs.folder / "link.json").symlink_to("absent/out.json")
     run = jobs.launch("--report-file", name, "train.py")
     assert (run.stdout, run.returncode, run.stderr[:18]) == ("", 1, "fvm: --report-file")
     assert (jobs.folder / "train.py").read_text() == TRAIN
@@ -111,6 +113,13 @@ def test_an_earlier_runs_file_is_replaced_only_at_the_end(jobs):
     assert (jobs.folder / "out.json").read_text() == "earlier" * 10_000
     jobs.launch("--report-file=out.json", "train.py")
     assert reports(jobs) == {"out.json": [(3, 5), (4, 10), (5, 5)]}
+
+
+def test_standard_output_as_the_file_keeps_the_log_that_it_goes_to(jobs):
+    jobs.write("job.log", "earlier\n")
+    jobs.launch("--report-file=/dev/stdout", "-c", "import os; os.dup2(os.open('job.log', os.O_RDWR | os.O_APPEND), 1)")
+    earlier, _, report = (jobs.folder / "job.log").read_text().partition("\n")
+    assert (earlier, json.loads(report)["version"]) == ("earlier", 1)
 
 
 def test_ranks_that_are_launched_one_by_one_have_a_file_each(jobs):
@@ -154,6 +163,21 @@ print([sorted(line.line for line in each.lines) for each in (outer, inner)], fvm
     run, _ = report_of(jobs, IMPORTS + program)
     assert run.stdout == "swapped\n[[5, 8, 10], [8]] True waits of this block\n"
     assert sorted(line for line, _ in reports(jobs)["out.2.json"]) == [3, 5, 8, 10, 11]
+
+
+def test_a_wait_from_an_earlier_block_is_not_counted(jobs):
+    """The first block ends in an op that has made one wait and is in another. The second begins in a later wait."""
+    program = f"""{IMPORTS}import time
+from ctypes import CFUNCTYPE, c_bool, c_uint32, c_void_p
+hear = CFUNCTYPE(None, c_uint32, c_void_p, c_bool)(fvm._native.callbacks["runtime"])
+with fvm.torch.report():
+    hear(3, 0, False), time.sleep(0.2), hear(3, 0, True), hear(3, 0, False)
+time.sleep(0.2)
+with fvm.torch.report() as second:
+    hear(3, 0, True), wait(0)
+print([line.share <= 1 for line in second.lines])
+"""
+    assert jobs.python("-c", program).stdout == "swapped\nswapped\n[True]\n"
 
 
 def test_each_threads_waits_go_to_its_own_line(jobs):
