@@ -13,6 +13,14 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Never frees the value, and keeps a pointer to it, so that a host's leak checker does not take it for lost.
+pub fn keep_for_ever<T: Sync>(value: T) -> &'static T {
+    static KEPT: Mutex<Vec<&'static dyn Sync>> = Mutex::new(Vec::new());
+    let kept = &*Box::leak(Box::new(value));
+    lock(&KEPT).push(kept);
+    kept
+}
+
 #[cfg(not(loom))]
 mod real {
     pub use std::sync::Arc;

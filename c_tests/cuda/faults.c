@@ -67,12 +67,18 @@ TEST_WITH(ON_CUDA | ISOLATED | BOTH_STREAM_KINDS, a_faulted_op_fails_its_readers
 TEST_WITH(ON_CUDA | ISOLATED | BOTH_STREAM_KINDS, synchronising_an_idle_stream_reports_another_streams_fault) {
   fvm_vm *vm = new_vm();
   fvm_stream *used = vm_stream(vm, test_device), *unused = vm_stream(vm, test_device);
-  CHECK_OK(submit_store(used, new_scalar(used), 1, 0));
+  fvm_tensor *tensor = new_scalar(used);
+  CHECK_OK(submit_store(used, tensor, 1, 0));
   CHECK_OK(fvm_stream_synchronize(used));
   GPU_CHECK(launch_fault(kernels(), NULL));
   CHECK_EQ(cu.StreamSynchronize(NULL), CUDA_ERROR_LAUNCH_FAILED);
   CHECK_FAULTED(fvm_stream_synchronize(used));
   CHECK_FAULTED(fvm_stream_synchronize(unused));
+
+  fvm_tensor_release(tensor);
+  fvm_stream_release(used);
+  fvm_stream_release(unused);
+  CHECK(is_ok_or_device_error(fvm_vm_destroy(vm)));
 }
 
 static void synchronize(void *stream) { CHECK_OK(fvm_stream_synchronize(stream)); }

@@ -160,6 +160,7 @@ TEST_WITH(ON_STANDIN | ISOLATED, a_capture_that_began_behind_a_flush_is_waited_o
   CHECK_OK(submit_store(stream, tensor, 1, 0));
   CHECK_OK(fvm_stream_synchronize(stream));
   join(thread);
+  END_VM(vm, stream, tensor);
 }
 
 TEST_WITH(ON_STANDIN | ISOLATED, an_op_that_was_waiting_for_its_input_when_a_capture_began_stays_out_of_it) {
@@ -178,6 +179,8 @@ TEST_WITH(ON_STANDIN | ISOLATED, an_op_that_was_waiting_for_its_input_when_a_cap
   sleep_for(20 * MILLISECOND);
   end_capture(native_of(stream));
   CHECK_EQ(item(sum), 42);
+  fvm_stream_release(other);
+  END_VM(vm, stream, term, sum);
 }
 
 static int32_t capture_in_op(const fvm_op_call *call) {
@@ -207,4 +210,6 @@ TEST_WITH(ON_STANDIN | ISOLATED, a_capture_that_refuses_an_ops_event_does_not_pa
   GPU_CHECK(cu.CtxSynchronize());
   CHECK_OK(fvm_stream_synchronize(host));
   CHECK(deleted);
+  fvm_stream_release(host);
+  end_vm(vm, stream, NULL, 0);
 }

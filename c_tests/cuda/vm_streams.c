@@ -153,6 +153,8 @@ TEST_WITH(ON_STANDIN | ISOLATED, a_submit_that_was_cancelled_in_its_turn_does_no
   CHECK_OK(submit_add(stream, sum, rewritten.input, 2));
   open_gate(closed);
   CHECK_EQ(item(sum), 42);
+  fvm_stream_release(rewritten.stream);
+  END_VM(vm, stream, rewritten.input, sum);
 }
 
 // As a loop does that replays a graph on the stream, and logs its result a step behind.

@@ -10,7 +10,7 @@ use once_cell::sync::OnceCell;
 
 use crate::device::cuda::{Context, Event};
 use crate::error::Result;
-use crate::sync::lock;
+use crate::sync::{keep_for_ever, lock};
 
 /// The most that is polled for. A longer read waits for its event.
 pub(crate) const SLOT_BYTES: usize = 512;
@@ -155,7 +155,7 @@ impl Pools {
             gone.by_size.iter().for_each(|pool| *lock(&pool.lists) = Lists::default());
         }
         let pool = |class| Pool { context, class, lists: Mutex::default(), growing: parking_lot::Mutex::default() };
-        let pools: &_ = Box::leak(Box::new(Self { by_size: CLASSES.map(pool), stocked: OnceCell::new() }));
+        let pools = keep_for_ever(Self { by_size: CLASSES.map(pool), stocked: OnceCell::new() });
         all.push(pools);
         pools
     }

@@ -21,7 +21,7 @@ use super::gather::Gather;
 use super::platform;
 use crate::config::Route;
 use crate::error::Result;
-use crate::sync::lock;
+use crate::sync::{keep_for_ever, lock};
 
 /// Events are made this many at a time, since making one can starve while many threads launch.
 const EVENTS_IN_BULK: usize = 768;
@@ -115,7 +115,7 @@ impl Context {
         for gone in contexts.extract_if(.., |old| old.raw == raw || old.is_known_gone()) {
             *lock(&gone.spare_events) = Vec::new();
         }
-        let context = Box::leak(Box::new(new));
+        let context = keep_for_ever(new);
         contexts.push(context);
         Ok(context)
     }
