@@ -140,12 +140,20 @@ def read(request):
 
 @pytest.fixture
 def signal_soon():
-    """Arranges for a handler to run in 20 ms. The default is Ctrl-C's."""
+    """Arranges for a handler to run once the test is stuck in a call. The default is Ctrl-C's."""
     previous = signal.getsignal(signal.SIGALRM)
 
     def arrange(handler=signal.default_int_handler):
-        signal.signal(signal.SIGALRM, handler)
-        signal.setitimer(signal.ITIMER_REAL, 0.02)
+        # A plain timer would go off before the wait if the thread were held up, as by the garbage collector.
+        def look(_, frame):
+            places.append((frame.f_code, frame.f_lasti))
+            if places[-1] == places[-2]:
+                signal.signal(signal.SIGALRM, handler)
+            signal.setitimer(signal.ITIMER_REAL, 0.005)
+
+        places = [None]
+        signal.signal(signal.SIGALRM, look)
+        signal.setitimer(signal.ITIMER_REAL, 0.005)
 
     yield arrange
     signal.setitimer(signal.ITIMER_REAL, 0)

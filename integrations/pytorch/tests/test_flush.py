@@ -59,7 +59,7 @@ def test_a_memory_pool_gives_memory_back(gpu, number):
     assert reserved.value < size
 
 
-def test_a_read_does_not_wait_for_what_another_thread_enqueued_behind_it(driver, number):
+def test_a_read_does_not_wait_for_what_another_thread_enqueued_behind_it(driver, number, signal_soon):
     def enqueue_and_open():
         with driver.on_device(0):
             gates.enter_context(driver.gate(0))
@@ -68,6 +68,6 @@ def test_a_read_does_not_wait_for_what_another_thread_enqueued_behind_it(driver,
     with swapped(), contextlib.ExitStack() as gates:
         number.item()
         open_first = gates.enter_context(driver.gate(0))
-        threading.Timer(0.05, enqueue_and_open).start()
+        signal_soon(lambda *_: threading.Thread(target=enqueue_and_open).start())
         assert number.item() == 1
         assert driver.is_busy(0)
