@@ -2,6 +2,7 @@
 
 import math
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import abi
 import fakes
@@ -117,7 +118,9 @@ class TestOneFramework:
         fvm.prepare(device)
         arrays = [fakes.Cupy(driver, i) for i in range(64)]
         before = fvm.counters()["reads_gathered"]
-        assert fvm.items(arrays) == list(range(64))
+        # A new thread, since one whose kernels have starved, as on a shared GPU, copies for a while.
+        with ThreadPoolExecutor(1) as pool:
+            assert pool.submit(fvm.items, arrays).result() == list(range(64))
         assert fvm.counters()["reads_gathered"] == before + 1
 
 
