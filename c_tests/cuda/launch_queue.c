@@ -98,6 +98,7 @@ TEST_WITH(ON_CUDA | BOTH_STREAM_KINDS | ISOLATED, a_batch_of_more_tensors_than_t
   fvm_stream *stream = vm_stream(vm, test_device);
   fvm_tensor *tensor = new_scalar(stream);
   for (size_t i = 0; i < VALUES; i++) tensors[i] = tensor, outs[i] = &values[i];
+  CHECK_OK(fvm_stream_synchronize(stream));  // So that the gate is the oldest op.
   gate closed = submit_gate(stream);
   CHECK_OK(submit_store(stream, tensor, 7, 0));
   CHECK_OK(fvm_stream_flush(stream));
