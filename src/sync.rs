@@ -5,12 +5,24 @@ pub use model::*;
 #[cfg(not(loom))]
 pub use real::*;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 
 /// Locks, ignoring poison: a panic has been reported as `FVM_ERR_INTERNAL` already, and must not spread.
+///
+/// Every lock that a thread may wait for is of this kind. A first wait for parking_lot's registers a destructor for the
+/// thread, and from inside a pthread key's destructor that one never runs, and leaks.
 #[inline]
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// As [`lock`], but `None` if another thread has it.
+pub fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+    match mutex.try_lock() {
+        Ok(guard) => Some(guard),
+        Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+        Err(TryLockError::WouldBlock) => None,
+    }
 }
 
 /// Never frees the value, and keeps a pointer to it, so that a host's leak checker does not take it for lost.

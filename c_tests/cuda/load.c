@@ -70,6 +70,27 @@ TEST_WITH(ON_STANDIN | ISOLATED, while_one_thread_is_stuck_growing_the_pool_new_
   join(flood);
 }
 
+static pthread_key_t flood_at_exit;
+
+static void exit_with_a_flood(void *word) { pthread_setspecific(flood_at_exit, word); }
+
+// A lock that sets anything up for a thread at its first wait would leak it here, and the leak check would say so.
+TEST_WITH(ON_STANDIN | ISOLATED, a_threads_destructor_waits_for_the_thread_that_grows_the_pool) {
+  uint32_t *word = new_word(1);
+  read_one(word);
+  CHECK_EQ(pthread_key_create(&flood_at_exit, hold_many_results), 0);
+  const uint64_t pins = standin()->calls("cuMemHostAlloc");
+  standin()->hold_set_up(true);
+  const pthread_t flood = spawn(hold_many_results, word);
+  AWAIT(standin()->calls("cuMemHostAlloc") > pins);
+  const pthread_t exiting = spawn(exit_with_a_flood, word);
+  sleep_for(100 * MILLISECOND);
+  CHECK_EQ(standin()->calls("cuMemHostAlloc"), pins + 1);
+  standin()->hold_set_up(false);
+  join(flood);
+  join(exiting);
+}
+
 // Streams that share one of a GPU's few hardware queues hold each other up, as the first one and the legacy one do.
 TEST_WITH(ON_CUDA | ISOLATED, reads_dropped_behind_one_streams_kernel_fail_no_read_of_another) {
   CUstream stuck = new_stream(), other = new_stream();

@@ -4,15 +4,14 @@
 //! A small blocking read is gone from the queue when it returns. It goes uncounted unless it is abandoned, or some
 //! stream's queue is deep.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-
-use parking_lot::Mutex;
+use std::sync::{Arc, Mutex};
 
 use super::plan::Timing;
 use super::site::Site;
 use crate::device::cuda::{self, Marks};
 use crate::error::Result;
+use crate::sync::{lock, try_lock};
 use crate::wait::Waiter;
 
 /// The copies that the driver queues on a stream before it blocks. Events take no room.
@@ -45,7 +44,7 @@ struct Counts {
 
 impl Queue {
     fn of(stream: &cuda::Stream) -> Result<Arc<Self>> {
-        let (stream_id, mut queues) = (stream.id()?, QUEUES.lock());
+        let (stream_id, mut queues) = (stream.id()?, lock(&QUEUES));
         if let Some(queue) = queues.iter().rev().find(|queue| queue.stream_id == stream_id) {
             return Ok(queue.clone());
         }
@@ -59,18 +58,18 @@ impl Queue {
 
     /// Whether a feed has it, or it has calls that the device has still to run.
     fn is_needed(self: &Arc<Self>) -> bool {
-        let is_busy = || matches!(self.marks.poll(self.counts.lock().marked), Ok(false));
+        let is_busy = || matches!(self.marks.poll(lock(&self.counts).marked), Ok(false));
         Arc::strong_count(self) > 1 || (!self.marks.is_known_gone() && is_busy())
     }
 
     /// Reserves room for `least` calls or more, if that keeps the queue within `limit`.
     fn reserve(&self, least: u64, limit: u64) -> Result<Option<u64>> {
-        let Counts { reserved, marked, .. } = *self.counts.lock();
+        let Counts { reserved, marked, .. } = *lock(&self.counts);
         if marked.saturating_sub(self.marks.passed()) > 3 * CHUNK {
             self.marks.poll(marked - CHUNK)?;
         }
         self.marks.poll((reserved + least).saturating_sub(limit))?;
-        let mut counts = self.counts.lock();
+        let mut counts = lock(&self.counts);
         let room = limit.saturating_sub(counts.reserved - self.marks.passed()).min(CHUNK.max(least));
         Ok((room >= least).then(|| {
             counts.reserved += room;
@@ -80,7 +79,7 @@ impl Queue {
 
     /// Ends a reservation, of which `used` calls were made.
     fn mark(&self, stream: &cuda::Stream, reserved: u64, used: u64) -> Result<()> {
-        let mut counts = self.counts.lock();
+        let mut counts = lock(&self.counts);
         counts.reserved -= reserved;
         if used == 0 {
             return Ok(());
@@ -106,7 +105,7 @@ impl Counts {
 
 impl Drop for Queue {
     fn drop(&mut self) {
-        self.counts.get_mut().set_deep(false);
+        lock(&self.counts).set_deep(false);
     }
 }
 
@@ -159,7 +158,7 @@ impl<'a> Feed<'a> {
             self.mark()?;
             let queue = self.queue.take().map_or_else(|| Queue::of(self.site.stream), Ok)?;
             let queue = self.queue.insert(queue);
-            let due = (queue.counts.lock().reserved + places).saturating_sub(self.limit);
+            let due = (lock(&queue.counts).reserved + places).saturating_sub(self.limit);
             self.reserved = self.site.wait(waiter, |_| {
                 // Calls with a higher limit could keep the queue above this one's for ever.
                 let is_overtaken = queue.marks.passed() >= due;
@@ -185,9 +184,8 @@ impl<'a> Feed<'a> {
         let marked = self.mark();
         // A deep queue that nobody feeds any more would have every read counted for ever.
         if DEEP_QUEUES.load(Relaxed) != 0 {
-            QUEUES
-                .lock()
-                .retain(|queue| queue.counts.try_lock().is_none_or(|counts| !counts.is_deep) || queue.is_needed());
+            lock(&QUEUES)
+                .retain(|queue| try_lock(&queue.counts).is_none_or(|counts| !counts.is_deep) || queue.is_needed());
         }
         outcome.and_then(|value| marked.map(|()| value))
     }

@@ -1,7 +1,8 @@
 //! A read that outlives the call that started it, and that any thread may test or wait for.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, TryLockError};
+
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::config::Settings;
 use crate::error::Result;
@@ -26,7 +27,7 @@ pub struct Pending<R> {
     settings: Settings,
     /// For a thread that waits while another has the read.
     producer: Option<Box<dyn Producer>>,
-    /// Held for a whole wait, so others only ever try it.
+    /// Held for a whole wait, so it is only ever tried, and no thread parks for it.
     read: Mutex<R>,
     /// The thread in that wait, or 0. Its cancel check may run a signal handler that asks for the same values.
     waiting: AtomicUsize,
@@ -52,7 +53,7 @@ impl<R: Reading> Pending<R> {
 
     pub fn test(&self) -> Result<bool> {
         self.origin.check("this pending read")?;
-        if self.try_lock().map_or(Ok(false), |mut read| read.test())? {
+        if self.read.try_lock().map_or(Ok(false), |mut read| read.test())? {
             self.arrived.store(true, Relaxed);
         }
         Ok(self.arrived.load(Relaxed))
@@ -67,7 +68,7 @@ impl<R: Reading> Pending<R> {
             "a hook of this pending read's wait cannot wait for it again"
         );
         let mut waiter = Waiter::new(settings);
-        let mut read = self.try_lock().map_or_else(|| self.wait_for_lock(&mut waiter), Ok)?;
+        let mut read = self.read.try_lock().map_or_else(|| self.wait_for_lock(&mut waiter), Ok)?;
         self.waiting.store(this_thread(), Relaxed);
         let outcome = read.wait(&mut waiter);
         self.waiting.store(0, Relaxed);
@@ -87,18 +88,10 @@ impl<R: Reading> Pending<R> {
         let producer = self.producer.as_deref().filter(|_| !self.arrived.load(Relaxed));
         producer.map_or(Ok(()), Producer::may_wait)?;
         let subject = producer.map(|producer| producer as &dyn Subject);
-        waiter.until(Watch { subject, ..Watch::condition() }, |_| self.try_lock()).map_err(|stop| {
+        waiter.until(Watch { subject, ..Watch::condition() }, |_| self.read.try_lock()).map_err(|stop| {
             stop.error(
                 &subject.map_or("a pending read, which another thread is waiting for too".into(), Subject::describe),
             )
         })
-    }
-
-    fn try_lock(&self) -> Option<MutexGuard<'_, R>> {
-        match self.read.try_lock() {
-            Ok(read) => Some(read),
-            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
-            Err(TryLockError::WouldBlock) => None,
-        }
     }
 }

@@ -10,7 +10,7 @@ use once_cell::sync::OnceCell;
 
 use crate::device::cuda::{Context, Event};
 use crate::error::Result;
-use crate::sync::{keep_for_ever, lock};
+use crate::sync::{keep_for_ever, lock, try_lock};
 
 /// The most that is polled for. A longer read waits for its event.
 pub(crate) const SLOT_BYTES: usize = 512;
@@ -44,9 +44,8 @@ unsafe impl Send for Buffer {}
 pub struct Pool {
     pub context: &'static Context,
     class: Class,
-    /// Not parking_lot's lock, which leaks if it first has to wait in a thread's last destructor.
     lists: Mutex<Lists>,
-    growing: parking_lot::Mutex<()>,
+    growing: Mutex<()>,
 }
 
 #[derive(Default)]
@@ -80,7 +79,7 @@ impl Pool {
         loop {
             // Twice the reserve, or every take might have to ask about all that is in flight.
             if let Some(free) = self.reclaim()?.filter(|&free| free <= 2 * self.class.reserve) {
-                let alone = if free == 0 { Some(self.growing.lock()) } else { self.growing.try_lock() };
+                let alone = if free == 0 { Some(lock(&self.growing)) } else { try_lock(&self.growing) };
                 if alone.is_some() && lock(&self.lists).free.len() <= 2 * self.class.reserve {
                     self.grow()?;
                 }
@@ -94,7 +93,7 @@ impl Pool {
     /// `None` if the pool would have to grow beyond its first slab, or wait for another thread to pin that.
     pub fn try_take(&self) -> Result<Option<Buffer>> {
         if self.reclaim()? == Some(0)
-            && let Some(_alone) = self.growing.try_lock()
+            && let Some(_alone) = try_lock(&self.growing)
             && lock(&self.lists).total == 0
         {
             self.grow()?;
@@ -154,7 +153,7 @@ impl Pools {
         for gone in all.extract_if(.., |pools| pools.by_size[0].context.is_known_gone()) {
             gone.by_size.iter().for_each(|pool| *lock(&pool.lists) = Lists::default());
         }
-        let pool = |class| Pool { context, class, lists: Mutex::default(), growing: parking_lot::Mutex::default() };
+        let pool = |class| Pool { context, class, lists: Mutex::default(), growing: Mutex::default() };
         let pools = keep_for_ever(Self { by_size: CLASSES.map(pool), stocked: OnceCell::new() });
         all.push(pools);
         pools

@@ -41,10 +41,9 @@ pub struct Context {
     gather: OnceCell<Gather>,
     /// A stream for copies that wait for nothing, made when the first needs it.
     pub(super) side_stream: OnceCell<CUstream>,
-    /// Not parking_lot's lock, which leaks if it first has to wait in a thread's last destructor.
     spare_events: Mutex<Vec<Event>>,
     /// Held while events are made, so that one thread at a time does, and the list above stays open to the others.
-    making_events: parking_lot::Mutex<()>,
+    making_events: Mutex<()>,
     pinned_bytes: AtomicU64,
     /// The address and the driver's id of its first pinned memory.
     first_pinned: OnceCell<(u64, u64)>,
@@ -55,9 +54,9 @@ unsafe impl Send for Context {}
 // SAFETY: as above.
 unsafe impl Sync for Context {}
 
-static CONTEXTS: parking_lot::Mutex<Vec<&'static Context>> = parking_lot::Mutex::new(Vec::new());
+static CONTEXTS: Mutex<Vec<&'static Context>> = Mutex::new(Vec::new());
 /// The primary contexts that fvm has retained. Like CUDA's runtime, it never releases one.
-static PRIMARIES: parking_lot::Mutex<Vec<&'static Context>> = parking_lot::Mutex::new(Vec::new());
+static PRIMARIES: Mutex<Vec<&'static Context>> = Mutex::new(Vec::new());
 
 impl Context {
     /// The thread's current context if it is on that device, or on any if there is no ordinal. Else the primary one.
@@ -104,11 +103,11 @@ impl Context {
 
     fn register(driver: &'static Driver, raw: CUcontext, id: u64) -> Result<&'static Self> {
         let find = |contexts: &[&'static Self]| contexts.iter().rev().copied().find(|context| context.id == id);
-        if let Some(context) = find(&CONTEXTS.lock()) {
+        if let Some(context) = find(&lock(&CONTEXTS)) {
             return Ok(context);
         }
         let new = Self::inspect(driver, raw, id)?;
-        let mut contexts = CONTEXTS.lock();
+        let mut contexts = lock(&CONTEXTS);
         if let Some(context) = find(&contexts) {
             return Ok(context);
         }
@@ -140,14 +139,14 @@ impl Context {
             gather: OnceCell::new(),
             side_stream: OnceCell::new(),
             spare_events: Mutex::default(),
-            making_events: parking_lot::Mutex::default(),
+            making_events: Mutex::default(),
             pinned_bytes: AtomicU64::new(0),
             first_pinned: OnceCell::new(),
         })
     }
 
     fn primary(driver: &'static Driver, ordinal: i32) -> Result<&'static Self> {
-        let retained = PRIMARIES.lock().iter().copied().find(|context| context.ordinal == ordinal);
+        let retained = lock(&PRIMARIES).iter().copied().find(|context| context.ordinal == ordinal);
         if let Some(context) = retained.filter(|context| context.check_alive().is_ok()) {
             return Ok(context);
         }
@@ -161,7 +160,7 @@ impl Context {
             driver.cuDevicePrimaryCtxRetain(&mut raw, device).check()?;
         }
         let context = Self::of(driver, raw)?;
-        let mut primaries = PRIMARIES.lock();
+        let mut primaries = lock(&PRIMARIES);
         primaries.retain(|old| old.ordinal != ordinal);
         primaries.push(context);
         Ok(context)
@@ -223,7 +222,7 @@ impl Context {
         if let Some(event) = spare() {
             return Ok(event);
         }
-        let _alone = owner.making_events.lock();
+        let _alone = lock(&owner.making_events);
         if let Some(event) = spare() {
             return Ok(event);
         }
@@ -280,7 +279,7 @@ pub fn pinned_bytes() -> u64 {
     if !Driver::is_loaded() {
         return 0;
     }
-    let contexts = CONTEXTS.lock();
+    let contexts = lock(&CONTEXTS);
     contexts.iter().filter(|context| !context.is_known_gone()).map(|context| context.pinned_bytes.load(Relaxed)).sum()
 }
 

@@ -3,13 +3,13 @@
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-
-use parking_lot::Mutex;
+use std::sync::{Mutex, PoisonError};
 
 use super::context::Context;
 use super::event::Event;
 use super::stream::Stream;
 use crate::error::Result;
+use crate::sync::lock;
 
 /// With this many marks that nobody has asked about, recording another asks, so that their events are reused.
 const CATCH_UP: usize = 64;
@@ -56,21 +56,21 @@ impl Marks {
     /// Marks the end of `stream`, whose context is current. One thread at a time may do so.
     pub fn record(&self, stream: &Stream, number: u64) -> Result<()> {
         let (spare, to_ask_about) = {
-            let (Events { recorded, spare }, passed) = (&mut *self.events.lock(), self.passed());
+            let (Events { recorded, spare }, passed) = (&mut *lock(&self.events), self.passed());
             spare.extend(recorded.drain(..recorded.partition_point(|mark| mark.0 <= passed)).map(|mark| mark.1));
             let due = !recorded.is_empty() && recorded.len() % CATCH_UP == 0;
             (spare.pop(), due.then(|| recorded[recorded.len() * 3 / 4].0))
         };
         let event = spare.map_or_else(|| self.context.take_event(), Ok)?;
-        stream.record(event).inspect_err(|_| self.events.lock().spare.push(event))?;
-        self.events.lock().recorded.push_back((number, event));
+        stream.record(event).inspect_err(|_| lock(&self.events).spare.push(event))?;
+        lock(&self.events).recorded.push_back((number, event));
         to_ask_about.map_or(Ok(()), |earlier| self.poll(earlier).map(drop))
     }
 
     /// Whether the stream has passed `number`, by the first mark at or behind it. False if there is none yet.
     pub fn poll(&self, number: u64) -> Result<bool> {
         if number > self.passed() {
-            let mark = self.events.lock().behind(number);
+            let mark = lock(&self.events).behind(number);
             if let Some((marked, event)) = mark
                 && self.context.is_done(event)?
             {
@@ -83,7 +83,7 @@ impl Marks {
     /// Has `consumer` wait on the device until the stream has passed `number`. False if there is no mark for it.
     pub fn hold(&self, number: u64, consumer: &Stream) -> Result<bool> {
         // Locked throughout, or the event could be recorded again, behind work that waits for the consumer.
-        let events = self.events.lock();
+        let events = lock(&self.events);
         if number <= self.passed() {
             return Ok(true);
         }
@@ -97,7 +97,7 @@ impl Marks {
 
 impl Drop for Marks {
     fn drop(&mut self) {
-        let Events { recorded, spare } = self.events.get_mut();
+        let Events { recorded, spare } = self.events.get_mut().unwrap_or_else(PoisonError::into_inner);
         self.context.return_events(recorded.iter().map(|mark| mark.1).chain(spare.drain(..)));
     }
 }

@@ -4,16 +4,15 @@
 //! Freeing a plain allocation waits for the whole device, so these are reused and never freed. A stream reuses its own
 //! at once, which is in stream order. They pass to other streams when it has ended.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::{mem, ptr};
-
-use parking_lot::Mutex;
 
 use super::context::Context;
 use super::driver::OUT_OF_MEMORY;
 use super::event::Event;
 use super::stream::Stream;
 use crate::error::Result;
+use crate::sync::lock;
 
 /// The widest element.
 const BYTES: usize = 16;
@@ -54,7 +53,7 @@ pub struct Scalars {
 impl Scalars {
     pub fn new(context: &'static Context) -> Self {
         static RESERVES: Mutex<Vec<(&Context, SharedReserve)>> = Mutex::new(Vec::new());
-        let (context, mut reserves) = (context.owner(), RESERVES.lock());
+        let (context, mut reserves) = (context.owner(), lock(&RESERVES));
         if !reserves.iter().any(|(known, _)| ptr::eq(*known, context)) {
             reserves.retain(|(known, _)| !known.is_known_gone());
             reserves.push((context, Arc::default()));
@@ -65,11 +64,11 @@ impl Scalars {
 
     /// `None` leaves it to the pool, which may have memory even if the device has none. The context must be current.
     pub fn take(&self, stream: &Stream) -> Result<Option<*mut u8>> {
-        let (own, reserve) = (self.own.lock().pop(), &self.reserve);
-        if let Some(data) = if own.is_some() { own } else { reserve.lock().take(stream.context)? } {
+        let (own, reserve) = (lock(&self.own).pop(), &self.reserve);
+        if let Some(data) = if own.is_some() { own } else { lock(reserve).take(stream.context)? } {
             return Ok(Some(data as *mut u8));
         }
-        if reserve.lock().allocated >= MAX_IN_A_CONTEXT {
+        if lock(reserve).allocated >= MAX_IN_A_CONTEXT {
             return Ok(None);
         }
         let (mut data, _relaxed) = (0, stream.driver().relax()?);
@@ -79,23 +78,23 @@ impl Scalars {
             return Ok(None);
         }
         outcome.check()?;
-        reserve.lock().allocated += 1;
+        lock(reserve).allocated += 1;
         Ok(Some(data as *mut u8))
     }
 
     /// # Safety
     /// `data` came from [`Self::take`]. Every use of it is on this stream already, or has finished.
     pub unsafe fn give_back(&self, data: *mut u8) {
-        self.own.lock().push(data as u64);
+        lock(&self.own).push(data as u64);
     }
 
     /// Call before destroying the stream, which may still hold the host's own work. After an error they are lost.
     pub fn close(&self, stream: &Stream) -> Result<()> {
-        let own = mem::take(&mut *self.own.lock());
+        let own = mem::take(&mut *lock(&self.own));
         if !own.is_empty() {
             let (_current, event) = (stream.enter()?, stream.context.take_event()?);
             stream.record(event)?;
-            self.reserve.lock().closing.push((event, own));
+            lock(&self.reserve).closing.push((event, own));
         }
         Ok(())
     }
