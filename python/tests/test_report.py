@@ -16,6 +16,8 @@ for _ in range(5):
     wait(20_000); torch.library.wait_for(1)
     torch.wait_inside(100)
 """
+# A shell's background job starts with SIGINT ignored.
+CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); signal.raise_signal(signal.SIGINT)"
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +68,7 @@ def test_without_the_option_there_is_no_report(jobs):
 
 @pytest.mark.parametrize(
     ("end", "code"),
-    [("1 / 0", 1), ("sys.exit(3)", 3), ("os.kill(os.getpid(), 2); wait(10_000)", -signal.SIGINT), ("os.chdir('/')", 0)],
+    [("1 / 0", 1), ("sys.exit(3)", 3), (CTRL_C + "; wait(10_000)", -signal.SIGINT), ("os.chdir('/')", 0)],
 )
 def test_it_comes_however_the_program_ends(jobs, end, code):
     run, content = report_of(jobs, TRAIN + end)
