@@ -15,7 +15,7 @@ use super::name::Name;
 use crate::device::cuda;
 use crate::error::{Error, FVM_ERR_CAPTURING, Result};
 use crate::read::{Access, Site};
-use crate::sync::{self, lock};
+use crate::sync::{self, lock, try_lock};
 use crate::wait::{Counter, Effort, Expect, Subject, Waiter, Watch};
 
 /// The most unfinished instructions on a CUDA stream. With the one or two launches of a usual op, the wait for the
@@ -197,7 +197,7 @@ impl Timeline {
 
     /// For a thread that may not touch the native stream, and so cannot have the device wait.
     fn end_orphan(&self) -> bool {
-        let Ok(mut orphan) = self.orphan.try_lock() else { return false };
+        let Some(mut orphan) = try_lock(&self.orphan) else { return false };
         let Some(dependencies) = &*orphan else { return false };
         let ticket = self.launched.get() + 1;
         let Some(earlier) = self.poll(ticket - 1).filter(|_| dependencies.iter().all(Ticket::has_ended)) else {
