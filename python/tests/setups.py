@@ -78,7 +78,7 @@ def gpu(driver):
 
 @pytest.fixture(scope="session")
 def torch(driver):
-    """Real PyTorch: on a GPU, or without kernels on the stand-in, with the mock runtime of integrations/cudart."""
+    """Real PyTorch: on a GPU, or without kernels on the stand-in, with the mock runtime of swap."""
     if driver.is_standin and not hasattr(ctypes.CDLL(None), "mock_kernel_printf"):
         pytest.skip("needs a real GPU, or integrations/pytorch/tests/run")
     module = pytest.importorskip("torch")

@@ -50,7 +50,7 @@ nvcc_programs(printing printing.cu)
 set(folders "${PROJECT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}/c_tests" "${PROJECT_SOURCE_DIR}/c_tests/standin")
 list(TRANSFORM folders PREPEND -I)
 nvcc_programs(calls calls.cpp OPTIONS ${folders} LIBRARIES fvm_harness fvm_support fvm::fvm)
-nvcc_programs(bench ../bench/programs.cu OPTIONS -O2)
+nvcc_programs(bench ../../bench/swap/programs.cu OPTIONS -O2)
 
 add_custom_target(cudart_nvcc ALL)
 add_dependencies(cudart_nvcc cudart_nvcc_legacy cudart_nvcc_per_thread cudart_nvcc_printing cudart_nvcc_calls)
