@@ -45,12 +45,12 @@ struct DLManagedTensorVersioned;
 // The version of this header. The library's soname has the major number.
 #define FVM_VERSION_MAJOR 1
 
-#define FVM_VERSION_MINOR 1
+#define FVM_VERSION_MINOR 2
 
 #define FVM_VERSION_PATCH 0
 
 // Goes up whenever the ABI gains something. The ABI never loses anything.
-#define FVM_ABI_VERSION 2
+#define FVM_ABI_VERSION 3
 
 // Flag of `fvm_prepare_with`: single reads in this context may use a kernel.
 #define FVM_PREPARE_KERNEL_READS 1

@@ -9,11 +9,11 @@ use crate::error::{Error, Status};
 #[allow(dead_code, reason = "for the header")]
 pub const FVM_VERSION_MAJOR: u32 = 1;
 #[allow(dead_code, reason = "for the header")]
-pub const FVM_VERSION_MINOR: u32 = 1;
+pub const FVM_VERSION_MINOR: u32 = 2;
 #[allow(dead_code, reason = "for the header")]
 pub const FVM_VERSION_PATCH: u32 = 0;
 /// Goes up whenever the ABI gains something. The ABI never loses anything.
-pub const FVM_ABI_VERSION: u32 = 2;
+pub const FVM_ABI_VERSION: u32 = 3;
 
 const MESSAGE_BYTES: usize = 1024;
 
