@@ -1,36 +1,17 @@
-//! How to read and wait, and the environment variables that give the defaults.
+//! How to read and wait, with the defaults that the environment gives.
 //!
 //! There is no global setter: two libraries in one process must be able to choose differently.
 
 use std::ffi::c_void;
 use std::time::Duration;
 
+pub use fvm_settings::{Policy, Route, Transport};
 use once_cell::race::OnceBox;
 
 use crate::error::Result;
 use crate::{process, trace};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(7200);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Route {
-    Poll,
-    Sync,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Policy {
-    Adaptive,
-    Spin,
-    Block,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Transport {
-    Auto,
-    Copy,
-    Kernel,
-}
 
 #[derive(Clone, Copy)]
 pub struct Cancel(unsafe extern "C" fn(*mut c_void) -> bool, *mut c_void);
@@ -140,101 +121,17 @@ impl Environment {
     pub fn read() -> Result<Self> {
         process::set_up();
         trace::set_up();
-        Self::parse(|name| std::env::var_os(name).map(|value| value.to_string_lossy().into_owned()))
-    }
-
-    fn parse(lookup: impl Fn(&str) -> Option<String>) -> Result<Self> {
-        let policy = variable(&lookup, "FVM_WAIT", "adaptive, spin or block", |text| match text {
-            "adaptive" => Some(Policy::Adaptive),
-            "spin" => Some(Policy::Spin),
-            "block" => Some(Policy::Block),
-            _ => None,
-        })?;
-        let route = variable(&lookup, "FVM_ROUTE", "auto, poll or sync", |text| match text {
-            "auto" => Some(None),
-            "poll" => Some(Some(Route::Poll)),
-            "sync" => Some(Some(Route::Sync)),
-            _ => None,
-        })?;
-        let transport = variable(&lookup, "FVM_TRANSPORT", "auto, copy or kernel", |text| match text {
-            "auto" => Some(Transport::Auto),
-            "copy" => Some(Transport::Copy),
-            "kernel" => Some(Transport::Kernel),
-            _ => None,
-        })?;
-        // Zero is refused: it means "no timeout" to some and "at once" to others.
-        let timeout = variable(&lookup, "FVM_TIMEOUT_SECONDS", "a number above 0, such as 0.5, or inf", |text| {
-            duration(text, 1.0).filter(|timeout| !timeout.is_zero())
-        })?;
-        let worker_online = variable(&lookup, "FVM_WORKER_ONLINE_US", "a number such as 0 or 200, or inf", |text| {
-            duration(text, 1e-6)
-        })?;
         let settings = Settings {
-            route: route.flatten(),
-            transport,
+            route: get(&fvm_settings::ROUTE)?.flatten(),
+            transport: get(&fvm_settings::TRANSPORT)?,
             attended: true,
-            timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
-            ..Settings::unattended(policy.unwrap_or(Policy::Adaptive))
+            timeout: get(&fvm_settings::TIMEOUT)?.unwrap_or(DEFAULT_TIMEOUT),
+            ..Settings::unattended(get(&fvm_settings::WAIT)?.unwrap_or(Policy::Adaptive))
         };
-        Ok(Self { settings, worker_online })
+        Ok(Self { settings, worker_online: get(&fvm_settings::WORKER_ONLINE)? })
     }
 }
 
-/// Parses a variable without regard to case or surrounding space. One that is unset or empty gives `None`.
-fn variable<T>(
-    lookup: &impl Fn(&str) -> Option<String>,
-    name: &str,
-    expected: &str,
-    parse: impl Fn(&str) -> Option<T>,
-) -> Result<Option<T>> {
-    let value = lookup(name).unwrap_or_default();
-    match value.trim().to_lowercase().as_str() {
-        "" => Ok(None),
-        text => {
-            parse(text).map(Some).ok_or_else(|| error!(FVM_ERR_INVALID_ARGUMENT, "{name} is {value:?}: use {expected}"))
-        }
-    }
-}
-
-fn duration(text: &str, unit_in_seconds: f64) -> Option<Duration> {
-    let count: f64 = text.parse().ok().filter(|count| *count >= 0.0)?;
-    Some(Duration::try_from_secs_f64(count * unit_in_seconds).unwrap_or(Duration::MAX))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn with(name: &str, value: &str) -> Result<Environment> {
-        Environment::parse(|asked| (asked == name).then(|| value.to_owned()))
-    }
-
-    #[test]
-    fn settings_are_understood_as_people_type_them() {
-        assert_eq!(with("FVM_WAIT", " Block\r").unwrap().settings.policy, Policy::Block);
-        assert_eq!(with("FVM_ROUTE", "SYNC").unwrap().settings.route, Some(Route::Sync));
-        assert_eq!(with("FVM_TRANSPORT", "Kernel ").unwrap().settings.transport, Some(Transport::Kernel));
-        assert_eq!(with("FVM_WORKER_ONLINE_US", "0").unwrap().worker_online, Some(Duration::ZERO));
-        for (text, timeout) in [
-            (" 60 ", Duration::from_secs(60)),
-            ("0.5", Duration::from_millis(500)),
-            ("1e3", Duration::from_secs(1000)),
-            ("Inf", Duration::MAX),
-            ("1e300", Duration::MAX),
-            ("", DEFAULT_TIMEOUT),
-        ] {
-            assert_eq!(with("FVM_TIMEOUT_SECONDS", text).unwrap().settings.timeout, timeout, "{text:?}");
-        }
-    }
-
-    #[test]
-    fn a_bad_setting_names_its_variable_and_value() {
-        for name in ["FVM_WAIT", "FVM_ROUTE", "FVM_TRANSPORT", "FVM_TIMEOUT_SECONDS", "FVM_WORKER_ONLINE_US"] {
-            for text in ["1,5", "soon", "-1", "nan", "5s"] {
-                let error = with(name, text).err().unwrap();
-                assert!(error.message().contains(name) && error.message().contains(text), "{}", error.message());
-            }
-        }
-        assert!(with("FVM_TIMEOUT_SECONDS", "0").is_err());
-    }
+fn get<T>(variable: &fvm_settings::Variable<T>) -> Result<Option<T>> {
+    variable.get().map_err(|bad| error!(FVM_ERR_INVALID_ARGUMENT, "{bad}"))
 }
