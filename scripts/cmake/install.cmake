@@ -1,4 +1,4 @@
-# Installs the library and the headers, with CMake and pkg-config files that still work if the prefix is moved.
+# Installs the library, the command, the headers, and CMake and pkg-config files. All still work if the prefix is moved.
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
@@ -20,3 +20,16 @@ install(FILES "${PROJECT_BINARY_DIR}/package/fvmConfig.cmake" "${PROJECT_BINARY_
         DESTINATION "${fvm_package_dir}")
 install(FILES "${PROJECT_BINARY_DIR}/package/fvm.pc" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")
 install(FILES LICENSE DESTINATION "${CMAKE_INSTALL_DATAROOTDIR}/doc/fvm")
+
+# The command looks for the swap beside itself and in ../lib. With any other layout, such as lib64, it is installed
+# beside the swap, and bin/ gets a link to it.
+if(fvm_command)
+  file(RELATIVE_PATH fvm_command_from_bin "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}/fvm")
+  if(fvm_command_from_bin STREQUAL "../lib/fvm")
+    install(PROGRAMS "${fvm_command}" TYPE BIN)
+  else()
+    file(CREATE_LINK "${fvm_command_from_bin}" "${PROJECT_BINARY_DIR}/package/fvm" SYMBOLIC)
+    install(PROGRAMS "${fvm_command}" TYPE LIB)
+    install(FILES "${PROJECT_BINARY_DIR}/package/fvm" TYPE BIN)
+  endif()
+endif()

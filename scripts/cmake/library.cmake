@@ -1,4 +1,4 @@
-# Defines fvm::fvm, from cargo's output or from FVM_PREBUILT_LIBRARY.
+# Defines fvm::fvm, and puts the swap and the command in the build folder, from cargo or from FVM_PREBUILT_LIBRARY.
 
 set(fvm_soname libfvm.so.${PROJECT_VERSION_MAJOR})
 set(fvm_library "${PROJECT_BINARY_DIR}/lib/${fvm_soname}")
@@ -22,20 +22,34 @@ else()
   set(fvm_build_command COMMAND "${FVM_CARGO}" build --release --locked --target-dir "${FVM_CARGO_TARGET_DIR}")
 endif()
 
-# The runtime swap comes from the same folder. A prebuilt libfvm.so may come without it.
-cmake_path(REPLACE_FILENAME fvm_built libfvm_cudart.so OUTPUT_VARIABLE fvm_cudart_built)
+# The swap and the command come from the same folder. A prebuilt libfvm.so may come without them.
+cmake_path(GET fvm_built PARENT_PATH fvm_built_folder)
 set(fvm_cudart_library "")
-if(NOT FVM_PREBUILT_LIBRARY OR EXISTS "${fvm_cudart_built}")
+set(fvm_command "")
+if(NOT FVM_PREBUILT_LIBRARY OR EXISTS "${fvm_built_folder}/libfvm_cudart.so")
   set(fvm_cudart_library "${PROJECT_BINARY_DIR}/lib/libfvm_cudart.so")
-  list(APPEND fvm_build_command COMMAND "${CMAKE_COMMAND}" -E copy_if_different "${fvm_cudart_built}"
-       "${fvm_cudart_library}")
+  list(APPEND fvm_build_command COMMAND "${CMAKE_COMMAND}" -E copy_if_different
+       "${fvm_built_folder}/libfvm_cudart.so" "${fvm_cudart_library}")
+
+  # A library that was taken from an installation has its command in that installation's bin/.
+  set(fvm_command_built "${fvm_built_folder}/fvm")
+  if(FVM_PREBUILT_LIBRARY AND (NOT EXISTS "${fvm_command_built}" OR IS_DIRECTORY "${fvm_command_built}"))
+    set(fvm_command_built "${fvm_built_folder}/../bin/fvm")
+  endif()
+  if(NOT FVM_PREBUILT_LIBRARY OR EXISTS "${fvm_command_built}")
+    set(fvm_command "${PROJECT_BINARY_DIR}/bin/fvm")
+    list(APPEND fvm_build_command COMMAND "${CMAKE_COMMAND}" -E copy_if_different "${fvm_command_built}"
+         "${fvm_command}")
+  else()
+    message(STATUS "There is no fvm command beside FVM_PREBUILT_LIBRARY, and so none is installed")
+  endif()
 endif()
 
 # This always runs, since only cargo knows what is stale. The copy has the name that programs ask for: the soname.
 add_custom_command(OUTPUT fvm_always COMMAND true COMMENT "Checking ${fvm_soname}")
 set_source_files_properties("${PROJECT_BINARY_DIR}/fvm_always" PROPERTIES SYMBOLIC ON)
 add_custom_command(
-  OUTPUT "${fvm_library}" ${fvm_cudart_library} ${fvm_build_command}
+  OUTPUT "${fvm_library}" ${fvm_cudart_library} ${fvm_command} ${fvm_build_command}
   COMMAND "${CMAKE_COMMAND}" -E copy_if_different "${fvm_built}" "${fvm_library}"
   DEPENDS "${PROJECT_BINARY_DIR}/fvm_always"
   WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"

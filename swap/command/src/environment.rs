@@ -1,0 +1,69 @@
+//! The variables that the program is given. They reach its children too.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use crate::arguments::Options;
+use crate::failure::Failure;
+use crate::library;
+
+/// The dynamic loader splits `LD_PRELOAD` at these bytes, and has no way to quote them.
+const SEPARATORS: &[u8] = b": ";
+
+pub fn prepare(options: &Options) -> Result<(), Failure> {
+    if options.lazy_syncs {
+        set(fvm_settings::LAZY_SYNCS.name, "1");
+    }
+    // The swap itself could only warn, perhaps long after the start.
+    if let Some(bad) = fvm_settings::bad_values().next() {
+        return Err(Failure::own(bad.to_string()));
+    }
+    preload(&library::find()?)?;
+    let_address_sanitizer_start();
+    Ok(())
+}
+
+/// Puts the swap in front, where it sees every `dlsym` and passes each on to the libraries that were there before.
+fn preload(swap: &Path) -> Result<(), Failure> {
+    if let Some(obstacle) = obstacle_in(swap) {
+        return Err(Failure::own(format!(
+            "LD_PRELOAD cannot name {swap:?}, because that path contains {obstacle:?}. Move fvm to a folder whose path \
+             does not."
+        )));
+    }
+    let before = env::var_os("LD_PRELOAD").unwrap_or_default();
+    let entries = before.as_bytes().split(|byte| SEPARATORS.contains(byte)).map(OsStr::from_bytes);
+    // A swap that is there already is dropped, even that of another installation: two would serve each call twice.
+    let others = entries.filter(|entry| !entry.is_empty() && !library::is_a_swap(Path::new(entry)));
+    set("LD_PRELOAD", [swap.as_os_str()].into_iter().chain(others).collect::<Vec<_>>().join(OsStr::new(":")));
+    Ok(())
+}
+
+/// Returns a part of the path that the dynamic loader would split at or substitute.
+fn obstacle_in(path: &Path) -> Option<&'static str> {
+    let path = path.to_string_lossy();
+    [" ", ":", "$ORIGIN", "${ORIGIN}", "$LIB", "${LIB}", "$PLATFORM", "${PLATFORM}"]
+        .into_iter()
+        .find(|obstacle| path.contains(obstacle))
+}
+
+/// AddressSanitizer refuses to start behind a preloaded library, in case that library replaces `malloc`. The swap does
+/// not. The user's own options come last, so they win.
+fn let_address_sanitizer_start() {
+    let before = env::var_os("ASAN_OPTIONS").unwrap_or_default();
+    if !before.to_string_lossy().contains("verify_asan_link_order") {
+        let mut options = OsString::from("verify_asan_link_order=0");
+        if !before.is_empty() {
+            options.push(":");
+            options.push(before);
+        }
+        set("ASAN_OPTIONS", options);
+    }
+}
+
+fn set(name: &str, value: impl AsRef<OsStr>) {
+    // SAFETY: this command starts no thread, so nothing else is reading the environment.
+    unsafe { env::set_var(name, value) }
+}
