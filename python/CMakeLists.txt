@@ -10,8 +10,8 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SK
 if(SKBUILD_SABI_COMPONENT)
   set(stable_abi USE_SABI 3.10)
 endif()
-python_add_library(_native MODULE ${stable_abi} WITH_SOABI native/batch.c native/module.c native/pending.c
-                   native/source.c native/wait.c native/report/experiment.c native/report/idle.c
+python_add_library(_native MODULE ${stable_abi} WITH_SOABI native/batch.c native/flight.c native/module.c
+                   native/pending.c native/source.c native/wait.c native/report/experiment.c native/report/idle.c
                    native/report/observer.c native/report/sites.c)
 set_target_properties(_native PROPERTIES C_STANDARD 11 C_VISIBILITY_PRESET hidden INSTALL_RPATH "$ORIGIN/lib")
 target_compile_options(_native PRIVATE -Wall -Wextra)

@@ -5,10 +5,23 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, overload
 
-from fvm import _driver, _frameworks, _native, _tree, torch
+from fvm import _driver, _frameworks, _lazy, _native, _tree, torch
+from fvm._lazy import LazyNumber
 from fvm._native import Error, Pending
 
-__all__ = ["Error", "Pending", "counters", "item", "item_async", "items", "prefix", "prepare", "torch"]
+__all__ = [
+    "Error",
+    "LazyNumber",
+    "Pending",
+    "counters",
+    "item",
+    "item_async",
+    "items",
+    "lazy_item",
+    "prefix",
+    "prepare",
+    "torch",
+]
 
 __version__ = _native.version
 
@@ -54,14 +67,28 @@ def item_async(arrays: Any, /) -> Pending:
     return _native.start(*_tree.flatten(arrays))
 
 
+def lazy_item(array: Any, /) -> Any:
+    """Starts reading one value, and returns a `LazyNumber` that stands for what ``array.item()`` would return now.
+
+    ``total += fvm.lazy_item(loss)`` never waits. Printing, comparing, converting or pickling the number does. Where
+    only a real float will do, as in ``json.dumps``, call ``float()``. Under ``torch.compile`` it is ``array.item()``.
+    """
+    compiler = sys.modules.get("torch.compiler")
+    if compiler is not None and compiler.is_dynamo_compiling():
+        return _frameworks.own_item(array)
+    return _lazy.start(array)
+
+
 def prepare(device: object = "cuda", *, kernel_reads: bool = False) -> None:
-    """Does a device's slow set-up now, so that `items` fetches a whole batch with one kernel of fvm's.
+    """Asks for kernels on this device: `items` and `item_async` then fetch a whole batch with one kernel of fvm's.
+
+    With `kernel_reads`, single reads may use a kernel too, the swap's included, which is faster behind running work.
+
+    The hazard: a kernel needs a free multiprocessor. If a kernel of the program's fills the device and waits for the
+    host to read something, that read hangs. Without this call fvm launches no kernel.
 
     It waits for all work on the device, so call it at start-up. `device` is a CUDA ordinal, a name such as
     ``"cuda:1"``, or an array's ``.device``. The default is the current one. A CPU needs nothing.
-
-    With `kernel_reads`, single reads may use a kernel too, the swap's included. That is faster behind running work,
-    but needs a free multiprocessor: leave it off if a kernel that fills the device may wait for the host to read.
     """
     ordinal = _frameworks.cuda_ordinal(device)
     if ordinal is not None:

@@ -3,8 +3,9 @@
 import functools
 import math
 import numbers
-import os
+import operator
 import sys
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -13,8 +14,8 @@ from fvm import _driver
 # The kinds of recipe. native/source.c has the same list, and says what each needs.
 OWN_ITEM, TORCH, CUPY, CAPSULE, DESCRIBED = range(5)
 
-# Where a value is: address, device, stream, DLDataType, and the array's rank.
-Place = tuple[int, int, int, bytes, int]
+# Where a value is: address, device, stream, and DLDataType.
+Place = tuple[int, int, int, bytes]
 
 _LEGACY_STREAM = 1
 _DLPACK_CUDA = 2
@@ -26,12 +27,19 @@ _PLAIN_DTYPES = {
 _NO_DTYPE = bytes(4)
 _BFLOAT16 = bytes([4, 16, 1, 0])
 
+recipes: dict[int, tuple[Any, ...]] = {}
+"""By the type's ``id``, so that types which a program makes in a loop can go again. Native code looks here first."""
+
 
 def recipe(cls: type) -> tuple[Any, ...]:
-    """How native code finds the value in an array of this type. It asks once for each type.
+    """How native code finds the value in an array of this type."""
+    weakref.finalize(cls, recipes.pop, id(cls), None).atexit = False
+    # Another thread may have got here first, and be using its recipe: never replace one.
+    return recipes.setdefault(id(cls), _new_recipe(cls))
 
-    Types must match exactly, since a subclass may keep its value elsewhere or give ``item()`` another meaning.
-    """
+
+def _new_recipe(cls: type) -> tuple[Any, ...]:
+    # Types must match exactly, since a subclass may keep its value elsewhere or give item() another meaning.
     torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
     if torch and issubclass(cls, torch.Tensor):
         return _torch_recipe(torch) if cls in (torch.Tensor, torch.nn.Parameter) else (OWN_ITEM, None)
@@ -61,13 +69,11 @@ def own_item(array: Any) -> Any:
 
 
 def _torch_recipe(torch: Any) -> tuple[Any, ...]:
-    may_launch = os.environ.get("FVM_TRANSPORT", "").strip().lower() != "copy"
-    stack = functools.partial(_stack_torch, torch) if may_launch else None
-    helpers = stack, torch.Tensor.is_neg, torch.Tensor.is_conj
+    signs = torch.Tensor.is_neg, torch.Tensor.is_conj
     exchange = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
     if type(exchange).__name__ == "PyCapsule":
-        return TORCH, helpers, exchange
-    return (DESCRIBED, helpers, _torch_describer(torch)) if torch.version.cuda else (OWN_ITEM, None)
+        return TORCH, signs, exchange
+    return (DESCRIBED, signs, _torch_describer(torch)) if torch.version.cuda else (OWN_ITEM, None)
 
 
 def _torch_describer(torch: Any) -> Callable[[Any], Place | None]:
@@ -86,20 +92,9 @@ def _torch_describer(torch: Any) -> Callable[[Any], Place | None]:
         except RuntimeError:  # Sparse, or inside vmap: it has no plain memory.
             return None
         device = tensor.get_device()
-        return address, device, current_stream(device), dtypes.get(tensor.dtype, _NO_DTYPE), tensor.ndim
+        return address, device, current_stream(device), dtypes.get(tensor.dtype, _NO_DTYPE)
 
     return describe
-
-
-def _stack_torch(torch: Any, tensors: list[Any]) -> tuple[Any, ...] | None:
-    """The address of the tensors' values side by side, and what keeps the memory allocated. Or None."""
-    try:
-        stacked = torch.stack(tensors)
-        if type(stacked) is torch.Tensor and stacked.dtype is tensors[0].dtype:  # A mode may return anything.
-            return stacked.data_ptr(), stacked, tensors
-    except RuntimeError:  # No kernel for this type, or no memory: each value can still be copied.
-        pass
-    return None
 
 
 def _cupy_stream_getter(cuda: Any) -> Callable[[int], Any]:
@@ -133,22 +128,31 @@ def _export_jax(array: Any, copy: bool) -> tuple[object, int] | None:
         if array.size == 1 and kind == _DLPACK_CUDA:
             stream = _driver.private_stream(ordinal)
             return array.__dlpack__(stream=stream, copy=copy), stream
-    except (BufferError, OSError, RuntimeError, TypeError, ValueError):  # Sharded, deleted or failed: ask its item().
+    except Exception:  # Sharded, deleted or failed: ask its item().
         pass
     return None
 
 
 def _describe_interface(array: Any) -> Place | None:
     """For Numba's arrays, and any other with ``__cuda_array_interface__``."""
+    try:
+        return _place_in_interface(array)
+    except Exception:  # Some libraries refuse to describe an array that needs a gradient, or that is on the host.
+        if hasattr(array, "item"):
+            return None
+        raise
+
+
+def _place_in_interface(array: Any) -> Place | None:
     interface = getattr(array, "__cuda_array_interface__", None)
     if not interface or math.prod(interface["shape"]) != 1 or interface.get("mask") is not None:
         return None
     if interface.get("version", 0) < 3 and hasattr(array, "item"):  # Only its library knows its stream.
         return None
-    address = interface["data"][0]
+    address = operator.index(interface["data"][0])
     # No stream should mean no work in flight, but it is also how Numba names the default stream.
-    stream = interface.get("stream") or _LEGACY_STREAM
-    return address, _driver.device_of(address), stream, _interface_dtype(interface["typestr"]), 0
+    stream = operator.index(interface.get("stream") or _LEGACY_STREAM)
+    return address, _driver.device_of(address), stream, _interface_dtype(interface["typestr"])
 
 
 def cuda_ordinal(device: Any) -> int | None:

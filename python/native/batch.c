@@ -1,149 +1,71 @@
 // A batch has an entry for each array, and a group for each stream. A group is one call of fvm.
 #include "batch.h"
 
+#include "flight.h"
 #include "report/observer.h"
 #include "source.h"
 #include "wait.h"
 
-// A copy for each value beats one kernel of the framework's and one copy, up to about this many.
-enum { FEWEST_TO_STACK = 8 };
+typedef struct {
+  // First, so that a flight leads to its group. Its `pending` is null unless the values have yet to be fetched.
+  flight flight;
+  batch *batch;
+  fvm_device device;
+  void *stream;
+  // Its part of the batch's `sources`, `outs` and `members`.
+  size_t first, count;
+  // The calls of fvm_pending_wait that are under way, on other threads or below a signal handler.
+  int waiters;
+  bool has_values;
+} group;
 
 typedef struct {
   // If fvm does not read the array, `from.memory` is empty and `from.owner` becomes the value.
   source from;
-  bool stacked;
   // Where the value lands. Null until the entry is in a group.
   char *bytes;
 } entry;
 
-typedef struct {
-  fvm_device device;
-  void *stream;
-  // Its part of the batch's `sources` and `outs`.
-  size_t first, count;
-  fvm_pending *pending;
-} group;
-
 struct batch {
-  bool later;
+  // Its owner, and each of its groups that is among the flights.
+  size_t holders;
   Py_ssize_t count, group_count;
   entry *entries;
   group *groups;
   fvm_source *sources;
   void **outs;
-  char *bytes;
+  entry **members;
 };
 
-// A bit for each device.
-static uint64_t prepared;
-
-static uint64_t bit_of(int32_t ordinal) { return ordinal >= 0 && ordinal < 64 ? UINT64_C(1) << ordinal : 0; }
-
-void batch_note_prepared(int32_t ordinal) { prepared |= bit_of(ordinal); }
-
-static bool same_stream(const source *a, const source *b) {
-  return a->device.id == b->device.id && a->stream == b->stream;
-}
-
-// Stacking would convert a mix of types, and refuses a mix of shapes.
-static bool stack_together(const source *a, const source *b) {
-  return a->stack == b->stack && same_stream(a, b) && a->ndim == b->ndim && a->dtype.code == b->dtype.code &&
-         a->dtype.bits == b->dtype.bits;
-}
-
-// Has the framework stack the arrays that are like `first`'s, and points their entries at the result.
-static bool stack(entry *first, const entry *end) {
-  const source like = first->from;
-  PyObject *arrays = PyList_New(0);
-  for (entry *e = first; arrays && e < end; e++) {
-    if (stack_together(&like, &e->from) && PyList_Append(arrays, e->from.owner) != 0) Py_CLEAR(arrays);
-  }
-  if (!arrays) return false;
-  // None, or a tuple that starts with the address and keeps all the memory allocated.
-  PyObject *result = PyList_Size(arrays) < FEWEST_TO_STACK ? Py_NewRef(Py_None)
-                                                           : PyObject_CallFunctionObjArgs(like.stack, arrays, NULL);
-  Py_DECREF(arrays);
-  if (!result) return false;
-  const char *address = result == Py_None ? NULL : PyLong_AsVoidPtr(PyTuple_GetItem(result, 0));
-  for (entry *e = first; e < end; e++) {
-    if (!stack_together(&like, &e->from)) continue;
-    e->from.stack = NULL;
-    if (!address) continue;
-    Py_DECREF(e->from.owner);
-    e->from.owner = Py_NewRef(result);
-    e->from.memory.data = address;
-    e->stacked = true;
-    address += like.memory.bytes;
-  }
-  Py_DECREF(result);
-  return true;
-}
-
-static void make_groups(batch *self) {
-  char *bytes = self->bytes;
-  size_t sources = 0;
+static void make_groups(batch *self, char *bytes) {
+  size_t placed = 0;
   for (entry *first = self->entries, *end = first + self->count; first < end; first++) {
     if (!first->from.memory.bytes || first->bytes) continue;
-    const size_t start = sources;
-    size_t room = FVM_MAX_BATCH;
-    for (entry *e = first, *previous = NULL; e < end && room > 0; e++) {
-      if (!e->from.memory.bytes || !same_stream(&first->from, &e->from)) continue;
-      if (e->stacked && previous && previous->from.owner == e->from.owner) {
-        self->sources[sources - 1].bytes += e->from.memory.bytes;
-      } else {
-        self->sources[sources] = e->from.memory;
-        self->outs[sources++] = bytes;
-      }
-      e->bytes = bytes;
-      bytes += e->from.memory.bytes;
-      previous = e;
-      room--;
+    group *g = &self->groups[self->group_count++];
+    *g = (group){.batch = self, .device = first->from.device, .stream = first->from.stream, .first = placed};
+    for (entry *e = first; e < end && g->count < FVM_MAX_BATCH; e++) {
+      if (!e->from.memory.bytes || e->from.device.id != g->device.id || e->from.stream != g->stream) continue;
+      self->sources[placed] = e->from.memory;
+      self->outs[placed] = e->bytes = bytes + placed * VALUE_BYTES;
+      self->members[placed++] = e;
+      g->count++;
     }
-    self->groups[self->group_count++] = (group){first->from.device, first->from.stream, start, sources - start, NULL};
   }
 }
 
-static bool plan(batch *self, PyObject *arrays, Py_ssize_t count) {
-  source_memo memo = {.later = self->later};
-  for (; self->count < count; self->count++) {
-    entry *e = &self->entries[self->count];
-    *e = (entry){0};
-    if (source_find(PyList_GetItem(arrays, self->count), &memo, &e->from) < 0) return false;
-  }
-  for (entry *e = self->entries, *end = e + count; e < end; e++) {
-    const bool may_stack = end - e >= FEWEST_TO_STACK && e->from.stack && !(prepared & bit_of(e->from.device.id));
-    if (may_stack && !stack(e, end)) return false;
-    if (!e->stacked && source_find_signs(&e->from) < 0) return false;
-  }
-  make_groups(self);
-  return true;
-}
-
-batch *batch_new(PyObject *arrays, bool later) {
-  const Py_ssize_t count = PyList_Size(arrays);
-  if (count < 0) return NULL;
-  // One allocation holds the batch and its tables.
-  const size_t each = sizeof(entry) + sizeof(group) + sizeof(fvm_source) + sizeof(void *) + VALUE_BYTES;
-  batch *self = PyMem_Malloc(sizeof(batch) + count * each);
-  if (!self) return (batch *)PyErr_NoMemory();
-  *self = (batch){.later = later, .entries = (entry *)(self + 1)};
-  self->groups = (group *)(self->entries + count);
-  self->sources = (fvm_source *)(self->groups + count);
-  self->outs = (void **)(self->sources + count);
-  self->bytes = (char *)(self->outs + count);
-  if (plan(self, arrays, count)) return self;
-  batch_free(self);
-  return NULL;
-}
-
-static bool read_group(batch *self, group *g) {
+static bool read_group(group *g, bool later) {
+  batch *self = g->batch;
   const fvm_source *sources = self->sources + g->first;
-  if (self->later) {
-    const fvm_status status = fvm_read_start(g->device, g->stream, sources, g->count, &wait_options, &g->pending);
+  if (later) {
+    const fvm_status status =
+        fvm_read_start(g->device, g->stream, sources, g->count, &wait_options, &g->flight.pending);
     // Pinned host memory cannot be read for later.
-    const bool must_wait = status == FVM_ERR_UNSUPPORTED;
-    if (!finish(must_wait ? FVM_OK : status)) return false;
-    if (!must_wait) return true;
+    const bool goes_on = finish(status == FVM_ERR_UNSUPPORTED ? FVM_OK : status);
+    if (status == FVM_OK) {
+      flights_add(&g->flight, g->device.id, g->stream);
+      self->holders++;
+    }
+    if (status == FVM_OK || !goes_on) return goes_on;
   }
   observer_tell(WAIT_ITEM, g->device.id, g->stream, false);
   if (!finish(fvm_read_many(g->device, g->stream, sources, g->count, &wait_options, self->outs + g->first)))
@@ -152,44 +74,116 @@ static bool read_group(batch *self, group *g) {
   return true;
 }
 
-bool batch_read(batch *self, PyObject *arrays) {
-  for (Py_ssize_t i = 0; i < self->group_count; i++) {
-    if (!read_group(self, &self->groups[i])) return false;
+static bool read_all(batch *self, PyObject *arrays, Py_ssize_t count, bool later) {
+  source_memo memo = {.later = later};
+  for (; self->count < count; self->count++) {
+    entry *e = &self->entries[self->count];
+    e->bytes = NULL;
+    if (source_find(PyList_GetItem(arrays, self->count), &memo, &e->from) < 0) return false;
   }
-  for (Py_ssize_t i = 0; i < self->count; i++) {
+  make_groups(self, (char *)(self->members + count));
+  for (Py_ssize_t i = 0; i < self->group_count; i++) {
+    if (!read_group(&self->groups[i], later)) return false;
+  }
+  for (Py_ssize_t i = 0; i < count; i++) {
     entry *e = &self->entries[i];
     if (!e->bytes && !(e->from.owner = own_item(PyList_GetItem(arrays, i)))) return false;
   }
   return true;
 }
 
-bool batch_in_the_air(const batch *self) {
-  for (const group *g = self->groups; g < self->groups + self->group_count; g++) {
-    bool ready;
-    if (g->pending && fvm_pending_test(g->pending, &ready) == FVM_OK && !ready) return true;
+batch *batch_read(PyObject *arrays, bool later) {
+  const Py_ssize_t count = PyList_Size(arrays);
+  if (count < 0) return NULL;
+  // One allocation holds the batch and its tables.
+  const size_t each = sizeof(entry) + sizeof(group) + sizeof(fvm_source) + 2 * sizeof(void *) + VALUE_BYTES;
+  batch *self = PyMem_Malloc(sizeof(batch) + count * each);
+  if (!self) return (batch *)PyErr_NoMemory();
+  *self = (batch){.holders = 1, .entries = (entry *)(self + 1)};
+  self->groups = (group *)(self->entries + count);
+  self->sources = (fvm_source *)(self->groups + count);
+  self->outs = (void **)(self->sources + count);
+  self->members = (entry **)(self->outs + count);
+  if (read_all(self, arrays, count, later)) return self;
+  batch_drop(self);
+  return NULL;
+}
+
+static bool has_landed(group *g) { return !g->flight.pending || flight_has_landed(&g->flight); }
+
+bool batch_has_landed(batch *self) {
+  for (Py_ssize_t i = 0; i < self->group_count; i++) {
+    if (!has_landed(&self->groups[i])) return false;
   }
-  return false;
+  return true;
+}
+
+// Waits for the values, and takes them out of pinned memory. The last thread to leave frees that.
+static fvm_status fetch(group *g) {
+  g->waiters++;
+  const fvm_status status = fvm_pending_wait(g->flight.pending, &wait_options, g->batch->outs + g->first);
+  retake_gil();
+  if (status == FVM_OK) g->has_values = g->flight.landed = true;
+  if (--g->waiters == 0 && g->has_values) {
+    fvm_pending_release(g->flight.pending);
+    g->flight.pending = NULL;
+  }
+  return status;
+}
+
+// Releasing an array can run any Python code, so the caller must be one of the batch's holders.
+static void release_arrays(group *g) {
+  for (size_t i = g->first; i < g->first + g->count; i++) Py_CLEAR(g->batch->members[i]->from.owner);
 }
 
 PyObject *batch_values(batch *self) {
-  for (const group *g = self->groups; g < self->groups + self->group_count; g++) {
-    if (!g->pending) continue;
-    observer_tell(WAIT_RESULT, g->device.id, g->stream, false);
-    if (!finish(fvm_pending_wait(g->pending, &wait_options, self->outs + g->first))) return NULL;
-    observer_tell(WAIT_RESULT, g->device.id, g->stream, true);
+  for (group *g = self->groups; g < self->groups + self->group_count; g++) {
+    if (g->flight.pending && !g->has_values) {
+      observer_tell(WAIT_RESULT, g->device.id, g->stream, false);
+      if (!finish(fetch(g))) return NULL;
+      observer_tell(WAIT_RESULT, g->device.id, g->stream, true);
+    }
+    release_arrays(g);
   }
   PyObject *values = PyList_New(self->count);
   for (Py_ssize_t i = 0; values && i < self->count; i++) {
-    entry *e = &self->entries[i];
-    if (e->bytes) Py_CLEAR(e->from.owner);
+    const entry *e = &self->entries[i];
     PyObject *value = e->bytes ? source_decode(&e->from, e->bytes) : Py_NewRef(e->from.owner);
     if (!value || PyList_SetItem(values, i, value) != 0) Py_CLEAR(values);
   }
   return values;
 }
 
-void batch_free(batch *self) {
-  for (Py_ssize_t i = 0; i < self->group_count; i++) fvm_pending_release(self->groups[i].pending);
+// The collector asks twice. A batch that lands in between only shows it more of what is reachable anyway.
+int batch_traverse(batch *self, visitproc visit, void *arg) {
+  if (!batch_has_landed(self)) return 0;
+  for (Py_ssize_t i = 0; i < self->count; i++) Py_VISIT(self->entries[i].from.owner);
+  return 0;
+}
+
+static void let_go(batch *self) {
+  if (--self->holders > 0) return;
+  for (Py_ssize_t i = 0; i < self->group_count; i++) fvm_pending_release(self->groups[i].flight.pending);
   for (Py_ssize_t i = 0; i < self->count; i++) Py_XDECREF(self->entries[i].from.owner);
   PyMem_Free(self);
+}
+
+void batch_drop(batch *self) {
+  if (self->holders > 1) {
+    for (group *g = self->groups; g < self->groups + self->group_count; g++) {
+      if (has_landed(g)) release_arrays(g);
+    }
+  }
+  let_go(self);
+}
+
+void batches_tidy(void) {
+  for (flight *landed = flights_take_landed(); landed;) {
+    group *g = (group *)landed;
+    landed = landed->next;
+    // A read that has failed keeps its handle, from which batch_values gets the error.
+    if (g->flight.pending && g->waiters == 0) fetch(g);
+    release_arrays(g);
+    let_go(g->batch);
+  }
 }

@@ -2,26 +2,29 @@
 #ifndef FVM_PYTHON_BATCH_H
 #define FVM_PYTHON_BATCH_H
 
-#include <Python.h>
 #include <fvm.h>
+
+#include "cpython.h"
 
 typedef struct batch batch;
 
-// Notes that fvm_prepare has loaded this device's gather kernel, so that its arrays need no stacking.
-void batch_note_prepared(int32_t ordinal);
+// Reads the values of a list of arrays, or with `later` starts to. Null with an exception.
+batch *batch_read(PyObject *arrays, bool later);
 
-// Finds the arrays' memory, and keeps it allocated. Null with an exception.
-batch *batch_new(PyObject *arrays, bool later);
-
-// Reads the values, or if `later` was set starts to. `arrays` is the same list again. False with an exception.
-bool batch_read(batch *self, PyObject *arrays);
-
-// Whether the device has yet to read some array. Freeing the batch must wait for that.
-bool batch_in_the_air(const batch *self);
+// Whether the device is done with all the arrays. Once true, it stays true.
+bool batch_has_landed(batch *self);
 
 // Waits for the values if need be, lets go of the arrays, and returns a new list. Any thread may, any number of times.
 PyObject *batch_values(batch *self);
 
-void batch_free(batch *self);
+// Shows the cycle collector what the batch holds. An array that the device may still read stays hidden, and so alive.
+int batch_traverse(batch *self, visitproc visit, void *arg);
+
+// Gives the batch up. It never waits: arrays that the device may still read are left to batches_tidy.
+void batch_drop(batch *self);
+
+// Frees the pinned memory and lets go of the arrays of every read that has landed, whether or not it has been dropped.
+// Every call of the module does this. It can run any Python code.
+void batches_tidy(void);
 
 #endif

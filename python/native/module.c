@@ -6,9 +6,9 @@
 #include "wait.h"
 
 static PyObject *item(PyObject *Py_UNUSED(module), PyObject *array) {
+  batches_tidy();
   source from;
-  int found = source_find(array, &(source_memo){0}, &from);
-  if (found > 0) found = source_find_signs(&from);
+  const int found = source_find(array, &(source_memo){0}, &from);
   if (found <= 0) return found == 0 ? own_item(array) : NULL;
   char bytes[VALUE_BYTES];
   observer_tell(WAIT_ITEM, from.device.id, from.stream, false);
@@ -20,14 +20,16 @@ static PyObject *item(PyObject *Py_UNUSED(module), PyObject *array) {
 }
 
 static PyObject *items(PyObject *Py_UNUSED(module), PyObject *arrays) {
-  batch *all = batch_new(arrays, false);
+  batches_tidy();
+  batch *all = batch_read(arrays, false);
   if (!all) return NULL;
-  PyObject *values = batch_read(all, arrays) ? batch_values(all) : NULL;
-  batch_free(all);
+  PyObject *values = batch_values(all);
+  batch_drop(all);
   return values;
 }
 
 static PyObject *start(PyObject *Py_UNUSED(module), PyObject *arguments) {
+  batches_tidy();
   PyObject *arrays, *build;
   return PyArg_UnpackTuple(arguments, "start", 2, 2, &arrays, &build) ? pending_start(arrays, build) : NULL;
 }
@@ -49,7 +51,7 @@ static PyObject *prepare(PyObject *Py_UNUSED(module), PyObject *arguments) {
   const fvm_status status = fvm_prepare_with(device, kernel_reads ? FVM_PREPARE_KERNEL_READS : 0);
   PyEval_RestoreThread(thread);
   if (!finish(status)) return NULL;
-  batch_note_prepared(device.id);
+  batches_tidy();
   Py_RETURN_NONE;
 }
 
@@ -63,6 +65,7 @@ static PyObject *prepare(PyObject *Py_UNUSED(module), PyObject *arguments) {
 #define PAIR(name) , #name, (unsigned long long)now.name
 
 static PyObject *counters(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
+  batches_tidy();
   fvm_counters now = {.struct_size = sizeof now};
   return finish(fvm_counters_get(&now)) ? Py_BuildValue("{" COUNTERS(FORMAT) "}" COUNTERS(PAIR)) : NULL;
 }

@@ -3,16 +3,11 @@
 
 #include "batch.h"
 
-typedef struct flight {
-  batch *batch;
-  struct flight *next;
-} flight;
-
-// Hidden from the cycle collector, which would otherwise clear an array that the device is still reading.
+// It needs no tp_clear: like a tuple, it can be in a cycle only together with some container that can be changed.
 typedef struct {
   PyObject ob_base;
   // It lives as long as the object, since another thread may be waiting on it.
-  flight *flight;
+  batch *batch;
   PyObject *build;
   // Null until it has arrived.
   PyObject *result;
@@ -20,66 +15,54 @@ typedef struct {
 
 static PyTypeObject *pending_type;
 
-// The flights of dropped objects, oldest first. Later calls free them as they land.
-static flight *dropped, **dropped_end = &dropped;
-
-static void flight_free(flight *f) {
-  if (f->batch) batch_free(f->batch);
-  PyMem_Free(f);
-}
-
-static void free_landed(void) {
-  while (dropped && !batch_in_the_air(dropped->batch)) {
-    // Unlinked first: releasing an array can run any Python code, and come back here.
-    flight *landed = dropped;
-    dropped = landed->next;
-    if (!dropped) dropped_end = &dropped;
-    flight_free(landed);
-  }
-}
-
-static bool start(pending *self, PyObject *arrays, PyObject *build) {
-  self->build = Py_NewRef(build);
-  self->flight = PyMem_Calloc(1, sizeof(flight));
-  if (!self->flight) return PyErr_NoMemory();
-  self->flight->batch = batch_new(arrays, true);
-  return self->flight->batch && batch_read(self->flight->batch, arrays);
-}
-
 PyObject *pending_start(PyObject *arrays, PyObject *build) {
-  free_landed();
-  PyObject *self = PyType_GenericAlloc(pending_type, 0);
-  if (self && !start((pending *)self, arrays, build)) Py_CLEAR(self);
-  return self;
+  batch *started = batch_read(arrays, true);
+  if (!started) return NULL;
+  pending *self = (pending *)PyType_GenericAlloc(pending_type, 0);
+  if (!self) {
+    batch_drop(started);
+    return NULL;
+  }
+  self->batch = started;
+  self->build = Py_NewRef(build);
+  return (PyObject *)self;
 }
 
 static PyObject *pending_result(PyObject *object, PyObject *Py_UNUSED(arguments)) {
   pending *self = (pending *)object;
-  if (self->result) return Py_NewRef(self->result);
-  PyObject *values = batch_values(self->flight->batch);
-  PyObject *result = values ? PyObject_CallFunctionObjArgs(self->build, values, NULL) : NULL;
-  Py_XDECREF(values);
-  // Another thread may have finished while this one waited.
-  if (!self->result) self->result = Py_XNewRef(result);
-  return result;
+  if (!self->result) {
+    PyObject *values = batch_values(self->batch);
+    PyObject *result = values ? PyObject_CallFunctionObjArgs(self->build, values, NULL) : NULL;
+    Py_XDECREF(values);
+    if (!result) return NULL;
+    // Another thread may have finished while this one waited.
+    if (!self->result) self->result = Py_NewRef(result);
+    Py_DECREF(result);
+  }
+  batches_tidy();
+  return Py_NewRef(self->result);
 }
 
 static PyObject *pending_done(PyObject *object, PyObject *Py_UNUSED(arguments)) {
+  batches_tidy();
+  return PyBool_FromLong(batch_has_landed(((pending *)object)->batch));
+}
+
+static int pending_traverse(PyObject *object, visitproc visit, void *arg) {
   const pending *self = (pending *)object;
-  return PyBool_FromLong(self->result || !batch_in_the_air(self->flight->batch));
+  Py_VISIT(pending_type);
+  Py_VISIT(self->build);
+  Py_VISIT(self->result);
+  return batch_traverse(self->batch, visit, arg);
 }
 
 static void pending_dealloc(PyObject *object) {
-  pending *self = (pending *)object;
-  if (self->flight && self->flight->batch && !self->result && batch_in_the_air(self->flight->batch)) {
-    *dropped_end = self->flight;
-    dropped_end = &self->flight->next;
-  } else if (self->flight) {
-    flight_free(self->flight);
-  }
-  Py_XDECREF(self->build);
+  const pending *self = (pending *)object;
+  PyObject_GC_UnTrack(object);
+  batch_drop(self->batch);
+  Py_DECREF(self->build);
   Py_XDECREF(self->result);
-  PyObject_Free(object);
+  PyObject_GC_Del(object);
   Py_DECREF(pending_type);
 }
 
@@ -94,6 +77,7 @@ static PyMethodDef methods[] = {
 static PyType_Slot slots[] = {
     {Py_tp_doc, "A result that is on its way to the host, from item_async(). Dropping it is safe, and never waits."},
     {Py_tp_methods, methods},
+    {Py_tp_traverse, pending_traverse},
     {Py_tp_dealloc, pending_dealloc},
     {0},
 };
@@ -101,7 +85,7 @@ static PyType_Slot slots[] = {
 int pending_init(PyObject *module) {
   static PyType_Spec spec = {.name = "fvm.Pending",
                              .basicsize = sizeof(pending),
-                             .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+                             .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_DISALLOW_INSTANTIATION,
                              .slots = slots};
   pending_type = (PyTypeObject *)PyType_FromSpec(&spec);
   return PyModule_AddObjectRef(module, "Pending", (PyObject *)pending_type);

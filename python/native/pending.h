@@ -2,7 +2,7 @@
 #ifndef FVM_PYTHON_PENDING_H
 #define FVM_PYTHON_PENDING_H
 
-#include <Python.h>
+#include "cpython.h"
 
 // Adds the type to the module.
 int pending_init(PyObject *module);

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-// A recipe from fvm/_frameworks.py is a tuple: its kind, None or PyTorch's (stack or None, is_neg, is_conj), and
+// A recipe from fvm/_frameworks.py is a tuple: its kind, None or PyTorch's (is_neg, is_conj), and
 // what that kind needs.
 enum { OWN_ITEM, TORCH, CUPY, CAPSULE, DESCRIBED };
 
@@ -25,11 +25,11 @@ int source_init(void) {
   PyObject *frameworks = PyImport_ImportModule("fvm._frameworks");
   if (!frameworks) return -1;
   make_recipe = PyObject_GetAttrString(frameworks, "recipe");
-  ask_array = make_recipe ? PyObject_GetAttrString(frameworks, "own_item") : NULL;
+  recipes = make_recipe ? PyObject_GetAttrString(frameworks, "recipes") : NULL;
+  ask_array = recipes ? PyObject_GetAttrString(frameworks, "own_item") : NULL;
   Py_DECREF(frameworks);
 #define INTERN(name) (names.name = PyUnicode_InternFromString(#name))
-  const bool made = ask_array && (recipes = PyDict_New()) && INTERN(size) && INTERN(dtype) && INTERN(data) &&
-                    INTERN(ptr) && INTERN(device_id);
+  const bool made = ask_array && INTERN(size) && INTERN(dtype) && INTERN(data) && INTERN(ptr) && INTERN(device_id);
 #undef INTERN
   return made ? 0 : -1;
 }
@@ -92,7 +92,6 @@ static bool take(const fvm_tensor_info *tensor, source *out) {
   out->memory = (fvm_source){(char *)tensor->data + tensor->byte_offset, tensor->dtype.bits / 8};
   out->device = tensor->device;
   out->dtype = tensor->dtype;
-  out->ndim = tensor->ndim;
   return true;
 }
 
@@ -186,26 +185,23 @@ static int find_described(PyObject *recipe, PyObject *array, source *out) {
   if (!place) return -1;
   fvm_tensor_info tensor = {.device.type = FVM_DEVICE_CUDA};
   unsigned long long address, stream;
-  int ndim, found = place == Py_None ? 0 : -1;
-  if (found && PyArg_ParseTuple(place, "KiKSi", &address, &tensor.device.id, &stream, &dtype, &ndim)) {
+  int found = place == Py_None ? 0 : -1;
+  if (found && PyArg_ParseTuple(place, "KiKS", &address, &tensor.device.id, &stream, &dtype)) {
     tensor.data = (void *)address;
     memcpy(&tensor.dtype, PyBytes_AsString(dtype), sizeof tensor.dtype);
     *out = (source){.stream = (void *)stream, .owner = Py_NewRef(array)};
     found = take(&tensor, out);
-    out->ndim = ndim;
   }
   Py_DECREF(place);
   return found;
 }
 
-// A borrowed reference.
+// A borrowed reference, which lasts as long as the type.
 static PyObject *recipe_for(PyObject *type) {
-  PyObject *recipe = PyDict_GetItemWithError(recipes, type);
+  PyObject *id = PyLong_FromVoidPtr(type), *recipe = id ? PyDict_GetItemWithError(recipes, id) : NULL;
+  Py_XDECREF(id);
   if (recipe || PyErr_Occurred()) return recipe;
-  PyObject *made = call(make_recipe, type);
-  // Another thread may have got here first, and be using its recipe: never replace one.
-  recipe = made ? PyObject_CallMethod(recipes, "setdefault", "OO", type, made) : NULL;
-  Py_XDECREF(made);
+  recipe = call(make_recipe, type);
   Py_XDECREF(recipe);
   return recipe;
 }
@@ -232,9 +228,8 @@ static bool remember(PyTypeObject *type, source_memo *memo) {
   memo->kind = PyLong_AsLong(PyTuple_GetItem(recipe, 0));
   PyObject *torch = PyTuple_GetItem(recipe, 1);
   if (torch == Py_None) return true;
-  if (PyTuple_GetItem(torch, 0) != Py_None) memo->stack = PyTuple_GetItem(torch, 0);
-  memo->is_negative = PyTuple_GetItem(torch, 1);
-  memo->is_conjugate = PyTuple_GetItem(torch, 2);
+  memo->is_negative = PyTuple_GetItem(torch, 0);
+  memo->is_conjugate = PyTuple_GetItem(torch, 1);
   return true;
 }
 
@@ -244,23 +239,20 @@ static int give_up(source *from) {
   return PyErr_Occurred() ? -1 : 0;
 }
 
+// Returns false if fvm cannot give this view's value, or with an exception.
+static bool find_signs(PyObject *array, const source_memo *memo, source *out) {
+  if (!memo->is_negative) return true;
+  const uint8_t code = out->dtype.code;
+  if (!ask(memo->is_negative, array, &out->negative)) return false;
+  if (code == FVM_DTYPE_COMPLEX) return ask(memo->is_conjugate, array, &out->conjugate);
+  // Negating any other type is more than a change of sign: an integer wraps.
+  return !out->negative || code == FVM_DTYPE_FLOAT || code == FVM_DTYPE_BFLOAT;
+}
+
 int source_find(PyObject *array, source_memo *memo, source *out) {
   *out = (source){0};
   if (Py_TYPE(array) != memo->type && !remember(Py_TYPE(array), memo)) return -1;
-  if (find(array, memo, out) <= 0) return give_up(out);
-  out->stack = memo->stack;
-  out->is_negative = memo->is_negative;
-  out->is_conjugate = memo->is_conjugate;
-  return 1;
-}
-
-int source_find_signs(source *from) {
-  if (!from->is_negative) return 1;
-  const uint8_t code = from->dtype.code;
-  if (!ask(from->is_negative, from->owner, &from->negative)) return give_up(from);
-  if (code == FVM_DTYPE_COMPLEX) return ask(from->is_conjugate, from->owner, &from->conjugate) ? 1 : give_up(from);
-  // Negating any other type is more than a change of sign: an integer wraps.
-  return !from->negative || code == FVM_DTYPE_FLOAT || code == FVM_DTYPE_BFLOAT ? 1 : give_up(from);
+  return find(array, memo, out) > 0 && find_signs(array, memo, out) ? 1 : give_up(out);
 }
 
 PyObject *source_decode(const source *from, const void *bytes) {

@@ -2,8 +2,8 @@
 #ifndef FVM_PYTHON_SOURCE_H
 #define FVM_PYTHON_SOURCE_H
 
-#include <Python.h>
 #include <fvm.h>
+#include "cpython.h"
 
 // The size of the widest value, a complex128.
 enum { VALUE_BYTES = 16 };
@@ -17,9 +17,6 @@ typedef struct {
   bool negative, conjugate;
   // Keeps the memory allocated.
   PyObject *owner;
-  // Borrowed, and null but for PyTorch, where `owner` is the tensor: how to stack it, and how to ask for its signs.
-  PyObject *stack, *is_negative, *is_conjugate;
-  int32_t ndim;
 } source;
 
 // What one array of a call has taught source_find about the next. It starts as zeros, but for `later`.
@@ -29,7 +26,8 @@ typedef struct {
   PyTypeObject *type;
   PyObject *recipe;
   long kind;
-  PyObject *stack, *is_negative, *is_conjugate;
+  // Null but for PyTorch.
+  PyObject *is_negative, *is_conjugate;
   // PyTorch's exchange table, and its current stream on one device.
   const struct dlpack_exchange *exchange;
   fvm_device device;
@@ -41,10 +39,6 @@ int source_init(void);
 // Returns 1 and fills `*out`, whose owner is then a new reference. Returns 0 and zeroes it if fvm does not read this
 // array: it is not on a CUDA device, not a scalar, or of an unknown kind. Returns -1 with an exception.
 int source_find(PyObject *array, source_memo *memo, source *out);
-
-// Completes what source_find found, and returns as it does. It is a step of its own since it is the slow half, and
-// stacking makes it needless.
-int source_find_signs(source *from);
 
 // The value, from the bytes that were read.
 PyObject *source_decode(const source *from, const void *bytes);

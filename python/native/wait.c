@@ -23,7 +23,7 @@ static void *release_gil(void *Py_UNUSED(context)) { return released = PyEval_Sa
 
 static void leave_gil_to_finish(void *Py_UNUSED(context), void *Py_UNUSED(token)) {}
 
-static void retake_gil(void) {
+void retake_gil(void) {
   PyThreadState *thread = released;
   released = NULL;
   if (thread) PyEval_RestoreThread(thread);

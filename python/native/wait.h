@@ -2,8 +2,8 @@
 #ifndef FVM_PYTHON_WAIT_H
 #define FVM_PYTHON_WAIT_H
 
-#include <Python.h>
 #include <fvm.h>
+#include "cpython.h"
 
 // Adds fvm.Error to the module.
 int wait_init(PyObject *module);
@@ -12,7 +12,10 @@ int wait_init(PyObject *module);
 // A call that was given them may return without the GIL: pass its status straight to `finish`.
 extern const fvm_read_options wait_options;
 
-// Retakes the GIL if the call released it. Returns whether the status is FVM_OK. If not, an exception is set.
+// Retakes the GIL if the call released it.
+void retake_gil(void);
+
+// Does that too, and returns whether the status is FVM_OK. If not, an exception is set.
 bool finish(fvm_status status);
 
 #endif

@@ -68,7 +68,7 @@ class Driver:
         self.launch("store_word", stream, c_void_p(address), c_uint32(word), c_uint64(int(after * 1e9)))
 
     @contextlib.contextmanager
-    def gate(self, stream):
+    def gate(self, stream, *, synchronize=True):
         """Holds the stream until the block ends, or calls the function that it is given."""
         word = self.pinned_word()
 
@@ -80,7 +80,8 @@ class Driver:
             yield open_gate
         finally:
             open_gate()
-            self.synchronize()
+            if synchronize:
+                self.synchronize()
 
     @contextlib.contextmanager
     def capture(self, stream):

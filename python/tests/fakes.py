@@ -18,8 +18,6 @@ OWN_ITEM = "what the array's own item() returns"
 
 # Each device's current stream, for the frameworks that have one.
 streams = {}
-# How many tensors each call of torch.stack got.
-stacks = []
 
 
 class Array:
@@ -83,13 +81,6 @@ class Torch(Array):
         return self.address
 
 
-def stack(tensors):
-    """Strict about types and shapes, and not ordered behind the stream."""
-    assert len({(tensor.dtype, tensor.value.shape) for tensor in tensors}) == 1
-    stacks.append(len(tensors))
-    return Torch(tensors[0].driver, np.stack([-t.value if t.negative else t.value for t in tensors]))
-
-
 class Cupy(Array):
     @property
     def data(self):
@@ -149,7 +140,7 @@ def cupy_12():
 
 
 MODULES = {
-    "torch": SimpleNamespace(Tensor=Torch, nn=SimpleNamespace(Parameter=Torch), stack=stack),
+    "torch": SimpleNamespace(Tensor=Torch, nn=SimpleNamespace(Parameter=Torch)),
     "cupy": SimpleNamespace(
         ndarray=Cupy,
         cuda=SimpleNamespace(

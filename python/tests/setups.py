@@ -120,7 +120,6 @@ def fake_frameworks(driver, monkeypatch):
     for name, module in fakes.MODULES.items():
         monkeypatch.setitem(sys.modules, name, module)
     monkeypatch.setitem(fakes.streams, 0, driver.stream())
-    monkeypatch.setattr(fakes, "stacks", [])
 
 
 @pytest.fixture(params=[fakes.Torch, fakes.Cupy, fakes.Jax], ids=["torch", "cupy", "jax"])
@@ -130,8 +129,13 @@ def fake(request, driver, fake_frameworks):
 
 
 @pytest.fixture(
-    params=[fvm.item, lambda array: fvm.items([array])[0], lambda array: fvm.item_async(array).result()],
-    ids=["item", "items", "item_async"],
+    params=[
+        fvm.item,
+        lambda array: fvm.items([array])[0],
+        lambda array: fvm.item_async(array).result(),
+        lambda array: fvm.lazy_item(array).item(),
+    ],
+    ids=["item", "items", "item_async", "lazy_item"],
 )
 def read(request):
     """Each way to read one value, in turn."""

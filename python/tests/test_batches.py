@@ -1,4 +1,4 @@
-"""Nested containers, and the stacking of a batch on a device that is not prepared."""
+"""Nested containers, and when a batch is fetched by a kernel."""
 
 import random
 from collections import OrderedDict, defaultdict, namedtuple
@@ -72,34 +72,26 @@ def test_a_pending_read_keeps_the_shape_as_of_its_start(fake):
     assert pending.result() == {"losses": [1.0]}
 
 
-# A device stays prepared, so these need a process of their own.
-STACKING = """
-import abi, numpy as np
-values = [np.float32(i) for i in range(20)] + [np.int16(i) for i in range(9)] + [np.float32([7])] * 3
-values = values[::2] + values[1::2]
-tensors = [fakes.Torch(driver, value) for value in values]
-tensors[1].negative, values[1] = True, -values[1]
+# A device stays prepared, so these need a process of their own. The fake PyTorch has no kernel to offer.
+GATHERING = """
+tensors = [fakes.Torch(driver, value) for value in range(20)]
 {prelude}
-for read in (fvm.items, lambda tensors: fvm.item_async(tensors).result()):
-    before = abi.device_reads()
-    assert repr(read(tensors)) == repr([value.item() for value in values])
-    assert abi.device_reads() == before + 1
-print(fakes.stacks)
+assert fvm.items(tensors) == fvm.item_async(tensors).result() == list(range(20))
+print(fvm.counters()["reads_gathered"] > 0)
 """
 
 
 @pytest.mark.usefixtures("driver")
 @pytest.mark.parametrize(
-    ("prelude", "environment", "stacks"),
+    ("prelude", "environment", "gathers"),
     [
-        ("", {}, [20, 9] * 2),
-        ("fvm.prepare(0)", {}, []),
-        ("fvm.prepare()", {}, []),
-        ("", {"FVM_TRANSPORT": " Copy"}, []),
-        ("def fail(_): raise RuntimeError\nsys.modules['torch'].stack = fail", {}, []),
+        ("", {}, False),
+        ("fvm.prepare(0)", {}, True),
+        ("fvm.prepare()", {}, True),
+        ("fvm.prepare(0)", {"FVM_TRANSPORT": " Copy"}, False),
     ],
-    ids=["unprepared", "prepared", "current device prepared", "kernels forbidden", "stacking fails"],
+    ids=["unprepared", "prepared", "current device prepared", "kernels forbidden"],
 )
-def test_many_like_tensors_are_stacked_only_where_that_helps(prelude, environment, stacks):
-    run = with_fakes(STACKING.format(prelude=prelude), **environment)
-    assert run.stdout == f"{stacks}\n", run.stderr
+def test_a_batch_launches_a_kernel_only_after_prepare(prelude, environment, gathers):
+    run = with_fakes(GATHERING.format(prelude=prelude), **environment)
+    assert run.stdout == f"{gathers}\n", run.stderr

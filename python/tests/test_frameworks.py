@@ -48,7 +48,7 @@ def test_torch_reads_follow_the_current_stream(torch, driver, read):
             assert read(tensor) == value
 
 
-def test_an_unprepared_torch_batch_is_right_whether_or_not_it_can_be_stacked(torch):
+def test_an_unprepared_torch_batch_is_right(torch):
     code = """
 import torch, torch_cases
 tensors = [tensor for _, tensor in torch_cases.plain(torch, driver)] * 8
@@ -78,6 +78,7 @@ def test_under_torch_compile_a_read_is_the_tensors_own(torch, capture):
     with torch._dynamo.config.patch(capture_scalar_outputs=capture):
         own = outcome(lambda x: x.item())
         assert outcome(lambda x: fvm.item(x)) == own
+        assert outcome(lambda x: fvm.lazy_item(x)) == own
         assert outcome(lambda x: fvm.items({"loss": [x], "lr": 0.1})["loss"][0]) == own
     assert not capture or own[0] == 4
 
@@ -87,6 +88,16 @@ def test_a_pending_loss_keeps_its_value_when_the_memory_is_reused(torch):
     torch.cuda._sleep(20_000_000)
     pending = [fvm.item_async(torch.full((), float(step), device="cuda")) for step in range(100)]
     assert [read.result() for read in pending] == list(range(100))
+
+
+def test_torch_takes_a_lazy_number_as_the_plain_one(torch):
+    lazy = fvm.lazy_item(torch.tensor(2.5, requires_grad=True).cuda())
+    tensor = alias = torch.ones(2)
+    tensor += lazy
+    assert tensor is alias
+    assert (lazy * tensor - lazy).tolist() == [6.25] * 2
+    assert torch.add(tensor, tensor, alpha=lazy).tolist() == [12.25] * 2
+    assert torch.full((), lazy).item() == 2.5
 
 
 def test_cupy_values(cupy, read):

@@ -57,6 +57,27 @@ def test_an_interface_too_old_to_name_a_stream_yields_to_the_arrays_own_item(dri
     assert read(array) == fakes.OWN_ITEM
 
 
+@pytest.mark.parametrize("error", [RuntimeError, TypeError, NotImplementedError, BufferError])
+def test_an_interface_that_raises_yields_to_the_arrays_own_item_if_it_has_one(read, error):
+    class Loss:
+        @property
+        def __cuda_array_interface__(self):
+            raise error("it needs a gradient")
+
+    loss = Loss()
+    with pytest.raises(error, match="needs a gradient"):
+        read(loss)
+    loss.item = lambda: 2.5
+    assert read(loss) == 2.5
+
+
+@pytest.mark.parametrize("change", [{"data": None}, {"data": (None, False)}, {"shape": None}, {"stream": "main"}])
+def test_a_malformed_interface_yields_to_the_arrays_own_item(driver, read, change):
+    array = fakes.Numba(driver, 1.0, **change)
+    array.item = array.array.item
+    assert read(array) == fakes.OWN_ITEM
+
+
 def test_a_cupy_12_read_is_behind_the_current_stream(driver, monkeypatch, read):
     monkeypatch.setitem(sys.modules, "cupy", fakes.cupy_12())
     array = sys.modules["cupy"].ndarray(driver, np.int32(1))

@@ -78,8 +78,8 @@ def batch(bench: Bench) -> Iterator[Row]:
             reset=lambda n: [x.fill_(n + i) for i, x in enumerate(xs)],
         )
 
-    for count in (2, 4, 6, 8, 16, 64, 256):
-        yield compare(count, ", without `fvm.prepare`", 1.1)
+    for count in (2, 4, 8, 16, 64):
+        yield compare(count, ", without `fvm.prepare`")
     fvm.prepare(DEVICE)
     yield compare(64, target=0.5)
 

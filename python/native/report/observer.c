@@ -1,7 +1,7 @@
 // Most waits happen without the GIL, and some under a lock of PyTorch's that another thread may be waiting for with the
 // GIL. So the observer never takes it. A wait stays with its thread until PyTorch itself retakes the GIL, through
-// `retake_gil`, and is booked then: once for each call from Python. No Python code runs, so no signal handler does, and
-// torch.compile sees nothing.
+// `restore_thread`, and is booked then: once for each call from Python. No Python code runs, so no signal handler does,
+// and torch.compile sees nothing.
 #include "observer.h"
 
 #include <sys/prctl.h>
@@ -137,7 +137,7 @@ static void book_own(bool may_release_gil) {
 }
 
 // Takes the place of PyEval_RestoreThread in libtorch_python.so.
-static void retake_gil(PyThreadState *state) {
+static void restore_thread(PyThreadState *state) {
   PyEval_RestoreThread(state);
   if (thread.unbooked.kind) book_own(true);
   if (backward_waited && observer_is_on && sites_in_function("_engine_run_backward")) {
@@ -221,8 +221,9 @@ static PyObject *stop_observing(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED
 int observer_init(PyObject *module) {
   static PyMethodDef functions[] = {
       {"observe", observe, METH_VARARGS, NULL}, {"stop_observing", stop_observing, METH_NOARGS, NULL}, {0}};
-  PyObject *callbacks = Py_BuildValue("{sNsNsN}", "runtime", PyLong_FromVoidPtr(hear_runtime), "adapter",
-                                      PyLong_FromVoidPtr(hear_adapter), "retake_gil", PyLong_FromVoidPtr(retake_gil));
+  PyObject *callbacks =
+      Py_BuildValue("{sNsNsN}", "runtime", PyLong_FromVoidPtr(hear_runtime), "adapter",
+                    PyLong_FromVoidPtr(hear_adapter), "retake_gil", PyLong_FromVoidPtr(restore_thread));
   const int failed = PyModule_AddObjectRef(module, "callbacks", callbacks) || PyModule_AddFunctions(module, functions);
   Py_XDECREF(callbacks);
   return failed ? -1 : 0;

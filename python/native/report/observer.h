@@ -2,9 +2,9 @@
 #ifndef FVM_PYTHON_OBSERVER_H
 #define FVM_PYTHON_OBSERVER_H
 
-#include <Python.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include "../cpython.h"
 
 // The FVM_CUDART_WAIT_ constants, and then fvm's own reads: at once, and of a pending result.
 // fvm/torch/_kinds.py has the same list.

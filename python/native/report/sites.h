@@ -3,7 +3,7 @@
 #ifndef FVM_PYTHON_SITES_H
 #define FVM_PYTHON_SITES_H
 
-#include <Python.h>
+#include "../cpython.h"
 
 #include "experiment.h"
 
