@@ -1,46 +1,153 @@
-"""compare.py STEM LIBRARY ROUNDS: runs the builds of programs.cu in turn, and prints their medians as Markdown."""
+"""Times unchanged CUDA programs without fvm and under `fvm run`, and prints a table in Markdown.
 
+Each round runs every program once in each way, in a process of its own. A figure is the median, over the rounds, of
+the ratio within a round. Stock is run twice, and its ratio to itself shows the noise. Every run must give the same
+values.
+"""
+
+import argparse
+import importlib.util
 import os
-import statistics
 import subprocess
 import sys
+import time
 from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+NATIVE = {
+    "reads": "kernels with a small copy to the host after each",
+    "syncs": "kernels with a device sync after each",
+    "launches": "launches, with no wait between them",
+    "cublas": "results of cuBLAS in host pointer mode",
+    "thrust": "Thrust's algorithms",
+    "long": "the share of a core behind 10 ms kernels",
+    "pinned": "a program with pinned memory",
+    "asserts": "a kernel that can assert",
+}
+FRAMEWORKS = {"cupy": "CuPy's conjugate gradient, if CuPy is installed", "jax": "a while loop, if JAX is installed"}
+GROUPS = NATIVE | FRAMEWORKS | {"start": "what `fvm run` adds to a program's start; this one needs no GPU"}
+STOCK = "stock"
+
+# What goes in front of a program's command line, for each way of running it.
+Ways = dict[str, list[str]]
 
 
-def main(stem: str, library: str, rounds: str) -> None:
-    # Each way's command, what it preloads, and the way that it is a ratio of.
-    ways = {
-        "shared runtime": ([f"{stem}.shared"], "", None),
-        "preloaded": ([f"{stem}.shared"], library, "shared runtime"),
-        "static runtime": ([f"{stem}.static"], "", None),
-        "linked": ([f"{stem}.linked"], "", "static runtime"),
-        "pinned by hand, no fvm": ([f"{stem}.static", "pinned"], "", "static runtime"),
-    }
-    times: dict[tuple[str, str], list[float]] = defaultdict(list)
-    cores: dict[tuple[str, str], list[float]] = defaultdict(list)
-    results: dict[str, str] = {}
-    for _ in range(int(rounds)):
-        for way, (command, preload, _) in ways.items():
-            output = subprocess.check_output(command, env={**os.environ, "LD_PRELOAD": preload}, text=True)
-            for program, time, core, result in (line.split("\t") for line in output.splitlines()):
-                if results.setdefault(program, result) != result:
-                    sys.exit(f"{program} gave {result} when {way}, and {results[program]} before")
-                times[program, way].append(float(time))
-                cores[program, way].append(float(core))
+@dataclass(frozen=True)
+class Sample:
+    microseconds: float
+    cores: float
+    values: str
 
-    def cell(program: str, way: str) -> str:
-        baseline = ways[way][2]
-        text = f"{statistics.median(times[program, way]):.1f}"
-        if baseline:
-            ratios = [own / stock for own, stock in zip(times[program, way], times[program, baseline], strict=True)]
-            text += f" ({statistics.median(ratios):.3f}; {min(ratios):.2f} to {max(ratios):.2f})"
-        return f"{text}, {statistics.median(cores[program, way]):.2f} cores"
 
-    print(f"µs a step (ratio to stock; its range in {rounds} rounds). Every run gave the same results.\n")
-    print("| | " + " | ".join(ways) + " |\n|---|" + "--:|" * len(ways))
-    for program in results:
-        print(f"| {program} | " + " | ".join(cell(program, way) for way in ways) + " |")
+# For each loop and way, one sample from each round.
+Samples = dict[str, dict[str, list[Sample]]]
+
+
+def sample(program: list[str], ways: Ways, rounds: int) -> Samples:
+    samples: Samples = defaultdict(lambda: defaultdict(list))
+    for number in range(rounds):
+        # Every other round goes backwards, so that a drift in the machine's speed favours no way.
+        for way in reversed(ways) if number % 2 else ways:
+            run = subprocess.run([*ways[way], *program], stdout=subprocess.PIPE, text=True)
+            if run.returncode:
+                sys.exit(f"{' '.join(run.args)} ended with status {run.returncode}")
+            for loop, microseconds, cores, values in (line.split("\t") for line in run.stdout.splitlines()):
+                samples[loop][way].append(Sample(float(microseconds), float(cores), values))
+                if values != samples[loop][STOCK][0].values:
+                    sys.exit(f"{loop}: the values under '{way}' differ from those of stock")
+    return samples
+
+
+def cell(own: list[Sample], stock: list[Sample]) -> str:
+    ratios = [one.microseconds / other.microseconds for one, other in zip(own, stock, strict=True)]
+    text = f"{median(ratios):.3f}"
+    if len(ratios) > 1:
+        text += f" ({min(ratios):.2f} to {max(ratios):.2f})"
+    cores, stock_cores = (median(run.cores for run in runs) for runs in (own, stock))
+    if abs(cores - stock_cores) > 0.2:
+        text += f", on {cores:.2f} of a core against {stock_cores:.2f}"
+    return text
+
+
+def print_table(programs: list[list[str]], ways: Ways, rounds: int) -> None:
+    others = [way for way in ways if way != STOCK]
+    print(f"A whole loop's time as a ratio to stock: the median of {rounds} rounds, and their range.\n")
+    print(f"| a step of | stock, µs | {' | '.join(others)} |\n|---|{'--:|' * len(ways)}")
+    for program in programs:
+        for loop, runs in sample(program, ways, rounds).items():
+            cells = " | ".join(cell(runs[way], runs[STOCK]) for way in others)
+            print(f"| {loop} | {median(run.microseconds for run in runs[STOCK]):.1f} | {cells} |", flush=True)
+    print("\nEvery run gave the same values.")
+
+
+def print_start(fvm: str, repeats: int) -> None:
+    def milliseconds(*command: str) -> float:
+        start = time.perf_counter()
+        subprocess.run(command, check=True)
+        return (time.perf_counter() - start) * 1e3
+
+    added = median(milliseconds(fvm, "run", "true") - milliseconds("true") for _ in range(repeats))
+    print(f"`fvm run` adds {added:.2f} ms to the start of `true`: the median of {repeats} pairs.")
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="scripts/bench swap",
+        description=__doc__,
+        epilog="groups:\n" + "\n".join(f"  {name:10}{text}" for name, text in GROUPS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--fvm", required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--loops", required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--rounds", type=positive, default=9, metavar="N", help="runs in each way (default: 9)")
+    parser.add_argument(
+        "--length", type=positive, default=100, metavar="PERCENT", help="of each loop's usual steps (default: 100)"
+    )
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help="what to time (default: every group)")
+    options = parser.parse_intermixed_args()
+    for group in options.groups:
+        if group not in GROUPS:
+            parser.error(f"there is no group {group!r}. The groups are: {', '.join(GROUPS)}")
+    return options
+
+
+def main() -> None:
+    options = parse_options()
+    if "libfvm_cudart" in os.environ.get("LD_PRELOAD", ""):
+        sys.exit("The swap is preloaded already, so no run would be stock. Run the benchmark without `fvm run`.")
+    groups = options.groups or list(GROUPS)
+    length = str(options.length)
+
+    programs = []
+    if native := [group for group in groups if group in NATIVE]:
+        if not Path(options.loops).exists():
+            sys.exit("These loops need nvcc, which was not found. Install the CUDA toolkit, or ask only for `start`.")
+        programs.append([options.loops, length, *native])
+    for name in (group for group in groups if group in FRAMEWORKS):
+        if importlib.util.find_spec(name):
+            programs.append([sys.executable, str(Path(__file__).with_name("frameworks.py")), length, name])
+        else:
+            print(f"{name} is not installed, so its loop is left out.", file=sys.stderr)
+
+    if programs:
+        ways = {
+            STOCK: [],
+            "`fvm run`": ["env", "FVM_LAZY_SYNCS=0", options.fvm, "run"],
+            "with `--lazy-syncs`": [options.fvm, "run", "--lazy-syncs"],
+            "stock again": [],
+        }
+        print_table(programs, ways, options.rounds)
+    if "start" in groups:
+        print_start(options.fvm, 2 * options.length)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

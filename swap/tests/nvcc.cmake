@@ -1,4 +1,4 @@
-# The same programs on the real runtime, and the benchmark's, linked with the flags that docs/cudart.md gives.
+# The same programs on the real runtime, linked with the flags that docs/cudart.md gives.
 find_program(FVM_NVCC nvcc PATHS /usr/local/cuda/bin)
 if(NOT FVM_NVCC)
   add_test(NAME cudart.real_runtime.gpu COMMAND sh -c "echo skipped: it needs nvcc; exit 77")
@@ -50,7 +50,6 @@ nvcc_programs(printing printing.cu)
 set(folders "${PROJECT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}/c_tests" "${PROJECT_SOURCE_DIR}/c_tests/standin")
 list(TRANSFORM folders PREPEND -I)
 nvcc_programs(calls calls.cpp OPTIONS ${folders} LIBRARIES fvm_harness fvm_support fvm::fvm)
-nvcc_programs(bench ../../bench/swap/programs.cu OPTIONS -O2)
 
 add_custom_target(cudart_nvcc ALL)
 add_dependencies(cudart_nvcc cudart_nvcc_legacy cudart_nvcc_per_thread cudart_nvcc_printing cudart_nvcc_calls)

@@ -1,0 +1,47 @@
+"""frameworks.py PERCENT cupy|jax: runs a framework's loop, and prints a line like those of swap_loops."""
+
+import hashlib
+import os
+import sys
+import time
+from collections.abc import Callable
+
+
+def measure(name: str, steps: int, run: Callable[[int], bytes]) -> None:
+    """Times `run(steps)`, which returns its result, after a warm-up."""
+    run(max(1, steps // 5))
+    start, cpu_start = time.perf_counter(), time.process_time()
+    result = run(steps)
+    seconds = time.perf_counter() - start
+    cores = (time.process_time() - cpu_start) / seconds
+    print(name, seconds * 1e6 / steps, cores, hashlib.sha256(result).hexdigest(), sep="\t")
+
+
+def cupy_loop(percent: int) -> None:
+    import cupy
+    from cupyx.scipy.sparse import diags
+    from cupyx.scipy.sparse.linalg import cg
+
+    size = 65536
+    side = cupy.full(size - 1, -1.0)
+    matrix = diags([side, cupy.full(size, 2.0), side], [-1, 0, 1], format="csr")
+    target = cupy.ones(size)
+
+    # This system needs tens of thousands of iterations, so the solver always makes as many as it may.
+    def solve(steps: int) -> bytes:
+        return bytes(cg(matrix, target, maxiter=steps)[0].get().tobytes())
+
+    measure("an iteration of CuPy's `cg`", 20 * percent, solve)
+
+
+def jax_loop(percent: int) -> None:
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    import jax
+
+    # The host reads the loop's condition from the device in each iteration.
+    loop = jax.jit(lambda limit: jax.lax.while_loop(lambda x: x < limit, lambda x: x + 1.0, 0.0))
+    measure("a JAX loop with a tiny body", 200 * percent, lambda steps: repr(float(loop(float(steps)))).encode())
+
+
+if __name__ == "__main__":
+    {"cupy": cupy_loop, "jax": jax_loop}[sys.argv[2]](int(sys.argv[1]))
