@@ -1,20 +1,22 @@
-// Uses fvm if it is installed and the old two lines if it is not, with nothing to link. fvm_loader.h does the dlopen.
+// Uses fvm where it can serve the read and the old two lines elsewhere, with nothing to link: the loader calls dlopen.
 #include <fvm_loader.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "gpu.h"
 
-static void read_from_device(void *out, const void *src, size_t bytes, CUstream stream) {
+// Returns whether fvm served the read.
+static bool read_from_device(void *out, const void *src, size_t bytes, CUstream stream) {
   fvm_device device = {FVM_DEVICE_CUDA, FVM_DEVICE_ID_CURRENT};
   fvm_status status = fvm_loader_read(device, stream, src, bytes, out);
-  if (status == FVM_ERR_UNSUPPORTED) {
+  if (fvm_loader_can_fall_back(status)) {
     GPU_CHECK(cu.MemcpyDtoHAsync(out, src, bytes, stream));
     GPU_CHECK(cu.StreamSynchronize(stream));
   } else if (status != FVM_OK) {
     fprintf(stderr, "%s\n", fvm_loader_last_error());
     exit(1);
   }
+  return status == FVM_OK;
 }
 
 int main(void) {
@@ -28,7 +30,7 @@ int main(void) {
   GPU_CHECK(cu.MemsetD32Async(d_count, 42, 1, NULL));
 
   int count = 0;
-  read_from_device(&count, d_count, sizeof count, NULL);
-  printf("read %d %s fvm\n", count, fvm_loader_available() ? "with" : "without");
+  bool served = read_from_device(&count, d_count, sizeof count, NULL);
+  printf("read %d %s fvm\n", count, served ? "with" : "without");
   return count == 42 ? 0 : 1;
 }

@@ -1,6 +1,7 @@
 // fvm gets a value from a GPU tensor to the host: fast, without burning a core, never stale and never hanging.
 //
 // Level 1, fvm_read, replaces "copy to the host, then synchronise the stream". It needs no handle and no thread.
+// fvm_read_scalar also converts the value, as a framework's item() does.
 // Level 2, the VM, adds an executor: streams, tensors, ops, and fvm_tensor_item.
 //
 // These hold for every function, unless it says otherwise:
@@ -213,6 +214,15 @@ typedef struct fvm_source {
   size_t bytes;
 } fvm_source;
 
+// An element type, as DLPack's `DLDataType`. A `float` is `{FVM_DTYPE_FLOAT, 32, 1}`.
+typedef struct fvm_dtype {
+  // An `FVM_DTYPE_` constant.
+  uint8_t code;
+  uint8_t bits;
+  // Always 1.
+  uint16_t lanes;
+} fvm_dtype;
+
 typedef struct fvm_vm_options {
   size_t struct_size;
   // The defaults for all of this VM's reads and waits. Copied; its `context` must outlive the VM's handles.
@@ -236,15 +246,6 @@ typedef struct fvm_stream_options {
   // released. After a timeout or a cancellation on it, synchronise before that.
   void *native_stream;
 } fvm_stream_options;
-
-// An element type, as DLPack's `DLDataType`. A `float` is `{FVM_DTYPE_FLOAT, 32, 1}`.
-typedef struct fvm_dtype {
-  // An `FVM_DTYPE_` constant.
-  uint8_t code;
-  uint8_t bits;
-  // Always 1.
-  uint16_t lanes;
-} fvm_dtype;
 
 // A tensor's description, laid out as DLPack's `DLTensor`.
 typedef struct fvm_tensor_info {
@@ -393,20 +394,36 @@ int32_t fvm_last_native_error(void);
 // The name of a status, such as "FVM_ERR_TIMEOUT", or "FVM_ERR_UNKNOWN". The string is static.
 const char *fvm_status_name(fvm_status status);
 
+// Whether a read that gave `status` left the job to the caller: it enqueued no copy or kernel, ran no producer and
+// wrote no output, so the caller's own copy and synchronise may run as if fvm were not there.
+//
+//     fvm_status status = fvm_read(device, stream, src, bytes, out);
+//     if (fvm_can_fall_back(status)) copy_and_synchronize(stream, src, bytes, out);
+//     else if (status != FVM_OK) fail(fvm_last_error());
+//
+// It is true for `FVM_ERR_INVALID_ARGUMENT`, `FVM_ERR_UNSUPPORTED`, `FVM_ERR_OUT_OF_MEMORY`, `FVM_ERR_NO_DEVICE`,
+// `FVM_ERR_CAPTURING` and `FVM_ERR_FORKED`. Those include a driver that is too old, a mistyped `FVM_` variable, and
+// memory that fvm cannot pin. A read that meets such trouble half way gives `FVM_ERR_DEVICE` instead.
+//
+// This holds for every read that takes a `native_stream`, and for `fvm_receive`. After `fvm_wait_until` it means that
+// the caller's own loop may run. After an item on an adopted stream, the caller's own copy is right only if nothing
+// but that stream writes the tensor. It does not change `fvm_last_error`.
+bool fvm_can_fall_back(fvm_status status);
+
 // The library's `FVM_ABI_VERSION`. It has all that a header declares if this is at least that header's.
 uint32_t fvm_abi_version(void);
 
 // Copies `bytes` from `src` to `out`, behind all that is on `native_stream`. This replaces a copy to the host and a
 // stream synchronise: on `FVM_OK` all earlier work on the stream has finished and its writes to host memory are
-// visible, for zero bytes too.
+// visible. That holds for zero bytes too, with null for `src` and `out`, so such a read replaces a bare synchronise.
+// Unlike a synchronise, no read flushes a kernel's `printf`.
 //
 // `native_stream` is a `CUstream` or `cudaStream_t`. Null is the legacy stream. Null, 1 and 2 name a stream of the
 // thread's current context if that is on `device`, and of the device's primary context otherwise. `src` is device,
 // managed or pinned memory. For the CPU, `native_stream` is null and the call is a `memcpy`.
 //
-// With `FVM_ERR_INVALID_ARGUMENT`, `FVM_ERR_UNSUPPORTED`, `FVM_ERR_NO_DEVICE` or `FVM_ERR_CAPTURING` nothing was
-// enqueued, so the caller can fall back. After a timeout or a cancellation the device may still read `src`.
-// After `FVM_OK` nothing touches it.
+// If `fvm_can_fall_back` is true of the status, nothing was enqueued, and the caller's own copy may run. After a
+// timeout or a cancellation the device may still read `src`. After `FVM_OK` nothing touches it.
 //
 // A read of any size is one piece in stream order: work that another thread enqueues meanwhile cannot tear it.
 //
@@ -490,6 +507,32 @@ fvm_status fvm_prepare(struct fvm_device device);
 // fills the device it waits, and its thread then goes back to copies for a while. So leave the flag out if a kernel
 // that fills the device may wait for the host to read something.
 fvm_status fvm_prepare_with(struct fvm_device device, uint64_t flags);
+
+// Reads the value of type `from` at `src`, and stores it in `out` as type `to`. This is a framework's `item()`: it
+// needs no VM and no handle, and takes any stream, the per-thread one too.
+//
+// The stream, the ordering, the options and the errors are those of `fvm_read_with`, and the conversion is that of
+// `fvm_convert`. The types are checked before anything is enqueued. `FVM_ERR_OUT_OF_RANGE` means that the value was
+// read, and does not fit `to`.
+fvm_status fvm_read_scalar(struct fvm_device device,
+                           void *native_stream,
+                           const void *src,
+                           struct fvm_dtype from,
+                           struct fvm_dtype to,
+                           const struct fvm_read_options *options,
+                           void *out);
+
+// `fvm_read_scalar` for a tensor with one element, which gives the device, the address and the type. `dl_tensor`
+// points to a DLPack `DLTensor`, such as the `dl_tensor` field of a managed tensor. The parameter has no type because
+// DLPack's struct has no name that this header could declare.
+//
+// The tensor is in CPU, CUDA, pinned or managed memory, and any other device gives `FVM_ERR_UNSUPPORTED`.
+// For a CPU tensor, `native_stream` is null. `FVM_ERR_NOT_SCALAR`: the tensor does not have exactly one element.
+fvm_status fvm_read_scalar_dltensor(const void *dl_tensor,
+                                    void *native_stream,
+                                    struct fvm_dtype to,
+                                    const struct fvm_read_options *options,
+                                    void *out);
 
 // Sets `*ready` to whether the values have arrived. Never waits. A read that failed gives its error.
 fvm_status fvm_pending_test(struct fvm_pending *pending, bool *ready);

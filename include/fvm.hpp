@@ -2,6 +2,7 @@
 // fvm.h is the manual: each call here has the ordering, the threading and the errors of the C function that it makes.
 //
 //   float loss = fvm::read(device_pointer, stream);
+//   double item = fvm::read_scalar<double>(data, dtype, stream);
 //   auto [norm, overflowed] = fvm::read(std::tuple{d_norm, d_overflowed}, stream);
 //   fvm::Pending<float> later = fvm::read_start(device_pointer, stream);
 //   float sum = fvm::receive<float>(stream, [&](float *dst) { reduce<<<1, 256, 0, stream>>>(input, dst); });
@@ -37,6 +38,8 @@ class Error : public std::runtime_error {
 
   fvm_status status() const noexcept { return status_; }
   int32_t native_error() const noexcept { return native_error_; }
+  // Whether the read that threw this enqueued and wrote nothing, so that the caller's own copy may run.
+  bool can_fall_back() const noexcept { return fvm_can_fall_back(status_); }
 
  private:
   fvm_status status_;
@@ -254,6 +257,20 @@ auto read(Pointers pointers, void *native_stream, const fvm_read_options *option
     check(fvm_read_many(device, native_stream, sources.data(), sources.size(), options, outs.data()));
   }
   return values;
+}
+
+// Reads a value whose type, `from`, is known only at run time, and converts it to T. This is a framework's item<T>().
+template <class T>
+T read_scalar(const void *src, fvm_dtype from, void *native_stream, const fvm_read_options *options = nullptr,
+              fvm_device device = cuda()) {
+  return detail::call<T>(fvm_read_scalar, device, native_stream, src, from, dtype_of<T>, options);
+}
+
+// The same for a DLTensor with one element. A managed tensor is refused at compile time: pass its `dl_tensor`.
+template <class T, class DLTensor, class = decltype(DLTensor::byte_offset)>
+T read_scalar(const DLTensor &tensor, void *native_stream, const fvm_read_options *options = nullptr) {
+  static_assert(sizeof tensor == sizeof(fvm_tensor_info), "the tensor must be DLPack's DLTensor");
+  return detail::call<T>(fvm_read_scalar_dltensor, &tensor, native_stream, dtype_of<T>, options);
 }
 
 // Reads `count` values that lie side by side.

@@ -1,11 +1,12 @@
 // fvm's level 1 with no build dependency: copy this one file into your project. It is C99 and C++11.
 //
-// fvm_loader_X is fvm.h's fvm_X, found with dlopen at the first call, from any thread. When the library is absent or
-// too old it gives FVM_ERR_UNSUPPORTED and enqueues nothing, so the old two lines stay as the fallback:
+// fvm_loader_X is fvm.h's fvm_X, found with dlopen at the first call, from any thread. A library that is absent, or
+// older than 1.2, makes every call give FVM_ERR_UNSUPPORTED. Keep the old two lines as the fallback. They then also run
+// wherever the library cannot serve the read, as under a CUDA 11 driver:
 //
 //   fvm_device device = {FVM_DEVICE_CUDA, FVM_DEVICE_ID_CURRENT};
 //   fvm_status status = fvm_loader_read(device, stream, src, sizeof value, &value);
-//   if (status == FVM_ERR_UNSUPPORTED) {
+//   if (fvm_loader_can_fall_back(status)) {
 //     cudaMemcpyAsync(&value, src, sizeof value, cudaMemcpyDeviceToHost, stream);
 //     cudaStreamSynchronize(stream);
 //   } else if (status != FVM_OK) {
@@ -35,6 +36,8 @@
 
 #define FVM_OK 0
 #define FVM_ERR_INVALID_ARGUMENT 1
+#define FVM_ERR_NOT_SCALAR 2
+#define FVM_ERR_OUT_OF_RANGE 3
 #define FVM_ERR_UNSUPPORTED 4
 #define FVM_ERR_OUT_OF_MEMORY 5
 #define FVM_ERR_NO_DEVICE 6
@@ -63,6 +66,21 @@
 #define FVM_DURATION_ZERO -1
 #define FVM_DURATION_FOREVER INT64_MAX
 
+#define FVM_DTYPE_INT 0
+#define FVM_DTYPE_UINT 1
+#define FVM_DTYPE_FLOAT 2
+#define FVM_DTYPE_BFLOAT 4
+#define FVM_DTYPE_COMPLEX 5
+#define FVM_DTYPE_BOOL 6
+#define FVM_DTYPE_FLOAT8_E3M4 7
+#define FVM_DTYPE_FLOAT8_E4M3 8
+#define FVM_DTYPE_FLOAT8_E4M3B11FNUZ 9
+#define FVM_DTYPE_FLOAT8_E4M3FN 10
+#define FVM_DTYPE_FLOAT8_E4M3FNUZ 11
+#define FVM_DTYPE_FLOAT8_E5M2 12
+#define FVM_DTYPE_FLOAT8_E5M2FNUZ 13
+#define FVM_DTYPE_FLOAT8_E8M0FNU 14
+
 typedef int32_t fvm_status;
 typedef struct fvm_pending fvm_pending;
 
@@ -70,6 +88,13 @@ typedef struct fvm_device {
   int32_t type;
   int32_t id;
 } fvm_device;
+
+// DLPack's DLDataType. A float is {FVM_DTYPE_FLOAT, 32, 1}.
+typedef struct fvm_dtype {
+  uint8_t code;
+  uint8_t bits;
+  uint16_t lanes;
+} fvm_dtype;
 
 typedef struct fvm_source {
   const void *data;
@@ -102,10 +127,13 @@ typedef struct fvm_loader_table {
   fvm_status (*pending_test)(fvm_pending *, bool *);
   fvm_status (*pending_wait)(fvm_pending *, const fvm_read_options *, void *const *);
   void (*pending_release)(fvm_pending *);
-  // These are null with a library of ABI version 1, which still serves the others.
   fvm_status (*prepare_with)(fvm_device, uint64_t);
   fvm_status (*receive)(fvm_device, void *, size_t, uint64_t, int32_t (*)(void *, void *, void *), void *,
                         const fvm_read_options *, void *);
+  fvm_status (*read_scalar)(fvm_device, void *, const void *, fvm_dtype, fvm_dtype, const fvm_read_options *, void *);
+  fvm_status (*read_scalar_dltensor)(const void *, void *, fvm_dtype, const fvm_read_options *, void *);
+  fvm_status (*wait_until)(bool (*)(void *), void *, const fvm_read_options *);
+  bool (*can_fall_back)(fvm_status);
 } fvm_loader_table;
 
 // Each translation unit has its own, and they all find the same library.
@@ -130,15 +158,15 @@ static inline void fvm_loader_open(void) {
 #define FVM_LOADER_FIND(name) fvm_loader_find(library, "fvm_" #name, &fvm_loader_state.name)
   if (!library) {
     snprintf(problem, sizeof problem, "fvm is not available: %s", dlerror());
-  } else if (FVM_LOADER_FIND(abi_version) && fvm_loader_state.abi_version() >= 1 && FVM_LOADER_FIND(last_error) &&
+  } else if (FVM_LOADER_FIND(abi_version) && fvm_loader_state.abi_version() >= 3 && FVM_LOADER_FIND(last_error) &&
              FVM_LOADER_FIND(last_native_error) && FVM_LOADER_FIND(prepare) && FVM_LOADER_FIND(read_with) &&
              FVM_LOADER_FIND(read_many) && FVM_LOADER_FIND(read_start) && FVM_LOADER_FIND(pending_test) &&
-             FVM_LOADER_FIND(pending_wait) && FVM_LOADER_FIND(pending_release)) {
-    FVM_LOADER_FIND(prepare_with);
-    FVM_LOADER_FIND(receive);
+             FVM_LOADER_FIND(pending_wait) && FVM_LOADER_FIND(pending_release) && FVM_LOADER_FIND(prepare_with) &&
+             FVM_LOADER_FIND(receive) && FVM_LOADER_FIND(read_scalar) && FVM_LOADER_FIND(read_scalar_dltensor) &&
+             FVM_LOADER_FIND(wait_until) && FVM_LOADER_FIND(can_fall_back)) {
     return;
   } else {
-    snprintf(problem, sizeof problem, "fvm is not available: %s is older than ABI version 1", path);
+    snprintf(problem, sizeof problem, "fvm is not available: %s is older than fvm 1.2", path);
     dlclose(library);
   }
 #undef FVM_LOADER_FIND
@@ -161,7 +189,11 @@ static inline bool fvm_loader_available(void) { return false; }
 static inline const char *fvm_loader_last_error(void) { return "fvm is not available: it needs Linux"; }
 #endif
 
-#define FVM_LOADER_HAS(name) (fvm_loader_available() && fvm_loader_state.name)
+// Whether the call that gave `status` enqueued and wrote nothing, so that the caller's own copy or loop may run.
+static inline bool fvm_loader_can_fall_back(fvm_status status) {
+  return fvm_loader_available() ? fvm_loader_state.can_fall_back(status) : status == FVM_ERR_UNSUPPORTED;
+}
+
 #define FVM_LOADER_CALL(call) (fvm_loader_available() ? fvm_loader_state.call : FVM_ERR_UNSUPPORTED)
 
 static inline fvm_status fvm_loader_read(fvm_device device, void *native_stream, const void *src, size_t bytes,
@@ -172,6 +204,17 @@ static inline fvm_status fvm_loader_read(fvm_device device, void *native_stream,
 static inline fvm_status fvm_loader_read_with(fvm_device device, void *native_stream, const void *src, size_t bytes,
                                               const fvm_read_options *options, void *out) {
   return FVM_LOADER_CALL(read_with(device, native_stream, src, bytes, options, out));
+}
+
+static inline fvm_status fvm_loader_read_scalar(fvm_device device, void *native_stream, const void *src, fvm_dtype from,
+                                                fvm_dtype to, const fvm_read_options *options, void *out) {
+  return FVM_LOADER_CALL(read_scalar(device, native_stream, src, from, to, options, out));
+}
+
+// `dl_tensor` points to a DLTensor.
+static inline fvm_status fvm_loader_read_scalar_dltensor(const void *dl_tensor, void *native_stream, fvm_dtype to,
+                                                         const fvm_read_options *options, void *out) {
+  return FVM_LOADER_CALL(read_scalar_dltensor(dl_tensor, native_stream, to, options, out));
 }
 
 static inline fvm_status fvm_loader_read_many(fvm_device device, void *native_stream, const fvm_source *sources,
@@ -187,14 +230,13 @@ static inline fvm_status fvm_loader_read_start(fvm_device device, void *native_s
 static inline fvm_status fvm_loader_prepare(fvm_device device) { return FVM_LOADER_CALL(prepare(device)); }
 
 static inline fvm_status fvm_loader_prepare_with(fvm_device device, uint64_t flags) {
-  return FVM_LOADER_HAS(prepare_with) ? fvm_loader_state.prepare_with(device, flags) : FVM_ERR_UNSUPPORTED;
+  return FVM_LOADER_CALL(prepare_with(device, flags));
 }
 
 static inline fvm_status fvm_loader_receive(fvm_device device, void *native_stream, size_t bytes, uint64_t flags,
                                             int32_t (*produce)(void *dst, void *native_stream, void *context),
                                             void *context, const fvm_read_options *options, void *out) {
-  if (!FVM_LOADER_HAS(receive)) return FVM_ERR_UNSUPPORTED;
-  return fvm_loader_state.receive(device, native_stream, bytes, flags, produce, context, options, out);
+  return FVM_LOADER_CALL(receive(device, native_stream, bytes, flags, produce, context, options, out));
 }
 
 static inline fvm_status fvm_loader_pending_test(fvm_pending *pending, bool *ready) {
@@ -206,8 +248,12 @@ static inline fvm_status fvm_loader_pending_wait(fvm_pending *pending, const fvm
   return FVM_LOADER_CALL(pending_wait(pending, options, outs));
 }
 
+static inline fvm_status fvm_loader_wait_until(bool (*condition)(void *context), void *context,
+                                               const fvm_read_options *options) {
+  return FVM_LOADER_CALL(wait_until(condition, context, options));
+}
+
 #undef FVM_LOADER_CALL
-#undef FVM_LOADER_HAS
 
 static inline void fvm_loader_pending_release(fvm_pending *pending) {
   if (fvm_loader_available()) fvm_loader_state.pending_release(pending);

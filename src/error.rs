@@ -39,6 +39,19 @@ pub const FVM_ERR_FORKED: Status = 14;
 /// A bug in fvm.
 pub const FVM_ERR_INTERNAL: Status = 15;
 
+/// Whether a read that gave this status has left the job to the caller's own copy.
+pub fn can_fall_back(status: Status) -> bool {
+    matches!(
+        status,
+        FVM_ERR_INVALID_ARGUMENT
+            | FVM_ERR_UNSUPPORTED
+            | FVM_ERR_OUT_OF_MEMORY
+            | FVM_ERR_NO_DEVICE
+            | FVM_ERR_CAPTURING
+            | FVM_ERR_FORKED
+    )
+}
+
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// One pointer wide, so that a `Result` travels in registers, and shared, because poison spreads.

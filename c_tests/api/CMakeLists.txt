@@ -42,17 +42,13 @@ add_test(NAME api.loading_does_nothing COMMAND fvm_api_load $<TARGET_FILE:fvm::f
 set_tests_properties(api.loading_does_nothing PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=$<TARGET_FILE_DIR:fvm_standin>
                                                          FAIL_REGULAR_EXPRESSION .)
 
-foreach(abi 0 1)
-  add_library(fvm_api_abi_${abi} MODULE old_library.c)
-  target_compile_definitions(fvm_api_abi_${abi} PRIVATE ABI=${abi})
-endforeach()
+add_library(fvm_api_old_library MODULE old_library.c)
 add_executable(fvm_api_loader loader.c)
 target_include_directories(fvm_api_loader PRIVATE "${alone}")
 target_link_libraries(fvm_api_loader PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 add_test(NAME api.loader_with_the_library COMMAND fvm_api_loader $<TARGET_FILE:fvm::fvm>)
 add_test(NAME api.loader_with_no_library COMMAND fvm_api_loader libfvm-absent.so "cannot open")
-add_test(NAME api.loader_with_an_old_library COMMAND fvm_api_loader $<TARGET_FILE:fvm_api_abi_0> "older than")
-add_test(NAME api.loader_with_the_first_release COMMAND fvm_api_loader $<TARGET_FILE:fvm_api_abi_1> "ABI 1")
+add_test(NAME api.loader_with_an_old_library COMMAND fvm_api_loader $<TARGET_FILE:fvm_api_old_library> "older than")
 add_test(NAME api.loader_with_another_library COMMAND fvm_api_loader libm.so.6 "older than")
 add_test(NAME api.loader_matches_header COMMAND "${here}/loader_matches.sh" "${headers}")
 
@@ -61,3 +57,9 @@ target_compile_features(fvm_api_cpp PRIVATE cxx_std_17)
 # Optimising it would take longer than all the other tests here together.
 target_compile_options(fvm_api_cpp PRIVATE -O0 -pedantic -Wshadow -Wconversion -Wno-psabi)
 fvm_add_test(api.cpp PROGRAM fvm_api_cpp ON cpu scrambled gpu)
+
+fvm_test_program(fvm_api_reads scalar.c fallback.c ../cuda/fixture.c)
+target_include_directories(fvm_api_reads PRIVATE ../cuda)
+target_compile_definitions(fvm_api_reads PRIVATE _GNU_SOURCE)
+fvm_add_test(api.scalar PROGRAM fvm_api_reads ON cpu scrambled lazy gpu ARGS scalar)
+fvm_add_test(api.fallback PROGRAM fvm_api_reads ON prompt gpu ARGS fallback)

@@ -76,6 +76,25 @@ TEST(a_read_gives_values_in_the_shape_of_its_pointers) {
   CHECK(fvm::read(std::vector{z, x, z}, f.stream.native(), nullptr, test_device) == std::vector({2.5f, 1.5f, 2.5f}));
 }
 
+template <class T, class = void>
+constexpr bool is_read_as_a_dltensor = false;
+template <class T>
+constexpr bool is_read_as_a_dltensor<T, std::void_t<decltype(fvm::read_scalar<int>(std::declval<T>(), nullptr))>> =
+    true;
+static_assert(is_read_as_a_dltensor<fvm_tensor_info> && !is_read_as_a_dltensor<DLManagedTensorVersioned>);
+
+TEST(a_typed_read_converts_and_says_whether_to_fall_back) {
+  Fixture f;
+  fvm::Tensor tensor = f.scalar(-2.5f);
+  const fvm_tensor_info &dl_tensor = tensor.info();
+  void *stream = f.stream.native();
+
+  CHECK(fvm::read_scalar<double>(dl_tensor.data, dl_tensor.dtype, stream, nullptr, test_device) == -2.5);
+  CHECK(fvm::read_scalar<int>(dl_tensor, stream) == -2);
+  CHECK_THROWS(fvm::read_scalar<unsigned>(dl_tensor, stream), FVM_ERR_OUT_OF_RANGE, "-2.5");
+  CHECK(fvm::Error(FVM_ERR_NO_DEVICE, "").can_fall_back() && !fvm::Error(FVM_ERR_OUT_OF_RANGE, "").can_fall_back());
+}
+
 template <class T>
 struct DevicePointer {
   T *get() const { return pointer; }

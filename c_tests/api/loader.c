@@ -1,5 +1,4 @@
 // loader LIBRARY [PROBLEM]: fvm_loader.h reaches all of level 1, or else every call is unsupported and says PROBLEM.
-// With the PROBLEM "ABI 1", only the newer calls are unsupported.
 // It is built where there is no fvm.h, as in a project that has copied the one file.
 #include <pthread.h>
 #include <string.h>
@@ -23,11 +22,36 @@ static int32_t produce(void *dst, void *stream, void *value) {
   return stream != NULL;
 }
 
-static void the_calls_of_abi_2_give(fvm_status status) {
+static bool third_time(void *count) { return ++*(int *)count == 3; }
+
+// Each of these gives `status`, and does its work only if that is FVM_OK.
+static void the_typed_calls_and_callbacks_give(fvm_status status) {
+  const bool works = status == FVM_OK;
   int32_t sent = 3, received = 0;
   REQUIRE(fvm_loader_prepare_with(cpu, FVM_PREPARE_KERNEL_READS) == status);
   REQUIRE(fvm_loader_receive(cpu, NULL, sizeof sent, 0, produce, &sent, NULL, &received) == status);
-  REQUIRE(received == (status == FVM_OK ? sent : 0));
+  REQUIRE(received == (works ? sent : 0));
+
+  const fvm_dtype int32 = {FVM_DTYPE_INT, 32, 1}, float64 = {FVM_DTYPE_FLOAT, 64, 1};
+  const struct {
+    const void *data;
+    fvm_device device;
+    int32_t ndim;
+    fvm_dtype dtype;
+    int64_t *shape, *strides;
+    uint64_t byte_offset;
+  } dl_tensor = {&second, cpu, 0, int32, NULL, NULL, 0};
+  double a = 0, b = 0;
+  REQUIRE(fvm_loader_read_scalar(cpu, NULL, &first, int32, float64, NULL, &a) == status);
+  REQUIRE(fvm_loader_read_scalar_dltensor(&dl_tensor, NULL, float64, NULL, &b) == status);
+  REQUIRE(a == (works ? first : 0) && b == (works ? second : 0));
+
+  int asked = 0;
+  REQUIRE(fvm_loader_wait_until(third_time, &asked, NULL) == status);
+  REQUIRE(asked == (works ? 3 : 0));
+
+  REQUIRE(fvm_loader_can_fall_back(status) == !works);
+  REQUIRE(!fvm_loader_can_fall_back(FVM_ERR_TIMEOUT));
 }
 
 static void every_call_works(void) {
@@ -48,10 +72,11 @@ static void every_call_works(void) {
   REQUIRE(fvm_loader_pending_test(pending, &ready) == FVM_OK && ready);
   fvm_loader_pending_release(pending);
 
-  the_calls_of_abi_2_give(FVM_OK);
+  the_typed_calls_and_callbacks_give(FVM_OK);
 
   options.policy = 99;
   REQUIRE(fvm_loader_read_with(cpu, NULL, &first, sizeof a, &options, &a) == FVM_ERR_INVALID_ARGUMENT);
+  REQUIRE(fvm_loader_can_fall_back(FVM_ERR_INVALID_ARGUMENT));
   REQUIRE(strstr(fvm_loader_last_error(), "99"));
   REQUIRE(fvm_loader_last_native_error() == 0);
 }
@@ -72,7 +97,7 @@ static void every_call_is_unsupported(void) {
   REQUIRE(fvm_loader_pending_wait(pending, NULL, outs) == FVM_ERR_UNSUPPORTED);
   fvm_loader_pending_release(pending);
 
-  the_calls_of_abi_2_give(FVM_ERR_UNSUPPORTED);
+  the_typed_calls_and_callbacks_give(FVM_ERR_UNSUPPORTED);
 
   REQUIRE(a == 0 && b == 0 && !pending && !ready);
   REQUIRE(strstr(fvm_loader_last_error(), problem) && strstr(fvm_loader_last_error(), library));
@@ -89,11 +114,6 @@ int main(int argc, char **argv) {
   REQUIRE(argc == 2 || argc == 3);
   library = argv[1];
   problem = argv[2];
-  if (problem && !strcmp(problem, "ABI 1")) {
-    REQUIRE(fvm_loader_available());
-    the_calls_of_abi_2_give(FVM_ERR_UNSUPPORTED);
-    return 0;
-  }
 
   enum { THREADS = 8 };
   pthread_t threads[THREADS];

@@ -6,7 +6,8 @@ use std::ptr::{self, NonNull};
 use std::slice;
 
 use super::status::set_last_error;
-use crate::error::{FVM_OK, Result, Status, catch_panic};
+use crate::device::enqueued;
+use crate::error::{Error, FVM_ERR_DEVICE, FVM_OK, Result, Status, can_fall_back, catch_panic};
 
 /// A `struct_size` beyond this is taken for an uninitialised one.
 const MAX_STRUCT_SIZE: usize = 4096;
@@ -17,6 +18,20 @@ pub fn call(body: impl FnOnce() -> Result<()>) -> Status {
     let Err(error) = catch_panic(body) else { return FVM_OK };
     set_last_error(&error);
     error.status()
+}
+
+/// [`call`] for a read on the caller's own stream. It keeps the promise of `fvm_can_fall_back`.
+#[inline(always)]
+pub fn call_read(body: impl FnOnce() -> Result<()>) -> Status {
+    #[cold]
+    fn half_way(error: Error) -> Error {
+        if !can_fall_back(error.status()) {
+            return error;
+        }
+        Error::new(FVM_ERR_DEVICE, error.native(), format_args!("the read failed half way: {}", error.message()))
+    }
+    let before = enqueued::count();
+    call(|| body().map_err(|error| if enqueued::count() == before { error } else { half_way(error) }))
 }
 
 #[inline]

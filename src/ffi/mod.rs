@@ -9,6 +9,8 @@ mod status;
 
 mod read;
 
+mod scalar;
+
 mod pending;
 
 mod vm;

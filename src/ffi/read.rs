@@ -3,11 +3,11 @@
 use std::ffi::c_void;
 use std::ptr;
 
-use super::boundary::{array, call, check_flags, create, non_null, scatter};
+use super::boundary::{array, call, call_read, check_flags, create, non_null, scatter};
 use super::options::{fvm_read_options, settings};
 use super::pending::{Values, fvm_pending};
 use crate::config::Settings;
-use crate::device::{Device, Source};
+use crate::device::{Device, Source, enqueued};
 use crate::error::{Error, FVM_ERR_OP_FAILED, Status};
 use crate::read::{self, FVM_MAX_BATCH, Timing};
 use crate::wait::{InHook, as_hook};
@@ -19,15 +19,15 @@ pub const FVM_RECEIVE_WRITTEN_ONCE: u64 = 1;
 
 /// Copies `bytes` from `src` to `out`, behind all that is on `native_stream`. This replaces a copy to the host and a
 /// stream synchronise: on `FVM_OK` all earlier work on the stream has finished and its writes to host memory are
-/// visible, for zero bytes too.
+/// visible. That holds for zero bytes too, with null for `src` and `out`, so such a read replaces a bare synchronise.
+/// Unlike a synchronise, no read flushes a kernel's `printf`.
 ///
 /// `native_stream` is a `CUstream` or `cudaStream_t`. Null is the legacy stream. Null, 1 and 2 name a stream of the
 /// thread's current context if that is on `device`, and of the device's primary context otherwise. `src` is device,
 /// managed or pinned memory. For the CPU, `native_stream` is null and the call is a `memcpy`.
 ///
-/// With `FVM_ERR_INVALID_ARGUMENT`, `FVM_ERR_UNSUPPORTED`, `FVM_ERR_NO_DEVICE` or `FVM_ERR_CAPTURING` nothing was
-/// enqueued, so the caller can fall back. After a timeout or a cancellation the device may still read `src`.
-/// After `FVM_OK` nothing touches it.
+/// If `fvm_can_fall_back` is true of the status, nothing was enqueued, and the caller's own copy may run. After a
+/// timeout or a cancellation the device may still read `src`. After `FVM_OK` nothing touches it.
 ///
 /// A read of any size is one piece in stream order: work that another thread enqueues meanwhile cannot tear it.
 ///
@@ -62,7 +62,7 @@ pub unsafe extern "C" fn fvm_read_with(
     out: *mut c_void,
 ) -> Status {
     // SAFETY: the header's contract.
-    call(|| unsafe {
+    call_read(|| unsafe {
         let settings = settings(options, Settings::from_environment()?)?;
         if bytes != 0 {
             non_null(src, "src")?;
@@ -85,7 +85,7 @@ pub unsafe extern "C" fn fvm_read_many(
     outs: *const *mut c_void,
 ) -> Status {
     // SAFETY: the header's contract.
-    call(|| unsafe {
+    call_read(|| unsafe {
         let settings = settings(options, Settings::from_environment()?)?;
         let sources = array(sources, count, FVM_MAX_BATCH, "sources")?;
         // Checked before anything is enqueued, as `FVM_ERR_INVALID_ARGUMENT` promises.
@@ -115,7 +115,7 @@ pub unsafe extern "C" fn fvm_read_start(
     out: *mut *mut fvm_pending,
 ) -> Status {
     // SAFETY: the header's contract.
-    call(|| unsafe {
+    call_read(|| unsafe {
         create(out, || {
             let settings = settings(options, Settings::from_environment()?)?;
             let sources = array(sources, count, FVM_MAX_BATCH, "sources")?;
@@ -150,16 +150,19 @@ pub unsafe extern "C" fn fvm_receive(
     out: *mut c_void,
 ) -> Status {
     // SAFETY: the header's contract.
-    call(|| unsafe {
+    call_read(|| unsafe {
         let settings = settings(options, Settings::from_environment()?)?;
         check_flags(flags, FVM_RECEIVE_WRITTEN_ONCE)?;
         let produce = produce.ok_or_else(|| error!(FVM_ERR_INVALID_ARGUMENT, "`produce` is null"))?;
         if bytes != 0 {
             non_null(out, "out")?;
         }
-        let produce = |dst: *mut u8| match as_hook(InHook::Yes, || produce(dst.cast(), native_stream, context)) {
-            0 => Ok(()),
-            code => Err(Error::new(FVM_ERR_OP_FAILED, code, format_args!("`produce` returned {code}"))),
+        let produce = |dst: *mut u8| {
+            enqueued::note();
+            match as_hook(InHook::Yes, || produce(dst.cast(), native_stream, context)) {
+                0 => Ok(()),
+                code => Err(Error::new(FVM_ERR_OP_FAILED, code, format_args!("`produce` returned {code}"))),
+            }
         };
         let deliver = |result: &[u8]| result.as_ptr().copy_to_nonoverlapping(out.cast(), bytes);
         read::receive(device, native_stream, flags != 0, produce, bytes, &settings, deliver)

@@ -1,9 +1,9 @@
-//! The thread's last error, and versions.
+//! Statuses, the thread's last error, and versions.
 
 use std::cell::{Cell, UnsafeCell};
 use std::ffi::{CStr, c_char};
 
-use crate::error::{Error, Status};
+use crate::error::{Error, Status, can_fall_back};
 
 /// The version of this header. The library's soname has the major number.
 #[allow(dead_code, reason = "for the header")]
@@ -71,6 +71,25 @@ pub extern "C" fn fvm_status_name(status: Status) -> *const c_char {
         c"FVM_ERR_INTERNAL",
     ];
     NAMES.get(status as usize).unwrap_or(&c"FVM_ERR_UNKNOWN").as_ptr()
+}
+
+/// Whether a read that gave `status` left the job to the caller: it enqueued no copy or kernel, ran no producer and
+/// wrote no output, so the caller's own copy and synchronise may run as if fvm were not there.
+///
+///     fvm_status status = fvm_read(device, stream, src, bytes, out);
+///     if (fvm_can_fall_back(status)) copy_and_synchronize(stream, src, bytes, out);
+///     else if (status != FVM_OK) fail(fvm_last_error());
+///
+/// It is true for `FVM_ERR_INVALID_ARGUMENT`, `FVM_ERR_UNSUPPORTED`, `FVM_ERR_OUT_OF_MEMORY`, `FVM_ERR_NO_DEVICE`,
+/// `FVM_ERR_CAPTURING` and `FVM_ERR_FORKED`. Those include a driver that is too old, a mistyped `FVM_` variable, and
+/// memory that fvm cannot pin. A read that meets such trouble half way gives `FVM_ERR_DEVICE` instead.
+///
+/// This holds for every read that takes a `native_stream`, and for `fvm_receive`. After `fvm_wait_until` it means that
+/// the caller's own loop may run. After an item on an adopted stream, the caller's own copy is right only if nothing
+/// but that stream writes the tensor. It does not change `fvm_last_error`.
+#[unsafe(no_mangle)]
+pub extern "C" fn fvm_can_fall_back(status: Status) -> bool {
+    can_fall_back(status)
 }
 
 /// The library's `FVM_ABI_VERSION`. It has all that a header declares if this is at least that header's.

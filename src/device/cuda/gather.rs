@@ -7,6 +7,7 @@ use cudarc::driver::sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_S
 use cudarc::driver::sys::{CUfunction, CUlaunchAttribute, CUlaunchAttributeValue, CUlaunchConfig, CUstream};
 
 use super::driver::Driver;
+use crate::device::enqueued;
 use crate::device::memory::Source;
 use crate::error::Result;
 
@@ -98,5 +99,6 @@ impl Gather {
         // SAFETY: the parameters are the kernel's, and the rest is by the contract above.
         unsafe { self.driver.cuLaunchKernelEx(&config, self.function, parameters.as_mut_ptr(), ptr::null_mut()) }
             .check()
+            .map(|()| enqueued::note())
     }
 }

@@ -10,6 +10,7 @@ use cudarc::driver::sys::{CUDA_MEMCPY2D, CUmemorytype::CU_MEMORYTYPE_UNIFIED};
 use super::context::Context;
 use super::driver::INVALID_VALUE;
 use super::stream::Stream;
+use crate::device::enqueued;
 use crate::device::memory::{Block, Source};
 use crate::error::Result;
 
@@ -24,6 +25,7 @@ pub unsafe fn copy_to_pinned(stream: &Stream, pinned: *mut u8, Source { data, by
     // SAFETY: the module's contract.
     unsafe { stream.driver().cuMemcpyDtoHAsync_v2(pinned.cast(), data as u64, bytes, stream.raw) }
         .blame(INVALID_VALUE, move || format!("{bytes} bytes at {data:p} are not all inside one live allocation"))
+        .map(|()| enqueued::note())
 }
 
 /// Into pageable memory, this waits for the stream and the copy, where no timeout reaches.
@@ -53,7 +55,9 @@ pub unsafe fn copy_from_peer(stream: &Stream, dst: *mut u8, source: Source, peer
 pub unsafe fn copy_bytes(stream: &Stream, dst: *mut u8, Source { data, bytes }: Source) -> Result<()> {
     let _relaxed = stream.driver().relax()?;
     // SAFETY: the module's contract.
-    unsafe { stream.driver().cuMemcpyAsync(dst as u64, data as u64, bytes, stream.raw) }.check()
+    unsafe { stream.driver().cuMemcpyAsync(dst as u64, data as u64, bytes, stream.raw) }
+        .check()
+        .map(|()| enqueued::note())
 }
 
 fn is_one_copy(block: Block) -> bool {
