@@ -27,7 +27,7 @@ if(FVM_INSTALL)
 endif()
 
 add_subdirectory(swap)
-add_subdirectory(integrations/pytorch)
+add_subdirectory(python/adapter)
 
 if(FVM_BUILD_PROGRAMS)
   enable_language(CXX)

@@ -1,4 +1,4 @@
-"""Fixtures for the tests here and in integrations/pytorch. Each skips the test if what it stands for is absent."""
+"""Fixtures for the tests here and in pytorch/. Each skips the test if what it stands for is absent."""
 
 import ctypes
 import os
@@ -80,7 +80,7 @@ def gpu(driver):
 def torch(driver):
     """Real PyTorch: on a GPU, or without kernels on the stand-in, with the mock runtime of swap."""
     if driver.is_standin and not hasattr(ctypes.CDLL(None), "mock_kernel_printf"):
-        pytest.skip("needs a real GPU, or integrations/pytorch/tests/run")
+        pytest.skip("needs a real GPU, or python/tests/pytorch/run")
     module = pytest.importorskip("torch")
     if not module.cuda.is_available():
         pytest.skip("this PyTorch has no CUDA")

@@ -1,4 +1,4 @@
-"""--report and report(), with a PyTorch that can only wait. integrations/pytorch/tests has them with the real one."""
+"""--report and report(), with a PyTorch that can only wait. python/tests/pytorch has them with the real one."""
 
 import json
 import signal
