@@ -85,7 +85,7 @@ void batch_group(const Runner &runner) {
   DeviceScalars pooled(largest, largest);
   runner.run(batches(gpu, pooled, false));
   if (batches_gathered() != 0) throw std::logic_error("batches were gathered before fvm_prepare");
-  check(fvm_prepare(cuda));
+  check(fvm_prepare_with(cuda, FVM_PREPARE_KERNEL_BATCHES));
   runner.run(batches(gpu, pooled, true));
   if (batches_gathered() == 0) throw std::logic_error("no batch was gathered after fvm_prepare");
 }

@@ -64,7 +64,7 @@ Case by_side_stream(DeviceScalars &scalars, const DeviceScalars &side) {
 }  // namespace
 
 void later_group(const Runner &runner) {
-  check(fvm_prepare(cuda));
+  check(fvm_prepare_with(cuda, FVM_PREPARE_KERNEL_BATCHES));
   GpuWays gpu(2);
   const DeviceScalars side;
 

@@ -53,8 +53,13 @@ struct DLManagedTensorVersioned;
 // Goes up whenever the ABI gains something. The ABI never loses anything.
 #define FVM_ABI_VERSION 3
 
-// Flag of `fvm_prepare_with`: single reads in this context may use a kernel.
+// Flag of `fvm_prepare_with`: any read in this context may use a kernel, which halves the cost of a read behind running
+// work. The hazard: such a read deadlocks if another kernel fills the device until the host has read the value.
 #define FVM_PREPARE_KERNEL_READS 1
+
+// Flag of `fvm_prepare_with`: a batch of three or more values may use one kernel in place of a copy for each value.
+// Such a batch has the hazard of `FVM_PREPARE_KERNEL_READS`. Single reads still copy. Since ABI 3.
+#define FVM_PREPARE_KERNEL_BATCHES 2
 
 // Flag of `fvm_receive`: the producer stores each byte of the result at most once, and never loads it.
 #define FVM_RECEIVE_WRITTEN_ONCE 1
@@ -82,14 +87,16 @@ struct DLManagedTensorVersioned;
 #define FVM_ROUTE_SYNC 2
 
 // Transport: a copy or a kernel, chosen for each read from how the thread's recent reads went. A copy is faster for a
-// value that is ready, and a kernel behind running work. `fvm_prepare_with` says what a kernel needs.
+// value that is ready, and a kernel behind running work. It copies unless `fvm_prepare_with` has loaded
+// the kernel. The hazard: a read by kernel deadlocks if another kernel fills the device until the host has read.
 #define FVM_TRANSPORT_AUTO 1
 
 // Transport: always copies, for batches too.
 #define FVM_TRANSPORT_COPY 2
 
-// Transport: always a kernel, even while the device is full. A read still copies if the context is not prepared, if
-// it is a single pending read or has over 512 bytes in one value, or if kernels cannot reach its source.
+// Transport: always a kernel, even while the device is full, with the same hazard as `FVM_TRANSPORT_AUTO`. A read
+// still copies if `fvm_prepare_with` has not loaded the kernel, if it is a single pending read or has over 512 bytes in
+// one value, or if kernels cannot reach its source.
 #define FVM_TRANSPORT_KERNEL 3
 
 // Policy: save CPU only where that costs no time. A wait sleeps through the time that the thread's recent waits have
@@ -204,7 +211,7 @@ typedef struct fvm_read_options {
   // Passed to the callbacks that this struct sets.
   void *context;
   // An `FVM_TRANSPORT_` constant. Default: the variable FVM_TRANSPORT; or else auto in a context that was prepared
-  // with `FVM_PREPARE_KERNEL_READS`; or else copies, with a kernel only for a batch.
+  // with `FVM_PREPARE_KERNEL_READS`; or else copies, with a kernel for a batch after `FVM_PREPARE_KERNEL_BATCHES`.
   uint64_t transport;
 } fvm_read_options;
 
@@ -447,7 +454,7 @@ fvm_status fvm_read_with(struct fvm_device device,
 
 // `fvm_read` for `count` values with one wait: `sources[i]` goes to `outs[i]`. A batch has at most `FVM_MAX_BATCH`
 // values and `FVM_MAX_BATCH_BYTES` bytes. A bad pointer fails the whole batch before anything is enqueued.
-// Call `fvm_prepare` first, or each value costs a copy of its own.
+// Each value costs a copy of its own, unless `fvm_prepare_with` has allowed kernels.
 fvm_status fvm_read_many(struct fvm_device device,
                          void *native_stream,
                          const struct fvm_source *sources,
@@ -493,8 +500,9 @@ fvm_status fvm_receive(struct fvm_device device,
                        const struct fvm_read_options *options,
                        void *out);
 
-// Optional. Does now the set-up that is slow or waits for the whole device, so that no read has to: it loads the
-// driver, pins memory, makes events, and loads the kernel that gathers a batch. Call it while the device is idle.
+// Optional. Does the slow set-up now, so that no read has to: it loads the driver, pins memory and makes events.
+// It is safe in any program: it loads no kernel and does not wait for the device, unless the variable FVM_TRANSPORT
+// is `auto` or `kernel`, which asks for kernels as the flags of `fvm_prepare_with` do.
 //
 // It prepares the thread's current context if that is on `device`, and the primary context otherwise.
 // Call it again after resetting the context.
@@ -502,10 +510,13 @@ fvm_status fvm_prepare(struct fvm_device device);
 
 // `fvm_prepare`, with `FVM_PREPARE_` flags, which stay in force for the context.
 //
-// `FVM_PREPARE_KERNEL_READS` makes `FVM_TRANSPORT_AUTO` the default, which halves the cost of a read behind running
-// work. A read by kernel needs a free multiprocessor, as the program's own next kernel does. While another stream
-// fills the device it waits, and its thread then goes back to copies for a while. So leave the flag out if a kernel
-// that fills the device may wait for the host to read something.
+// Either flag loads fvm's kernel. Loading waits for all work on the device, so call this while the device is idle.
+// If the driver cannot compile the kernel, as under CUDA_DISABLE_PTX_JIT=1, the call succeeds and reads go on copying.
+// `FVM_PREPARE_KERNEL_READS` also makes `FVM_TRANSPORT_AUTO` the default.
+//
+// A read by kernel needs a free multiprocessor, as the program's own next kernel does. While another stream fills the
+// device the read waits, and its thread then goes back to copies for a while. If the kernel that fills the device is
+// itself waiting for the host to read something, the read ends only at its timeout. Such a program must pass no flag.
 fvm_status fvm_prepare_with(struct fvm_device device, uint64_t flags);
 
 // Reads the value of type `from` at `src`, and stores it in `out` as type `to`. This is a framework's `item()`: it
@@ -706,7 +717,7 @@ fvm_status fvm_tensor_item_bool(const struct fvm_tensor *tensor, bool *out);
 // `fvm_tensor_item` for up to `FVM_MAX_BATCH` tensors of one VM, with one wait: `tensors[i]` goes to `outs[i]` as
 // `dtypes[i]`. Null `dtypes` means each tensor's own type. The tensors of each stream are read in one atomic step.
 // If one value fails, the whole batch does.
-// Call `fvm_prepare` first, or each value costs a copy of its own.
+// Each value costs a copy of its own, unless `fvm_prepare_with` has allowed kernels.
 fvm_status fvm_tensor_item_many(struct fvm_tensor *const *tensors,
                                 const struct fvm_dtype *dtypes,
                                 size_t count,

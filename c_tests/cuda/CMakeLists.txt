@@ -1,9 +1,10 @@
 # The tests that concern CUDA alone. They run on each mode of the stand-in driver, and unchanged on a GPU.
-set(groups bad_pointers batch capture contexts devices driver_facts fast_path faults interrupted large launch_queue load long_waits
+set(groups as_stock bad_pointers batch capture contexts devices driver_facts fast_path faults interrupted large launch_queue load long_waits
            missing_driver pending read receive transports vm_capture vm_memory vm_release vm_streams)
 list(TRANSFORM groups APPEND .c OUTPUT_VARIABLE sources)
 fvm_test_program(cuda_tests fixture.c choosing.c failing_calls.c process.c ${sources})
 target_compile_definitions(cuda_tests PRIVATE _GNU_SOURCE)
+fvm_embed_ptx(cuda_tests ../support/runtime_kernels.ptx)
 
 fvm_add_test(cuda PROGRAM cuda_tests ON standin ARGS ${groups})
 fvm_add_test(cuda.receive PROGRAM cuda_tests ON cpu ARGS receive)

@@ -49,7 +49,7 @@ static void check_bad_pointers(void) {
 
 TEST_WITH(ON_CUDA | ISOLATED, bad_pointers_are_refused_with_and_without_the_gather_kernel) {
   check_bad_pointers();
-  CHECK_OK(fvm_prepare(test_device));
+  CHECK_OK(fvm_prepare_with(test_device, FVM_PREPARE_KERNEL_BATCHES));
   check_bad_pointers();
 }
 

@@ -1,4 +1,4 @@
-// fvm_read_many: by copies until fvm_prepare, and then by the gather kernel.
+// fvm_read_many: by copies until kernels are allowed, and then by the gather kernel.
 #include "fixture.h"
 
 // Reads `count` scattered, unaligned values of up to `largest` bytes, behind a kernel that rewrites them all.
@@ -44,7 +44,7 @@ static void check_batches(uint64_t transport) {
 TEST_WITH(ON_CUDA | ISOLATED, a_batch_uses_copies_until_prepared_and_then_the_gather_kernel) {
   check_batches(0);
   CHECK_EQ(counters().reads_gathered, 0);
-  CHECK_OK(fvm_prepare(test_device));
+  CHECK_OK(fvm_prepare_with(test_device, FVM_PREPARE_KERNEL_BATCHES));
   check_batches(0);
   // A slow stand-in may look like a full device, which sends later batches to copies.
   const uint64_t gathered = counters().reads_gathered;
@@ -63,7 +63,7 @@ TEST_WITH(ON_CUDA, a_batch_mixes_every_kind_of_memory) {
     sources[kind] = (fvm_source){words[kind], 4};
     outs[kind] = &values[kind];
   }
-  CHECK_OK(fvm_prepare(test_device));
+  CHECK_OK(fvm_prepare_with(test_device, FVM_PREPARE_KERNEL_BATCHES));
   for (uint32_t count = 1; count <= MEMORY_KINDS; count++) {
     for (uint32_t i = 0; i < count; i++) store(stream, words[i], 100 * count + i, 200 * MICROSECOND);
     CHECK_OK(fvm_read_many(test_device, stream, sources, count, NULL, outs));
@@ -78,7 +78,7 @@ TEST_WITH(ON_CUDA, a_gathered_value_may_be_any_byte) {
   void *outs[COUNT(out)];
   for (size_t i = 0; i < sizeof bytes; i++) bytes[i] = (uint8_t)i;
   const uint8_t *on_device = upload(bytes, sizeof bytes);
-  CHECK_OK(fvm_prepare(test_device));
+  CHECK_OK(fvm_prepare_with(test_device, FVM_PREPARE_KERNEL_BATCHES));
   for (size_t first = 0; first < sizeof bytes; first += COUNT(out)) {
     for (size_t i = 0; i < COUNT(out); i++) {
       sources[i] = (fvm_source){on_device + first + i, 1};
@@ -111,7 +111,7 @@ TEST_WITH(ON_CUDA, a_batch_may_reach_its_limits_but_not_pass_them) {
     sources[i] = (fvm_source){on_device + i * EACH, i < FVM_MAX_BATCH ? EACH : 0};
     outs[i] = out + i * EACH;
   }
-  CHECK_OK(fvm_prepare(test_device));
+  CHECK_OK(fvm_prepare_with(test_device, FVM_PREPARE_KERNEL_BATCHES));
   CHECK_OK(fvm_read_many(test_device, NULL, sources, FVM_MAX_BATCH, NULL, outs));
   CHECK(!memcmp(out, expected, FVM_MAX_BATCH_BYTES));
 

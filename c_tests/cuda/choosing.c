@@ -51,11 +51,25 @@ TEST_WITH(ON_GPU | ISOLATED, ready_values_go_by_copy_again_within_ten_reads) {
   CHECK_EQ(kernel_reads(), before);
 }
 
+TEST_WITH(ON_CUDA | ISOLATED, plain_fvm_prepare_and_every_read_after_it_pass_a_full_device) {
+  CUstream stream = new_stream(), full = new_stream();
+  uint32_t *word = new_word(1);
+  gate closed = fill_device(full);
+  CHECK_OK(fvm_prepare(test_device));  // Loading a kernel would wait for the gate.
+  for (uint64_t transport = 0; transport <= FVM_TRANSPORT_KERNEL; transport++) {
+    const fvm_read_options *options = OPTIONS(.transport = transport, .timeout_ns = 10 * SECOND);
+    read_batch(stream, word, 1, options);
+    CHECK_EQ(read_word(stream, word, options), 1);
+  }
+  CHECK_EQ(kernel_reads(), 0);
+  open_gate(closed);
+}
+
 // As a program does that trades messages with a persistent kernel.
-TEST_WITH(ON_CUDA | ISOLATED, after_fvm_prepare_alone_single_reads_never_need_a_multiprocessor) {
+TEST_WITH(ON_CUDA | ISOLATED, with_kernels_for_batches_alone_single_reads_never_need_a_multiprocessor) {
   CUstream stream = new_stream(), full = new_stream();
   uint32_t *word = new_word(0), *message = new_word_in(PINNED_MEMORY, 0);
-  CHECK_OK(fvm_prepare(test_device));
+  CHECK_OK(fvm_prepare_with(test_device, FVM_PREPARE_KERNEL_BATCHES));
   CHECK_EQ(read_behind_running_work(stream, word, 10), 0);
   gate closed = fill_device(full);
   for (*message = 1; *message <= 20; ++*message) {
@@ -108,7 +122,7 @@ static bool open_on_third_check(void *closed) {
 TEST_WITH(ON_CUDA | ISOLATED, batches_that_meet_a_full_device_go_by_copies_from_the_third_on) {
   CUstream stream = new_stream(), full = new_stream();
   uint32_t *word = new_word(1);
-  CHECK_OK(fvm_prepare(test_device));
+  CHECK_OK(fvm_prepare_with(test_device, FVM_PREPARE_KERNEL_BATCHES));
   for (int round = 1; round <= 10; round++) {
     gate closed = fill_device(full);
     read_batch(

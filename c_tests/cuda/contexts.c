@@ -15,7 +15,7 @@ static void read_without_a_context(void *argument) {
   const fvm_source pair[] = {{read->word, 4}, {read->word, 4}};
   CHECK_EQ(read_word(read->stream, read->word, NULL), read->expected);
   CHECK_OK(fvm_read(current_device, read->stream, read->word, 4, values));
-  CHECK_OK(fvm_prepare(test_device));
+  CHECK_OK(fvm_prepare_with(test_device, FVM_PREPARE_KERNEL_BATCHES));
   CHECK_OK(fvm_read_many(test_device, read->stream, pair, 2, NULL, (void *[]){values + 1, values + 2}));
   for (size_t i = 0; i < COUNT(values); i++) CHECK_EQ(values[i], read->expected);
   CHECK_ERROR(fvm_read(test_device, read->stream, values, 4, values), FVM_ERR_INVALID_ARGUMENT, "");

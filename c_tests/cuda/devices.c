@@ -47,7 +47,7 @@ TEST_WITH(ON_STANDIN, a_batch_never_gathers_from_a_device_that_it_cannot_reach) 
     sources[i] = (fvm_source){new_word(i), 4};
     outs[i] = &values[i];
   }
-  CHECK_OK(fvm_prepare(test_device));
+  CHECK_OK(fvm_prepare_with(test_device, FVM_PREPARE_KERNEL_BATCHES));
   CHECK_OK(fvm_read_many(test_device, NULL, sources, COUNT(values), NULL, outs));
   for (uint32_t i = 0; i < COUNT(values); i++) CHECK_EQ(values[i], i);
 }
@@ -57,8 +57,8 @@ TEST_WITH(ON_STANDIN | BOTH_STREAM_KINDS, a_value_goes_back_and_forth_between_de
   fvm_stream *streams[] = {vm_stream(vm, test_device), vm_stream(vm, second_device)};
   fvm_tensor *tensors[] = {new_scalar(streams[0]), new_scalar(streams[1])};
   CHECK_EQ(fvm_tensor_describe(tensors[1])->device.id, 1);
-  CHECK_OK(fvm_prepare(test_device));
-  CHECK_OK(fvm_prepare(second_device));
+  CHECK_OK(fvm_prepare_with(test_device, FVM_PREPARE_KERNEL_BATCHES));
+  CHECK_OK(fvm_prepare_with(second_device, FVM_PREPARE_KERNEL_BATCHES));
   CHECK_OK(submit_store(streams[0], tensors[0], 0, 2 * MILLISECOND));
   for (int hop = 1; hop <= 20; hop++) {
     const int to = hop % 2;

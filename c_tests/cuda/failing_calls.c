@@ -62,7 +62,7 @@ static fvm_status read_at_level_one(handles *held) {
   STEP(fvm_read(test_device, host.native, host.large, LARGE, scratch()));
   STEP(fvm_read_with(test_device, host.native, host.large, LARGE, OPTIONS(.timeout_ns = SECOND), scratch()));
 
-  STEP(fvm_prepare(test_device));
+  STEP(fvm_prepare_with(test_device, FVM_PREPARE_KERNEL_BATCHES));
   memset(out, 0, sizeof out);
   STEP(fvm_read_start(test_device, host.native, sources, BATCH, NULL, &held->pending));
   STEP(fvm_pending_wait(held->pending, NULL, outs));

@@ -141,8 +141,8 @@ TEST_WITH(ON_STANDIN | ISOLATED, sixty_four_prepared_values_are_one_launch_at_bo
   }
   CHECK_OK(fvm_stream_synchronize(stream));
   const uint64_t modules = calls("cuModuleLoadData"), launches = calls("cuLaunchKernelEx");
-  CHECK_OK(fvm_prepare(test_device));
-  CHECK_OK(fvm_prepare(test_device));
+  CHECK_OK(fvm_prepare_with(test_device, FVM_PREPARE_KERNEL_BATCHES));
+  CHECK_OK(fvm_prepare_with(test_device, FVM_PREPARE_KERNEL_BATCHES));
   CHECK_EQ(calls("cuModuleLoadData") - modules, 1);
 
   CHECK_OK(fvm_read_many(test_device, NULL, sources, 64, NULL, value_outs));

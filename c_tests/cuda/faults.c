@@ -114,7 +114,7 @@ static void check_reads_work(uint32_t value) {
   for (int i = 0; i < 4; i++) CHECK_EQ(read_word(NULL, word, NULL), value);
   CHECK_OK(fvm_read(test_device, NULL, large, sizeof out, out));
   for (int prepared = 0; prepared <= 1; prepared++) {
-    if (prepared) CHECK_OK(fvm_prepare(test_device));
+    if (prepared) CHECK_OK(fvm_prepare_with(test_device, FVM_PREPARE_KERNEL_BATCHES));
     out[3] = UNTOUCHED;
     CHECK_OK(fvm_read_many(test_device, NULL, sources, 4, NULL, (void *[]){out, out + 1, out + 2, out + 3}));
     CHECK_EQ(out[3], value);

@@ -154,7 +154,7 @@ static CUgreenCtx new_green_context(CUcontext *as_context) {
 
 static void use_green_contexts(uint32_t rounds) {
   uint32_t *word = new_array();
-  CHECK_OK(fvm_prepare(test_device));
+  CHECK_OK(fvm_prepare_with(test_device, FVM_PREPARE_KERNEL_BATCHES));
   read_small_and_large(NULL, word, 0);
   const uint64_t pinned = counters().pinned_bytes;
   const gpu_kernels *loaded = kernels();

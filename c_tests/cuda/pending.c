@@ -55,7 +55,7 @@ TEST_WITH(ON_CUDA, a_pending_batch_holds_its_values_as_of_its_start) {
     sources[i] = (fvm_source){words + i, 4};
     outs[i] = values + i;
   }
-  CHECK_OK(fvm_prepare(test_device));
+  CHECK_OK(fvm_prepare_with(test_device, FVM_PREPARE_KERNEL_BATCHES));
   for (uint32_t c = 0; c < COUNT(counts); c++) {
     fvm_pending *pending;
     CHECK_OK(fvm_read_start(test_device, NULL, sources, counts[c], NULL, &pending));

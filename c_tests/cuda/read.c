@@ -66,7 +66,7 @@ TEST_WITH(ON_CUDA, a_read_of_any_size_is_a_barrier_for_its_stream) {
   const void *source = upload(scratch(), 64 << 10);
   uint32_t *on_host, *word = new_word(0), value = 0;
   GPU_CHECK(cu.MemHostAlloc((void **)&on_host, WORDS * 4, CU_MEMHOSTALLOC_DEVICEMAP));
-  CHECK_OK(fvm_prepare(test_device));
+  CHECK_OK(fvm_prepare_with(test_device, FVM_PREPARE_KERNEL_BATCHES));
   for (uint32_t round = 0; round < (standin() ? 20 : test_rounds(1000)); round++) {
     for (uint32_t way = 0; way < 4 * COUNT(sizes); way++) {
       const uint64_t transport = way & 2 ? FVM_TRANSPORT_KERNEL : FVM_TRANSPORT_COPY;

@@ -70,7 +70,7 @@ TEST_WITH(ON_CUDA | BOTH_STREAM_KINDS, a_read_waits_for_its_last_write_and_not_f
   fvm_tensor *tensors[8];
   uint32_t values[COUNT(tensors)];
   void *outs[COUNT(tensors)];
-  CHECK_OK(fvm_prepare(test_device));
+  CHECK_OK(fvm_prepare_with(test_device, FVM_PREPARE_KERNEL_BATCHES));
   for (uint32_t i = 0; i < COUNT(tensors); i++) {
     tensors[i] = new_scalar(stream);
     outs[i] = &values[i];

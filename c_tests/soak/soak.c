@@ -165,7 +165,7 @@ WORKER_TEST(reads_are_right_and_memory_is_flat) {
   total = setting("SOAK_READS", test_backend == ON_STANDIN ? 3000 : test_rounds(50000));
   for (int i = 0; i < WORDS; i++) seeds[i] = random_word(&random);
   if (test_backend != ON_CPU) GPU_CHECK(cu.CtxGetCurrent(&context));
-  CHECK_OK(fvm_prepare(test_device));
+  CHECK_OK(fvm_prepare_with(test_device, FVM_PREPARE_KERNEL_BATCHES));
   for (uint64_t i = 0; i < thread_total; i++) {
     readers[i].random = i;
     open_lanes(&readers[i]);

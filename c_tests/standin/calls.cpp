@@ -189,6 +189,11 @@ void forbid_waits(bool forbid) {
   driver.waits_forbidden = forbid;
 }
 
+void make_events_late(bool late) {
+  const Guard guard;
+  driver.events_late = late;
+}
+
 void hold_events(bool hold) {
   const Guard guard;
   driver.events_held = hold;
@@ -207,7 +212,8 @@ void shut_down() {
   for (size_t i = 0; i < driver.contexts.size(); ++i) tear_down(driver.contexts[i]);
 }
 
-EXPORT const standin_api standin_controls = {emulate, inside,       stats,       calls,       fail,     while_failing,
-                                             failed,  forbid_waits, hold_events, hold_set_up, shut_down};
+EXPORT const standin_api standin_controls = {
+    emulate,      inside,           stats,       calls,       fail,     while_failing, failed,
+    forbid_waits, make_events_late, hold_events, hold_set_up, shut_down};
 
 }  // namespace controls

@@ -54,6 +54,8 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
   TRY(usable(context));
   TRY(check_unsafe_call());
   const char *ptx = static_cast<const char *>(image);
+  const char *no_compiler = getenv("CUDA_DISABLE_PTX_JIT");
+  if (no_compiler && !strcmp(no_compiler, "1")) return CUDA_ERROR_JIT_COMPILATION_DISABLED;
   if (driver_version_needed(ptx) > driver.version) return CUDA_ERROR_UNSUPPORTED_PTX_VERSION;
   if (strstr(ptx, "\n.target sm_90") && driver.capability < 9) return CUDA_ERROR_INVALID_VALUE;
   TRY(wait_for_device(*context));
@@ -90,6 +92,8 @@ static CUresult launch(const CUlaunchConfig &config, CUfunction handle, void **a
     if (config.attributes[i].id != CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION) misuse("unknown attribute");
     if (!function.waits_for_predecessor) misuse("%s may start early, and loads without waiting", function.name.c_str());
     count("a dependent launch");
+    stream->late_until = stream->enqueued;
+    stream->late_queries = driver.events_late ? 3 : 0;
   }
 
   std::vector<std::vector<char>> values;

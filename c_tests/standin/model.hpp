@@ -56,6 +56,8 @@ struct Stream : std::enable_shared_from_this<Stream> {
   std::deque<Work> queue;
   uint64_t enqueued = 0, flushed = 0, finished = 0;  // Only flushed work may start.
   uint64_t places_taken[engine_count] = {};
+  uint64_t late_after = 0, late_until = 0;  // The events between these tickets seem unfinished,
+  int late_queries = 0;                     // to this many more queries.
   std::condition_variable wake;
 
   int capture_status = CU_STREAM_CAPTURE_STATUS_NONE;
@@ -145,7 +147,7 @@ struct Driver {
   std::mutex mutex;
   std::condition_variable progress;  // Some stream has finished a piece of work.
   bool initialized = false, shut_down = false, forked = false;
-  bool waits_forbidden = false, events_held = false, set_up_held = false;
+  bool waits_forbidden = false, events_held = false, events_late = false, set_up_held = false;
 
   std::deque<Context> contexts;  // The primary ones first, by device.
   Handles<CUstream, Stream> streams{"stream", 0x1000'0000'0000};

@@ -62,6 +62,8 @@ typedef struct standin_api {
   // While set, a call that would wait for a stream or the device aborts, even if these are idle. Only a download
   // with nothing ahead of it may.
   void (*forbid_waits)(bool forbid);
+  // While set, the events in front of a dependent launch seem unfinished to three more queries, as on a busy GPU.
+  void (*make_events_late)(bool late);
   // While set, a stream stops just before each event.
   void (*hold_events)(bool hold);
   // While set, making an event or a stream and pinning memory block, as they do while many threads launch.

@@ -286,7 +286,13 @@ CUresult cuEventRecord(CUevent event, CUstream handle) {
 CUresult cuEventQuery(CUevent event) {
   ENTER();
   TRY(check_observable(driver.events[event]));
-  return query(driver.events[event].point);
+  const Point point = driver.events[event].point;
+  TRY(query(point));
+  if (Stream *stream = point.stream.get(); stream && point.ticket > stream->late_after) {
+    if (point.ticket <= stream->late_until && stream->late_queries-- > 0) return CUDA_ERROR_NOT_READY;
+    stream->late_after = point.ticket;
+  }
+  return CUDA_SUCCESS;
 }
 
 CUresult cuEventSynchronize(CUevent event) {

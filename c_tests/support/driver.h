@@ -36,6 +36,7 @@ typedef unsigned long long CUmemGenericAllocationHandle;
   X(CUDA_ERROR_INVALID_DEVICE, 101)             \
   X(CUDA_ERROR_INVALID_CONTEXT, 201)            \
   X(CUDA_ERROR_UNSUPPORTED_PTX_VERSION, 222)    \
+  X(CUDA_ERROR_JIT_COMPILATION_DISABLED, 223)   \
   X(CUDA_ERROR_INVALID_HANDLE, 400)             \
   X(CUDA_ERROR_ILLEGAL_STATE, 401)              \
   X(CUDA_ERROR_NOT_FOUND, 500)                  \

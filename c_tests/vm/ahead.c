@@ -2,7 +2,7 @@
 #include "fixture.h"
 
 ASYNC_TEST(every_kind_of_read_passes_unrelated_work) {
-  CHECK_OK(fvm_prepare(test_device));
+  CHECK_OK(fvm_prepare_with(test_device, FVM_PREPARE_KERNEL_BATCHES));
   fvm_tensor *all = new_range(stream, 0, 1000), *elements[8];
   uint32_t words[1000];
   void *outs[COUNT(elements)];

@@ -27,13 +27,13 @@ static void check_every_size(void) {
 VM_TEST_WITH(ISOLATED, a_batch_is_copied_until_prepare_and_gathered_afterwards) {
   check_every_size();
   CHECK_EQ(counters().reads_gathered, 0);
-  CHECK_OK(fvm_prepare(test_device));
+  CHECK_OK(fvm_prepare_with(test_device, FVM_PREPARE_KERNEL_BATCHES));
   check_every_size();
   CHECK_EQ(counters().reads_gathered > 0, test_backend != ON_CPU);
 }
 
 VM_TEST(a_batch_spans_streams_and_devices) {
-  CHECK_OK(fvm_prepare(test_device));
+  CHECK_OK(fvm_prepare_with(test_device, FVM_PREPARE_KERNEL_BATCHES));
   fvm_device devices[3];
   fvm_stream *streams[4] = {stream};
   int count = list_devices(devices);
@@ -43,7 +43,7 @@ VM_TEST(a_batch_spans_streams_and_devices) {
 }
 
 VM_TEST(each_value_has_its_own_type_and_conversion) {
-  CHECK_OK(fvm_prepare(test_device));
+  CHECK_OK(fvm_prepare_with(test_device, FVM_PREPARE_KERNEL_BATCHES));
   fvm_tensor *tensors[] = {new_scalar(stream, DTYPE(INT, 8), &(int8_t){-3}),
                            new_scalar(stream, DTYPE(FLOAT, 64), &(double){2.5}),
                            new_scalar(stream, DTYPE(FLOAT, 16), &(uint16_t){0x3E00}),

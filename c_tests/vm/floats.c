@@ -98,7 +98,7 @@ WORKER_TEST(every_pattern_is_read_exactly_from_a_tensor) {
   static fvm_dtype dtypes[1 << 16];
   static double values[1 << 16];
   static void *outs[1 << 16];
-  CHECK_OK(fvm_prepare(test_device));
+  CHECK_OK(fvm_prepare_with(test_device, FVM_PREPARE_KERNEL_BATCHES));
   for (const format *f = formats; f < formats + COUNT(formats); f++) {
     int count = 1 << f->bits, size = f->bits / 8;
     fvm_tensor *all = new_tensor(stream, dtype_of(f), 1, DIMS(count));

@@ -51,7 +51,7 @@ VM_TEST_WITH(ON_CPU, queue_capacity) {
 WORKER_TEST(batch_of_the_widest_type) {
   static double values[FVM_MAX_BATCH + 1][2];
   static void *outs[FVM_MAX_BATCH + 1];
-  CHECK_OK(fvm_prepare(test_device));
+  CHECK_OK(fvm_prepare_with(test_device, FVM_PREPARE_KERNEL_BATCHES));
   fvm_tensor *x = new_scalar(stream, DTYPE(COMPLEX, 128), (double[]){1, 2});
   for (int i = 0; i <= FVM_MAX_BATCH; i++) many[i] = x, outs[i] = values[i];
   CHECK_OK(fvm_tensor_item_many(many, NULL, FVM_MAX_BATCH, NULL, outs));

@@ -260,7 +260,7 @@ static void run_program(void) {
 }
 
 WORKER_TEST(random_programs_match_a_serial_model) {
-  CHECK_OK(fvm_prepare(test_device));
+  CHECK_OK(fvm_prepare_with(test_device, FVM_PREPARE_KERNEL_BATCHES));
   uint64_t first = setting("RANDOM_SEED", 1),
            programs = setting("RANDOM_PROGRAMS", test_backend == ON_STANDIN ? 6 : test_rounds(30));
   for (seed = first; seed < first + programs; seed++) run_program();

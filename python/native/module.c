@@ -48,7 +48,8 @@ static PyObject *prepare(PyObject *Py_UNUSED(module), PyObject *arguments) {
   int kernel_reads;
   if (!PyArg_ParseTuple(arguments, "ip", &device.id, &kernel_reads)) return NULL;
   PyThreadState *thread = PyEval_SaveThread();
-  const fvm_status status = fvm_prepare_with(device, kernel_reads ? FVM_PREPARE_KERNEL_READS : 0);
+  const fvm_status status =
+      fvm_prepare_with(device, kernel_reads ? FVM_PREPARE_KERNEL_READS : FVM_PREPARE_KERNEL_BATCHES);
   PyEval_RestoreThread(thread);
   if (!finish(status)) return NULL;
   batches_tidy();

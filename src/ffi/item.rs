@@ -75,7 +75,7 @@ pub unsafe extern "C" fn fvm_tensor_item_bool(tensor: *const fvm_tensor, out: *m
 /// `fvm_tensor_item` for up to `FVM_MAX_BATCH` tensors of one VM, with one wait: `tensors[i]` goes to `outs[i]` as
 /// `dtypes[i]`. Null `dtypes` means each tensor's own type. The tensors of each stream are read in one atomic step.
 /// If one value fails, the whole batch does.
-/// Call `fvm_prepare` first, or each value costs a copy of its own.
+/// Each value costs a copy of its own, unless `fvm_prepare_with` has allowed kernels.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_tensor_item_many(
     tensors: *const *mut fvm_tensor,

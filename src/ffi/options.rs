@@ -14,12 +14,14 @@ pub const FVM_ROUTE_POLL: u32 = 1;
 pub const FVM_ROUTE_SYNC: u32 = 2;
 
 /// Transport: a copy or a kernel, chosen for each read from how the thread's recent reads went. A copy is faster for a
-/// value that is ready, and a kernel behind running work. `fvm_prepare_with` says what a kernel needs.
+/// value that is ready, and a kernel behind running work. It copies unless `fvm_prepare_with` has loaded
+/// the kernel. The hazard: a read by kernel deadlocks if another kernel fills the device until the host has read.
 pub const FVM_TRANSPORT_AUTO: u32 = 1;
 /// Transport: always copies, for batches too.
 pub const FVM_TRANSPORT_COPY: u32 = 2;
-/// Transport: always a kernel, even while the device is full. A read still copies if the context is not prepared, if
-/// it is a single pending read or has over 512 bytes in one value, or if kernels cannot reach its source.
+/// Transport: always a kernel, even while the device is full, with the same hazard as `FVM_TRANSPORT_AUTO`. A read
+/// still copies if `fvm_prepare_with` has not loaded the kernel, if it is a single pending read or has over 512 bytes in
+/// one value, or if kernels cannot reach its source.
 pub const FVM_TRANSPORT_KERNEL: u32 = 3;
 
 /// Policy: save CPU only where that costs no time. A wait sleeps through the time that the thread's recent waits have
@@ -56,7 +58,7 @@ pub struct fvm_read_options {
     /// Passed to the callbacks that this struct sets.
     pub context: *mut c_void,
     /// An `FVM_TRANSPORT_` constant. Default: the variable FVM_TRANSPORT; or else auto in a context that was prepared
-    /// with `FVM_PREPARE_KERNEL_READS`; or else copies, with a kernel only for a batch.
+    /// with `FVM_PREPARE_KERNEL_READS`; or else copies, with a kernel for a batch after `FVM_PREPARE_KERNEL_BATCHES`.
     pub transport: u64,
 }
 

@@ -9,11 +9,15 @@ use super::pending::{Values, fvm_pending};
 use crate::config::Settings;
 use crate::device::{Device, Source, enqueued};
 use crate::error::{Error, FVM_ERR_OP_FAILED, Status};
-use crate::read::{self, FVM_MAX_BATCH, Timing};
+use crate::read::{self, FVM_MAX_BATCH, Kernels, Timing};
 use crate::wait::{InHook, as_hook};
 
-/// Flag of `fvm_prepare_with`: single reads in this context may use a kernel.
+/// Flag of `fvm_prepare_with`: any read in this context may use a kernel, which halves the cost of a read behind running
+/// work. The hazard: such a read deadlocks if another kernel fills the device until the host has read the value.
 pub const FVM_PREPARE_KERNEL_READS: u64 = 1;
+/// Flag of `fvm_prepare_with`: a batch of three or more values may use one kernel in place of a copy for each value.
+/// Such a batch has the hazard of `FVM_PREPARE_KERNEL_READS`. Single reads still copy. Since ABI 3.
+pub const FVM_PREPARE_KERNEL_BATCHES: u64 = 2;
 /// Flag of `fvm_receive`: the producer stores each byte of the result at most once, and never loads it.
 pub const FVM_RECEIVE_WRITTEN_ONCE: u64 = 1;
 
@@ -74,7 +78,7 @@ pub unsafe extern "C" fn fvm_read_with(
 
 /// `fvm_read` for `count` values with one wait: `sources[i]` goes to `outs[i]`. A batch has at most `FVM_MAX_BATCH`
 /// values and `FVM_MAX_BATCH_BYTES` bytes. A bad pointer fails the whole batch before anything is enqueued.
-/// Call `fvm_prepare` first, or each value costs a copy of its own.
+/// Each value costs a copy of its own, unless `fvm_prepare_with` has allowed kernels.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_read_many(
     device: Device,
@@ -169,8 +173,9 @@ pub unsafe extern "C" fn fvm_receive(
     })
 }
 
-/// Optional. Does now the set-up that is slow or waits for the whole device, so that no read has to: it loads the
-/// driver, pins memory, makes events, and loads the kernel that gathers a batch. Call it while the device is idle.
+/// Optional. Does the slow set-up now, so that no read has to: it loads the driver, pins memory and makes events.
+/// It is safe in any program: it loads no kernel and does not wait for the device, unless the variable FVM_TRANSPORT
+/// is `auto` or `kernel`, which asks for kernels as the flags of `fvm_prepare_with` do.
 ///
 /// It prepares the thread's current context if that is on `device`, and the primary context otherwise.
 /// Call it again after resetting the context.
@@ -181,14 +186,22 @@ pub extern "C" fn fvm_prepare(device: Device) -> Status {
 
 /// `fvm_prepare`, with `FVM_PREPARE_` flags, which stay in force for the context.
 ///
-/// `FVM_PREPARE_KERNEL_READS` makes `FVM_TRANSPORT_AUTO` the default, which halves the cost of a read behind running
-/// work. A read by kernel needs a free multiprocessor, as the program's own next kernel does. While another stream
-/// fills the device it waits, and its thread then goes back to copies for a while. So leave the flag out if a kernel
-/// that fills the device may wait for the host to read something.
+/// Either flag loads fvm's kernel. Loading waits for all work on the device, so call this while the device is idle.
+/// If the driver cannot compile the kernel, as under CUDA_DISABLE_PTX_JIT=1, the call succeeds and reads go on copying.
+/// `FVM_PREPARE_KERNEL_READS` also makes `FVM_TRANSPORT_AUTO` the default.
+///
+/// A read by kernel needs a free multiprocessor, as the program's own next kernel does. While another stream fills the
+/// device the read waits, and its thread then goes back to copies for a while. If the kernel that fills the device is
+/// itself waiting for the host to read something, the read ends only at its timeout. Such a program must pass no flag.
 #[unsafe(no_mangle)]
 pub extern "C" fn fvm_prepare_with(device: Device, flags: u64) -> Status {
     call(|| {
-        check_flags(flags, FVM_PREPARE_KERNEL_READS)?;
-        read::prepare(device, flags != 0)
+        check_flags(flags, FVM_PREPARE_KERNEL_READS | FVM_PREPARE_KERNEL_BATCHES)?;
+        let kernels = match flags {
+            0 => Kernels::None,
+            FVM_PREPARE_KERNEL_BATCHES => Kernels::ForBatches,
+            _ => Kernels::ForAllReads,
+        };
+        read::prepare(device, kernels)
     })
 }

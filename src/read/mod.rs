@@ -5,7 +5,7 @@
 //! | files | job |
 //! |---|---|
 //! | `pool`, `slot` | pinned memory, and knowing when the device is done with it |
-//! | `plan`, `stopwatch` | choosing a transport from how the thread's recent reads went |
+//! | `plan`, `stopwatch`, `front` | choosing a transport from how the thread's recent reads went |
 //! | `site`, `feed`, `sources` | enqueuing, without ever blocking in the driver |
 //! | `sync_read` | the instruction, which launches a read and polls it |
 //! | `handover`, `cache`, `reader`, `pending` | who holds an instruction, and when |
@@ -14,6 +14,7 @@
 
 mod cache;
 mod feed;
+mod front;
 mod handover;
 mod large;
 mod native;
@@ -32,7 +33,7 @@ pub use feed::{Feed, places_of_upload};
 pub use handover::Handover;
 pub use handover::Loan;
 pub use large::{download, upload};
-pub use native::{FVM_MAX_BATCH, check_timing, many, one, prepare, receive};
+pub use native::{FVM_MAX_BATCH, Kernels, check_timing, many, one, prepare, receive};
 pub use pending::{Pending, Producer, Reading};
 pub use plan::Timing;
 pub(crate) use pool::SLOT_BYTES;

@@ -10,7 +10,7 @@ use super::plan::Timing;
 use super::pool::{LARGEST_BYTES, Pool, SLOT_BYTES};
 use super::reader::Read;
 use super::site::Site;
-use crate::config::Settings;
+use crate::config::{Settings, Transport};
 use crate::counters::Count;
 use crate::device::cuda::{self, Context, Current, Locator};
 use crate::device::{Backend, Device, Memory, Source};
@@ -200,14 +200,24 @@ pub unsafe fn receive(
     Ok(())
 }
 
-/// `fvm_prepare_with`.
-pub fn prepare(device: Device, kernel_reads: bool) -> Result<()> {
-    Settings::from_environment()?;
+/// The reads for which the program allows fvm's kernel, which can deadlock beside a kernel that fills the device.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kernels {
+    None,
+    ForBatches,
+    ForAllReads,
+}
+
+/// `fvm_prepare_with`. Nothing else loads the kernel, so a program that has not asked for it here never launches it.
+pub fn prepare(device: Device, kernels: Kernels) -> Result<()> {
+    let variable_asks = matches!(Settings::from_environment()?.transport, Some(Transport::Auto | Transport::Kernel));
     if let Backend::Cuda(ordinal) = device.backend()? {
         let context = Context::for_device(ordinal)?;
-        context.load_gather()?;
         Pool::of(context, SLOT_BYTES)?;
-        if kernel_reads {
+        if kernels != Kernels::None || variable_asks {
+            context.load_gather()?;
+        }
+        if kernels == Kernels::ForAllReads {
             context.allow_kernel_reads();
         }
     }

@@ -4,9 +4,10 @@ use std::cell::Cell;
 use std::ffi::c_void;
 use std::time::{Duration, Instant};
 
+use super::front::Front;
 use super::plan::{DETOUR, History, Report, Went};
 use crate::counters::Count;
-use crate::device::cuda::{self, Context, Event};
+use crate::device::cuda;
 use crate::error::Result;
 
 /// A kernel that has not run this long after the work in front of it has found no free multiprocessor.
@@ -41,34 +42,21 @@ impl Past {
 #[derive(Default)]
 pub struct Stopwatch {
     running: Option<(Instant, Went)>,
-    /// An event that goes in front of each kernel, taken at the first.
-    front: Option<(&'static Context, Event)>,
     front_seen_done: Option<Instant>,
 }
 
 impl Stopwatch {
-    /// Call before launching a kernel.
-    pub fn mark_front(&mut self, stream: &cuda::Stream) -> Result<()> {
-        let context = stream.context.owner();
-        let front = self.front.map_or_else(|| context.take_event().map(|event| (context, event)), Ok)?;
-        self.front_seen_done = None;
-        stream.record(self.front.insert(front).1)
-    }
-
     #[inline]
     pub fn start(&mut self, went: Went) {
         self.running = Some((Instant::now(), went));
+        self.front_seen_done = None;
     }
 
     /// Call now and then, just after seeing that the values had not arrived at the time `looked`.
-    pub fn note_absence(&mut self, values: usize, looked: Instant) -> Result<()> {
-        let (Some((_, went @ (Went::Kernel | Went::Starved(_)))), Some((context, front))) =
-            (&mut self.running, self.front)
-        else {
-            return Ok(());
-        };
+    pub fn note_absence(&mut self, values: usize, looked: Instant, front: &mut Front) -> Result<()> {
+        let Some((_, went @ (Went::Kernel | Went::Starved(_)))) = &mut self.running else { return Ok(()) };
         match self.front_seen_done {
-            None => self.front_seen_done = context.is_done(front)?.then(Instant::now),
+            None => self.front_seen_done = front.is_done()?.then(Instant::now),
             Some(done) if looked - done >= STARVED + DETOUR * values as u32 => *went = Went::Starved(looked - done),
             Some(_) => {}
         }
@@ -83,13 +71,5 @@ impl Stopwatch {
         Count::KernelsStarved.add(matches!(went, Went::Starved(_)).into());
         let history = PAST.get().history.after(Report { values, went, waited: now - started });
         PAST.set(Past { history, last: Some((now, stream.handle())) });
-    }
-}
-
-impl Drop for Stopwatch {
-    fn drop(&mut self) {
-        if let Some((context, front)) = self.front {
-            context.return_events([front]);
-        }
     }
 }

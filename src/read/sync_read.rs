@@ -6,6 +6,7 @@ use std::{mem, ptr};
 use smallvec::SmallVec;
 
 use super::feed::Feed;
+use super::front::Front;
 use super::plan::{self, Means, Request, Signal, Timing, Went};
 use super::pool::SLOT_BYTES;
 use super::site::{Access, Site};
@@ -56,6 +57,9 @@ pub struct SyncRead {
     /// The reader's part of the plan, since a worker may launch it.
     choices: (Option<Route>, Option<Transport>, Timing, Past),
     stopwatch: Stopwatch,
+    front: Front,
+    /// Whether values in the slot count as arrived only once `front` is done too.
+    awaits_front: bool,
     sources: Sources,
     /// The values, back to back, as they are in the slot.
     bytes: SmallVec<[u8; SLOT_BYTES]>,
@@ -138,11 +142,12 @@ impl SyncRead {
             Signal::Slot if kernel.is_some() && size <= SLOT_BYTES / 2 => (Sign::MirroredSlot, size),
             Signal::Slot => (Sign::Slot, 0),
         };
+        self.awaits_front = kernel.is_some() && sign != Sign::Event && site.access == Access::Shared;
         if size == 0 {
             // It makes no copy, but its slot is held as long as one's.
             feed.admit(1, waiter)?;
-        } else if kernel.is_some() && plan.reports {
-            self.stopwatch.mark_front(site.stream)?;
+        } else if self.awaits_front || (kernel.is_some() && plan.reports) {
+            self.front.record(site.stream)?;
         }
         // SAFETY: the context is current, and the slot is free and holds all the sources, and a mirror if there is one.
         let enqueued = unsafe {
@@ -256,6 +261,14 @@ impl SyncRead {
             return None;
         }
         if arrival == Arrival::All {
+            if self.awaits_front
+                && !self.front.is_done().unwrap_or_else(|error| {
+                    self.outcome = Some(Err(error));
+                    false
+                })
+            {
+                return self.outcome.clone();
+            }
             if let Some(previous) = overtaken.filter(|_| self.sign != Sign::SlotOfProducer) {
                 // SAFETY: its work was ahead of this read on the same stream.
                 unsafe { previous.set_free() };
@@ -275,8 +288,9 @@ impl SyncRead {
                 self.complete(Count::ReadsSynced);
             }
             Ok(false) => {
-                let noted =
-                    looked.map_or(Ok(()), |looked| self.stopwatch.note_absence(self.sources.list().len(), looked));
+                let noted = looked.map_or(Ok(()), |looked| {
+                    self.stopwatch.note_absence(self.sources.list().len(), looked, &mut self.front)
+                });
                 noted.unwrap_or_else(|error| self.fail(error));
             }
             Err(error) => self.fail(error),
@@ -320,6 +334,7 @@ impl SyncRead {
             self.stopwatch.stop(self.sources.list().len(), stream);
             Count::ReadsAbandoned.add(outcome.is_none().into());
         }
+        self.awaits_front = false;
         if (stream.is_some() && !matches!(outcome, Some(Ok(())))) || size > SLOT_BYTES {
             self.slot = None;
         }

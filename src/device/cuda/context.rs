@@ -38,7 +38,8 @@ pub struct Context {
     pub has_memory_pools: bool,
     /// Whether the host has allowed single reads by kernel.
     kernel_reads: AtomicBool,
-    gather: OnceCell<Gather>,
+    /// Set once the host has asked for kernels. It then holds `None` if the driver cannot compile the kernel.
+    gather: OnceCell<Option<Gather>>,
     /// A stream for copies that wait for nothing, made when the first needs it.
     pub(super) side_stream: OnceCell<CUstream>,
     spare_events: Mutex<Vec<Event>>,
@@ -261,7 +262,7 @@ impl Context {
 
     #[inline]
     pub fn gather(&self) -> Option<&Gather> {
-        self.owner().gather.get()
+        self.owner().gather.get()?.as_ref()
     }
 
     pub fn allow_kernel_reads(&self) {

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::ptr;
 
 use cudarc::driver::sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-use cudarc::driver::sys::{CUfunction, CUlaunchAttribute, CUlaunchAttributeValue, CUlaunchConfig, CUstream};
+use cudarc::driver::sys::{CUfunction, CUlaunchAttribute, CUlaunchAttributeValue, CUlaunchConfig, CUresult, CUstream};
 
 use super::driver::Driver;
 use crate::device::enqueued;
@@ -18,6 +18,14 @@ pub(crate) const GATHER_PIECES: usize = 64;
 const PTX: &str = concat!(include_str!("gather.ptx"), "\0");
 /// The same, but it waits for the kernel before it, and so may be a dependent launch.
 const PTX_FOR_DEPENDENT_LAUNCH: &str = concat!(include_str!("gather_sm90.ptx"), "\0");
+
+/// What loading gives if the driver's compiler is turned off, is not installed, or cannot compile for this device.
+const CANNOT_COMPILE: [i32; 4] = [
+    CUresult::CUDA_ERROR_JIT_COMPILATION_DISABLED as i32,
+    CUresult::CUDA_ERROR_JIT_COMPILER_NOT_FOUND as i32,
+    CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION as i32,
+    CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU as i32,
+];
 
 /// `Batch` in `gather.cu`.
 #[repr(C)]
@@ -42,17 +50,21 @@ pub struct Gather {
 }
 
 impl Gather {
-    /// Loads it into the current context, which waits for the whole device.
-    pub(super) fn load(driver: &'static Driver, major_capability: i32) -> Result<Self> {
+    /// Loads it into the current context, which waits for the whole device. `None` if the driver cannot compile PTX.
+    pub(super) fn load(driver: &'static Driver, major_capability: i32) -> Result<Option<Self>> {
         let can_be_dependent = major_capability >= 9;
         let ptx = if can_be_dependent { PTX_FOR_DEPENDENT_LAUNCH } else { PTX };
         let (mut module, mut function) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: the outputs are locals, and both texts end in a NUL.
         unsafe {
-            driver.cuModuleLoadData(&mut module, ptx.as_ptr().cast()).check()?;
+            let loaded = driver.cuModuleLoadData(&mut module, ptx.as_ptr().cast());
+            if CANNOT_COMPILE.contains(&loaded.code) {
+                return Ok(None);
+            }
+            loaded.check()?;
             driver.cuModuleGetFunction(&mut function, module, c"fvm_gather".as_ptr()).check()?;
         }
-        Ok(Self { driver, function, can_be_dependent })
+        Ok(Some(Self { driver, function, can_be_dependent }))
     }
 
     /// Enqueues the fetch of `sources` into `pinned`, back to back. Unless `mirror` is 0, the complement of each byte
