@@ -1,6 +1,6 @@
 # The tests that concern CUDA alone. They run on each mode of the stand-in driver, and unchanged on a GPU.
 set(groups as_stock bad_pointers batch capture contexts devices driver_facts fast_path faults interrupted large launch_queue load long_waits
-           missing_driver pending read receive transports vm_capture vm_memory vm_release vm_streams)
+           missing_driver pending read receive snapshots transports vm_capture vm_green vm_memory vm_release vm_streams)
 list(TRANSFORM groups APPEND .c OUTPUT_VARIABLE sources)
 fvm_test_program(cuda_tests fixture.c choosing.c failing_calls.c process.c ${sources})
 target_compile_definitions(cuda_tests PRIVATE _GNU_SOURCE)
@@ -13,7 +13,7 @@ fvm_add_test(cuda.process PROGRAM cuda_tests ON lazy ARGS process)
 fvm_add_test(cuda.failing_calls PROGRAM cuda_tests ON prompt ARGS failing_calls)
 
 # One process for each group, since a GPU spends most of the time starting contexts.
-list(REMOVE_ITEM groups devices)
+list(REMOVE_ITEM groups devices snapshots)
 foreach(group IN LISTS groups ITEMS process)
   fvm_add_test(cuda.${group} PROGRAM cuda_tests ON gpu ARGS ${group})
 endforeach()

@@ -33,8 +33,14 @@ CUcontext bring_up(Context &context) {
 
 void push(Context &context) {
   if (self.depth == std::size(self.contexts)) misuse("contexts are pushed and never popped");
+  if (context.parent && context.holds && context.holder != self.id)
+    misuse("the green context is current on another thread");
+  context.holder = self.id;
+  ++context.holds;
   self.contexts[self.depth++] = &context;
 }
+
+void pop() { --self.contexts[--self.depth]->holds; }
 
 }  // namespace
 
@@ -153,7 +159,7 @@ CUresult cuCtxDestroy_v2(CUcontext handle) {
   Context &context = find_context(handle);
   if (context.primary || !context.id) misuse("the context is primary, or already destroyed");
   tear_down(context);
-  if (current_context() == &context) --self.depth;
+  if (current_context() == &context) pop();
   return CUDA_SUCCESS;
 }
 
@@ -165,7 +171,7 @@ CUresult cuCtxGetCurrent(CUcontext *context) {
 
 CUresult cuCtxSetCurrent(CUcontext context) {
   ENTER();
-  if (self.depth) --self.depth;
+  if (self.depth) pop();
   if (context) push(find_context(context));
   return CUDA_SUCCESS;
 }
@@ -181,7 +187,7 @@ CUresult cuCtxPopCurrent_v2(CUcontext *context) {
   ENTER();
   if (!self.depth) return CUDA_ERROR_INVALID_CONTEXT;
   if (context) *context = reinterpret_cast<CUcontext>(current_context());
-  --self.depth;
+  pop();
   return CUDA_SUCCESS;
 }
 

@@ -109,6 +109,7 @@ struct Context {
   Context *parent = nullptr;                          // Of a green context.
   bool engine_full[engine_count] = {};
   unsigned flags = 0;
+  uint64_t holder = 0, holds = 0;  // The thread that has a green context current, and how often.
 
   // The context that holds its memory, events and modules.
   Context &owner() { return parent ? *parent : *this; }

@@ -22,6 +22,7 @@ use super::slot::Slot;
 use super::sources::copy_to_slot;
 use crate::config::Route;
 use crate::counters::Count;
+use crate::device::cpu::Buffer;
 use crate::device::cuda::{self, Locator, Snapshot, transfer};
 use crate::device::{Memory, Source};
 use crate::error::{Error, FVM_ERR_CAPTURING, FVM_ERR_INVALID_ARGUMENT, Result};
@@ -67,7 +68,11 @@ pub unsafe fn download(site: Site, source: Source, memory: Memory, out: *mut u8,
             }
         }
         Feed::with(site, Timing::Now, |feed| feed.admit(1, waiter))?;
-        let snapshot = Snapshot::take(site.stream, source)?;
+        // Without a snapshot, device memory is still fetched by one copy in stream order, but pinned memory by the CPU.
+        let snapshot = match memory {
+            Memory::Pinned if shared => Some(Snapshot::require(site.stream, source)?),
+            _ => Snapshot::take(site.stream, source)?,
+        };
         site.barrier(waiter).inspect_err(|_| feed::count_abandoned(site.stream, 0))?;
         let Some(mut snapshot) = snapshot else {
             return site.stream.enter().and_then(|_current| straight(site, source, memory, out, waiter));
@@ -142,19 +147,25 @@ unsafe fn straight(site: Site, source: Source, memory: Memory, out: *mut u8, wai
         Count::ReadsSynced.add(1);
         return Ok(());
     }
-    // Where reads are polled, a copy into pageable memory has finished when its call returns. An event behind it could
-    // land behind another thread's work too.
-    let polls = waiter.settings.route.unwrap_or(stream.context.default_route) == Route::Poll;
-    let needs_event = !(polls && Locator::new(stream.context).is_pageable(out)?);
     // SAFETY: by the contract above, and this does not return while the copy may be running.
     match unsafe { transfer::copy_to_host(stream, out, source) } {
         // The driver refuses an `out` of which only a part is pinned.
         Err(error) if error.status() == FVM_ERR_INVALID_ARGUMENT => {
             // SAFETY: by the contract above.
-            return unsafe { in_pieces(site, source, out, waiter) };
+            return unsafe { through_heap(site, source, out, waiter) };
         }
         copied => copied?,
     }
+    finish_copy(site, out, waiter)
+}
+
+/// Waits for the copy to `out` that has just been enqueued, whatever happens.
+fn finish_copy(site: Site, out: *const u8, waiter: &mut Waiter) -> Result<()> {
+    let stream = site.stream;
+    // Where reads are polled, a copy into pageable memory has finished when its call returns. An event behind it could
+    // land behind another thread's work too.
+    let polls = waiter.settings.route.unwrap_or(stream.context.default_route) == Route::Poll;
+    let is_done = if polls { Locator::new(stream.context).is_pageable(out) } else { Ok(false) };
     let wait_for = |event| {
         let mut done = Ok(false);
         waiter.until_regardless(|| {
@@ -163,25 +174,24 @@ unsafe fn straight(site: Site, source: Source, memory: Memory, out: *mut u8, wai
         });
         done.map(drop)
     };
-    let finished = if needs_event { site.with_event(wait_for) } else { Ok(()) };
+    let finished = is_done.and_then(|is_done| if is_done { Ok(()) } else { site.with_event(wait_for) });
     finished.map(|()| Count::ReadsSynced.add(1)).inspect_err(|_| waiter.until_regardless(|| stream.has_stopped()))
 }
 
+/// Makes the one copy into memory that is all pageable, since a copy for each part of `out` could be torn.
+///
 /// # Safety
 /// As for [`download`], from device memory.
 #[cold]
-unsafe fn in_pieces(site: Site, source: Source, out: *mut u8, waiter: &mut Waiter) -> Result<()> {
-    let mut buffer = Slot::take(site.stream.context, source.bytes)?;
-    // SAFETY: by the contract above.
-    let snapshot = unsafe { Snapshot::take(site.stream, source)? };
-    let source = snapshot.as_ref().map_or(source, |snapshot| snapshot.source);
-    source.pieces(buffer.capacity()).try_for_each(|piece| {
-        let _current = site.stream.enter()?;
-        // SAFETY: the piece is inside the source, the buffer and `out`.
-        unsafe {
-            staged(site, &mut buffer, piece, Memory::Device, out.add(piece.data.addr() - source.data.addr()), waiter)
-        }
-    })
+unsafe fn through_heap(site: Site, source: Source, out: *mut u8, waiter: &mut Waiter) -> Result<()> {
+    let buffer = Buffer::new(source.bytes)?;
+    // SAFETY: by the contract above, and the buffer has the source's size and outlives the copy.
+    unsafe {
+        transfer::copy_to_host(site.stream, buffer.data(), source)?;
+        finish_copy(site, buffer.data(), waiter)?;
+        out.copy_from_nonoverlapping(buffer.data(), source.bytes);
+    }
+    Ok(())
 }
 
 /// Goes through a pinned buffer, piece by piece: the driver's own staging would block where no timeout reaches.

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::feed::Feed;
 use super::pool::SLOT_BYTES;
-use super::site::Site;
+use super::site::{Access, Site};
 use crate::device::cuda::{GATHER_PIECE_BYTES, GATHER_PIECES, Launch, Snapshot, transfer};
 use crate::device::{Memory, Source};
 use crate::error::Result;
@@ -120,8 +120,14 @@ pub unsafe fn copy_to_slot(
             return transfer::copy_to_pinned(site.stream, slot, source);
         }
         // The CPU would copy from the host to the host, while later work might be writing. So the bytes go by the device.
-        match Snapshot::take(site.stream, source)? {
+        let is_shared = site.access == Access::Shared;
+        match if is_shared {
+            Some(Snapshot::require(site.stream, source)?)
+        } else {
+            Snapshot::take(site.stream, source)?
+        } {
             Some(snapshot) => transfer::copy_to_pinned(site.stream, slot, snapshot.source),
+            // Nothing else is enqueued on a stream of the VM's own during this read's turn.
             None => {
                 site.barrier(waiter)?;
                 site.stream.enter().map(|_current| slot.copy_from_nonoverlapping(source.data.cast(), source.bytes))

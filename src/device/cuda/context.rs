@@ -89,25 +89,34 @@ impl Context {
     pub(super) unsafe fn of_stream(driver: &'static Driver, stream: CUstream) -> Result<&'static Self> {
         // SAFETY: by the contract above.
         let (raw, green) = unsafe { contexts_of(driver, stream)? };
-        Self::of(driver, green.unwrap_or(raw))
+        match green.filter(|&green| green != raw) {
+            Some(green) => Self::of_part(driver, green, Some(raw)),
+            None => Self::of(driver, raw),
+        }
     }
 
     #[inline]
     fn of(driver: &'static Driver, raw: CUcontext) -> Result<&'static Self> {
+        Self::of_part(driver, raw, None)
+    }
+
+    /// For a green context that need not be current, `primary` is the context that it is a part of.
+    #[inline]
+    fn of_part(driver: &'static Driver, raw: CUcontext, primary: Option<CUcontext>) -> Result<&'static Self> {
         thread_local!(static LAST: Cell<Option<&'static Context>> = const { Cell::new(None) });
         let id = id_of(driver, raw)?;
         match LAST.get() {
             Some(context) if context.id == id => Ok(context),
-            _ => Self::register(driver, raw, id).inspect(|&context| LAST.set(Some(context))),
+            _ => Self::register(driver, raw, id, primary).inspect(|&context| LAST.set(Some(context))),
         }
     }
 
-    fn register(driver: &'static Driver, raw: CUcontext, id: u64) -> Result<&'static Self> {
+    fn register(driver: &'static Driver, raw: CUcontext, id: u64, primary: Option<CUcontext>) -> Result<&'static Self> {
         let find = |contexts: &[&'static Self]| contexts.iter().rev().copied().find(|context| context.id == id);
         if let Some(context) = find(&lock(&CONTEXTS)) {
             return Ok(context);
         }
-        let new = Self::inspect(driver, raw, id)?;
+        let new = Self::inspect(driver, raw, id, primary)?;
         let mut contexts = lock(&CONTEXTS);
         if let Some(context) = find(&contexts) {
             return Ok(context);
@@ -120,8 +129,8 @@ impl Context {
         Ok(context)
     }
 
-    fn inspect(driver: &'static Driver, raw: CUcontext, id: u64) -> Result<Self> {
-        let _entered = (Current::enter(driver, raw, ptr::null_mut())?, driver.relax()?);
+    fn inspect(driver: &'static Driver, raw: CUcontext, id: u64, whole: Option<CUcontext>) -> Result<Self> {
+        let _entered = (Current::enter(driver, whole.unwrap_or(raw), current(driver)?)?, driver.relax()?);
         let mut ordinal = 0;
         // SAFETY: the output is a local.
         unsafe { driver.cuCtxGetDevice(&mut ordinal) }.check()?;
@@ -132,7 +141,10 @@ impl Context {
             driver,
             raw,
             id,
-            primary: green.filter(|_| primary != raw).map(|_| Self::of(driver, primary)).transpose()?,
+            primary: whole
+                .or(green.and(Some(primary)).filter(|&primary| primary != raw))
+                .map(|whole| Self::of(driver, whole))
+                .transpose()?,
             ordinal,
             default_route: if platform::may_poll(concurrent) { Route::Poll } else { Route::Sync },
             has_memory_pools: attribute(driver, ordinal, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0,
@@ -201,7 +213,14 @@ impl Context {
     #[inline]
     pub fn enter(&self) -> Result<Current> {
         self.check_alive()?;
-        Current::enter(self.driver, self.raw, current(self.driver)?)
+        self.enter_from(current(self.driver)?)
+    }
+
+    /// A green context may be current on only one thread at a time. So unless this thread has it already, the primary
+    /// context is entered in its place. Work on a stream that was created in the green context still runs there.
+    #[inline]
+    pub(super) fn enter_from(&self, current: CUcontext) -> Result<Current> {
+        Current::enter(self.driver, if current == self.raw { current } else { self.owner().raw }, current)
     }
 
     /// Pins memory for as long as the owner lives. While many threads launch, this can starve for seconds.

@@ -47,7 +47,7 @@ impl Stream {
                 "device {ordinal} was asked for, with {stream}: give the stream's own device, or FVM_DEVICE_ID_CURRENT"
             ));
         }
-        let current = Current::enter(driver, context.raw, current)?;
+        let current = context.enter_from(current)?;
         stream.refuse_capture()?;
         Ok((stream, current))
     }
@@ -96,6 +96,12 @@ impl Stream {
     #[inline]
     pub fn enter(&self) -> Result<Current> {
         let current = self.context.enter()?;
+        // A default stream's handle means something only in its own context, even if that is a green one.
+        if self.raw.addr() <= PER_THREAD && !ptr::eq(self.context, self.context.owner()) {
+            drop(current);
+            let current = Current::enter(self.driver(), self.context.raw, context::current(self.driver())?)?;
+            return self.refuse_capture().map(|()| current);
+        }
         self.refuse_capture()?;
         Ok(current)
     }
