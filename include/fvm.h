@@ -159,13 +159,19 @@ struct DLManagedTensorVersioned;
 
 #define FVM_DTYPE_FLOAT8_E8M0FNU 14
 
+// The most bytes of copies that fvm keeps for one stream's unfinished writes and copies: see `fvm_tensor_write`.
+#define FVM_MAX_STAGED_BYTES 67108864
+
+// The most by which the elements of a view that is written may outnumber the places that they lie in.
+#define FVM_MAX_OVERLAP 1048576
+
 // The largest `queue_capacity`.
 #define FVM_MAX_QUEUE 1048576
 
 // The most dimensions that a tensor has.
 #define FVM_MAX_DIMS 64
 
-// The most bytes of a name that are kept.
+// The most bytes of a name that are kept. Messages show whole UTF-8 characters only, with control characters escaped.
 #define FVM_MAX_NAME 63
 
 // Values that are on their way to the host.
@@ -565,9 +571,9 @@ fvm_status fvm_vm_create(const struct fvm_vm_options *options, struct fvm_vm **o
 // `FVM_ERR_CLOSED`, and still need releasing. Runs deleters.
 //
 // `FVM_ERR_CAPTURING` means that a capture keeps a queued op from being launched: see `fvm_stream_flush`.
-// On that, a timeout, a cancellation or a device fault it consumes the handle all the same. Ops that have not started then
-// never run, and what is still in use is leaked. Only `FVM_ERR_WOULD_DEADLOCK`, from one of the VM's own callbacks,
-// leaves the handle valid.
+// On that, a timeout, a cancellation or a device fault it consumes the handle all the same, and ops that have not
+// started never run. What is still in use then is freed once its op has ended, by a later call on any VM that is
+// marked "Runs deleters". Only `FVM_ERR_WOULD_DEADLOCK`, from one of the VM's own callbacks, leaves the handle valid.
 fvm_status fvm_vm_destroy(struct fvm_vm *vm);
 
 // Makes a stream. By default it has a worker thread, and on CUDA a new non-blocking native stream, in the thread's
@@ -615,7 +621,11 @@ fvm_status fvm_tensor_create(struct fvm_stream *stream,
 // on a CUDA stream. `data` is the first element. `strides` count elements, and null means contiguous.
 //
 // Wrapping counts as a write, behind all that is on the native stream now. Later writes from outside must be declared
-// by an op. Two wraps of one address are not ordered with each other: use a view.
+// by an op.
+//
+// Tensors whose memory overlaps are ordered with each other, and share the poison of a failed op, as the views of one
+// tensor do. That holds across streams and VMs, and for a wrap of the address that `fvm_tensor_describe` gave. The one
+// exception lets an op's callback use a second VM on the op's operands: those calls do not wait for the first VM.
 //
 // `deleter` may be null. It runs once the tensor and its views are released and every use has finished; until then
 // the memory must stay valid. A call that fails never runs it.
@@ -657,24 +667,31 @@ fvm_status fvm_tensor_view(struct fvm_tensor *base,
 const struct fvm_tensor_info *fvm_tensor_describe(const struct fvm_tensor *tensor);
 
 // Writes the whole tensor from `src`, which holds its elements in row-major order and may be reused as soon as the
-// call returns. `bytes` is the tensor's size. A stride of zero is refused. Ordered like an op on the tensor's stream,
-// with `fvm_submit`'s errors. Runs deleters.
+// call returns. `bytes` is the tensor's size. A stride of zero is refused, and so is a view whose elements outnumber
+// the places that it reaches by more than `FVM_MAX_OVERLAP`. Ordered like an op on the tensor's stream, with
+// `fvm_submit`'s errors. Runs deleters.
+//
+// fvm keeps a copy of `src` until the write has run. If that would take the stream's copies past
+// `FVM_MAX_STAGED_BYTES`, the call first waits for earlier writes, unless it is made in a callback or a capture. A
+// larger write waits until it is the only one. The temporaries of strided copies and reads count too, and copies of up
+// to 4096 bytes do not.
 fvm_status fvm_tensor_write(struct fvm_tensor *tensor, const void *src, size_t bytes);
 
 // Sets every element to `*value`, which has the tensor's type; `bytes` is that type's size. Ordered like an op on
-// the tensor's stream, with `fvm_submit`'s errors. Runs deleters.
+// the tensor's stream, with `fvm_submit`'s errors. `FVM_MAX_OVERLAP` limits it as it does `fvm_tensor_write`, but a
+// stride of zero is allowed. Runs deleters.
 fvm_status fvm_tensor_fill(struct fvm_tensor *tensor, const void *value, size_t bytes);
 
 // Copies `src` to `dst`, which has the same type and shape. They may overlap, and may be on any two devices.
-// A stride of zero in `dst` is refused. Ordered like an op on `dst`'s stream, or on `src`'s if only that is a CUDA
-// stream, with `fvm_submit`'s errors. Runs deleters.
+// `dst` has the limits of `fvm_tensor_write`. Ordered like an op on `dst`'s stream, or on `src`'s if only that is a
+// CUDA stream, with `fvm_submit`'s errors. Runs deleters.
 fvm_status fvm_tensor_copy(struct fvm_tensor *dst, const struct fvm_tensor *src);
 
 // Releases the handle, and never waits. Ops and reads that were started keep the memory alive. Runs deleters.
 void fvm_tensor_release(struct fvm_tensor *tensor);
 
 // Runs `op` on `stream`, after earlier writes of what it reads and earlier uses of what it writes, on any stream or
-// device of the same VM. It waits while the worker's queue is full; on an inline stream, until the op has run.
+// device, through any tensor of the same memory. It waits while the worker's queue is full; on an inline stream, until the op has run.
 // A loop of ops allocates nothing once it is warm, if each has at most 8 operands, 64 bytes of arguments and no
 // `release_args`, and depends on at most two other streams, and each tensor is used on at most two streams. Runs deleters.
 //

@@ -18,6 +18,7 @@ mod error;
 mod config;
 mod counters;
 mod device;
+mod exit;
 mod ffi;
 mod process;
 mod read;

@@ -1,34 +1,25 @@
-//! Being a good guest in the host's process: across `fork`, during `exit`, and with few cores.
+//! Being a good guest in the host's process: across `fork`, with its signals, and with few cores.
 //!
 //! Nothing here runs when the library is loaded, and nothing takes a lock that a fork could strand.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::thread;
-use std::time::{Duration, Instant};
 
-use crossbeam_utils::CachePadded;
+use once_cell::race::OnceBox;
 
 use crate::error::Result;
+use crate::exit;
+pub use crate::exit::this_thread;
 
 static FORKS: AtomicU32 = AtomicU32::new(0);
 static ONE_CORE: AtomicBool = AtomicBool::new(false);
-/// The thread that is running `exit`, while the workers are paused for it. Otherwise 0.
-static EXITING_THREAD: AtomicUsize = AtomicUsize::new(0);
-static BUSY_WORKERS: CachePadded<AtomicUsize> = CachePadded::new(AtomicUsize::new(0));
-
-/// How long `exit` waits for ops that are running.
-const EXIT_GRACE: Duration = Duration::from_millis(500);
-/// A pause ends by itself, in case a later exit handler joins a thread that waits for a worker.
-const EXIT_PAUSE: Duration = Duration::from_secs(2);
-const EXIT_POLL: Duration = Duration::from_micros(200);
 
 /// Call before making anything that a fork or a panic could affect. Running twice does no harm.
 pub fn set_up() {
     extern "C" fn in_child() {
         FORKS.fetch_add(1, Relaxed);
-        BUSY_WORKERS.store(0, Relaxed);
-        EXITING_THREAD.store(0, Relaxed);
+        exit::forget_parent();
     }
     static DONE: AtomicBool = AtomicBool::new(false);
     if !DONE.load(SeqCst) {
@@ -80,52 +71,53 @@ impl Origin {
     }
 }
 
-/// Has `exit` pause the workers before it destroys what was set up until now: the host's statics, and the driver.
-pub fn pause_workers_at_exit(on_device: bool) {
-    extern "C" fn pause() {
-        EXITING_THREAD.store(this_thread(), SeqCst);
-        poll_until(EXIT_GRACE, || BUSY_WORKERS.load(SeqCst) == 0);
+/// A static that a forked child gets anew, so that it may hold a lock.
+pub struct PerProcess<T>(OnceBox<Generation<T>>);
+
+struct Generation<T> {
+    origin: Origin,
+    value: T,
+    child: PerProcess<T>,
+}
+
+impl<T: Default> PerProcess<T> {
+    pub const fn new() -> Self {
+        Self(OnceBox::new())
     }
-    // Handlers run in reverse order, so the driver's needs a later one than the first CPU stream registered.
-    static REGISTERED: [AtomicBool; 2] = [const { AtomicBool::new(false) }; 2];
-    if !REGISTERED[usize::from(on_device)].swap(true, Relaxed) {
-        // SAFETY: `-z nodelete` keeps the handler mapped.
-        unsafe { libc::atexit(pause) };
+
+    #[inline]
+    pub fn get(&self) -> &T {
+        let new = || Box::new(Generation { origin: Origin::here(), value: T::default(), child: Self::new() });
+        let mut generation = self.0.get_or_init(new);
+        while !generation.origin.is_here() {
+            generation = generation.child.0.get_or_init(new);
+        }
+        &generation.value
     }
 }
 
-/// Call before waiting for a worker: the destructor of a static may need it after the pause has begun.
-#[inline]
-pub fn resume_workers_for_exit() {
-    let exiting = EXITING_THREAD.load(Relaxed);
-    if exiting != 0 && exiting == this_thread() {
-        EXITING_THREAD.store(0, SeqCst);
+/// Starts a thread that takes none of the host's signals, which the host may block later in order to collect them.
+/// The signals of a fault stay open: if they were blocked, the kernel would skip the host's handler.
+pub fn spawn_without_signals(
+    builder: thread::Builder,
+    body: impl FnOnce() + Send + 'static,
+) -> std::io::Result<thread::JoinHandle<()>> {
+    const FAULTS: [libc::c_int; 6] =
+        [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGTRAP, libc::SIGSYS];
+    // SAFETY: the sets are locals, and all zeroes are a valid set. This thread gets its own mask back.
+    unsafe {
+        let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
+        libc::sigfillset(&mut all);
+        // A thread inherits its mask, so there is no moment at which it could take a signal.
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        let started = builder.spawn(move || {
+            for fault in FAULTS {
+                libc::sigdelset(&mut all, fault);
+            }
+            libc::pthread_sigmask(libc::SIG_SETMASK, &all, std::ptr::null_mut());
+            body();
+        });
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
+        started
     }
-}
-
-/// Runs one instruction of a worker, after any pause.
-#[inline]
-pub fn unless_exiting(work: impl FnOnce()) {
-    // Counting first and then looking, while `pause` does the reverse, means that one of the two sees the other.
-    BUSY_WORKERS.fetch_add(1, SeqCst);
-    while EXITING_THREAD.load(SeqCst) != 0 {
-        BUSY_WORKERS.fetch_sub(1, SeqCst);
-        poll_until(EXIT_PAUSE, || EXITING_THREAD.load(SeqCst) == 0);
-        EXITING_THREAD.store(0, SeqCst);
-        BUSY_WORKERS.fetch_add(1, SeqCst);
-    }
-    work();
-    BUSY_WORKERS.fetch_sub(1, SeqCst);
-}
-
-fn poll_until(limit: Duration, done: impl Fn() -> bool) {
-    let start = Instant::now();
-    while !done() && start.elapsed() < limit {
-        thread::sleep(EXIT_POLL);
-    }
-}
-
-pub fn this_thread() -> usize {
-    // SAFETY: no precondition.
-    unsafe { libc::pthread_self() as usize }
 }

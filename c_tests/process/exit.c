@@ -79,3 +79,86 @@ EXIT_TEST(0, a_static_destructor_reads_and_destroys_after_the_driver_has_shut_do
   CHECK_OK(fvm_stream_flush(stream));
   exit(EXIT_SUCCESS);
 }
+
+static atomic_int late_runs;
+static gate *held;
+
+// An op is running when exit begins, and ends during this handler. What is queued behind it must not start.
+static void let_the_op_end(void) {
+  open_gate(held);
+  sleep_for(100 * MILLISECOND);
+  CHECK_EQ(late_runs, 0);
+}
+
+static void hold_a_write_of_x(void) {
+  RUN(stream, .out = x, .plus = 1, .launch_gate = held = new_gate());
+  await_arrival(held);
+}
+
+static void take_a_long_time(void) {
+  let_the_op_end();
+  sleep_for(2500 * MILLISECOND);
+  CHECK_EQ(late_runs, 0);
+}
+
+EXIT_TEST(ON_CPU, no_queued_op_starts_during_a_slow_exit_handler) {
+  atexit(take_a_long_time);
+  start();
+  hold_a_write_of_x();
+  RUN(stream, .runs = &late_runs);
+  exit(EXIT_SUCCESS);
+}
+
+// As the destructor of a static is that an op's first run has made.
+EXIT_TEST(0, nor_during_a_handler_that_was_registered_after_the_stream_was_made) {
+  start();
+  atexit(let_the_op_end);
+  hold_a_write_of_x();
+  RUN(stream, .runs = &late_runs);
+  RUN(new_stream(CPU, 0), .name = "its worker is waiting already", .reads = x, .runs = &late_runs);
+  sleep_for(5 * MILLISECOND);
+  exit(EXIT_SUCCESS);
+}
+
+static fvm_tensor *y;
+
+static void read_y(void) {
+  let_the_op_end();
+  CHECK_WORD(y, 3);
+  sleep_for(50 * MILLISECOND);
+  CHECK_EQ(late_runs, 0);
+}
+
+EXIT_TEST(ON_CPU, a_handler_that_reads_runs_just_the_ops_that_its_value_needs) {
+  atexit(read_y);
+  start();
+  fvm_stream *other = new_stream(CPU, 0);
+  y = ready_word(other, 0);
+  hold_a_write_of_x();
+  RUN(stream, .out = x, .a = x, .plus = 1);
+  RUN(other, .out = y, .a = x, .plus = 1);
+  RUN(stream, .runs = &late_runs);
+  RUN(other, .runs = &late_runs);
+  exit(EXIT_SUCCESS);
+}
+
+static pthread_t reader;
+
+static void read_x(void *unused) {
+  (void)unused;
+  CHECK_WORD(x, 2);
+}
+
+static void join_the_reader(void) {
+  open_gate(held);
+  join(reader);
+}
+
+EXIT_TEST(ON_CPU, a_handler_can_join_a_thread_that_waits_for_a_queued_op) {
+  atexit(join_the_reader);
+  start();
+  hold_a_write_of_x();
+  RUN(stream, .out = x, .a = x, .plus = 1);
+  reader = spawn(read_x, NULL);
+  exit(EXIT_SUCCESS);
+}

@@ -7,8 +7,8 @@ target_compile_options(fvm_fixture PUBLIC -O0 -g)
 target_link_libraries(fvm_fixture PUBLIC fvm_harness)
 
 set(groups
-    ahead bad_input batches counters deleters dlpack floats hooks lifetimes limits
-    nesting ops ordering pending poison random streams tensors timeouts transfers values)
+    ahead aliases bad_input batches bounds counters deleters dlpack floats hooks lifetimes limits
+    names nesting ops ordering pending poison random streams tensors timeouts transfers values)
 list(TRANSFORM groups APPEND .c OUTPUT_VARIABLE sources)
 fvm_test_program(fvm_vm_tests ${sources} host_reads.c)
 target_link_libraries(fvm_vm_tests PRIVATE fvm_fixture)
@@ -19,7 +19,7 @@ endforeach()
 fvm_add_test(vm.host_reads PROGRAM fvm_vm_tests ON cpu ARGS host_reads)
 
 # The groups in which timing matters, under hostile timing and under the other settings.
-set(racy ahead batches deleters lifetimes ordering pending poison random streams timeouts values)
+set(racy ahead aliases batches deleters lifetimes ordering pending poison random streams timeouts values)
 fvm_add_test(vm PROGRAM fvm_vm_tests ON slow scrambled lazy ARGS ${racy})
 fvm_add_test(
   vm.blocking

@@ -6,7 +6,7 @@ use super::boundary::{array, borrow, call, check_flags, non_null, references, si
 use super::stream::fvm_stream;
 use super::tensor::fvm_tensor;
 use crate::error::Status;
-use crate::vm::{self, Effect, FVM_MAX_NAME, OpCall, Operands, Submission, Tensor};
+use crate::vm::{self, Effect, FVM_MAX_NAME, MAX_FAILURE_MESSAGE, OpCall, Operands, Submission, Tensor};
 
 /// The most tensors that an op reads, and the most that it writes.
 pub const FVM_MAX_OPERANDS: usize = 4096;
@@ -15,8 +15,6 @@ pub const FVM_MAX_ARGS_SIZE: usize = 65536;
 /// Op flag: the op does not read what it writes. It runs even if an output is poisoned, and clears the poison of
 /// storage that it covers.
 pub const FVM_OP_OVERWRITES: u64 = 1;
-
-const MAX_FAILURE_MESSAGE: usize = 768;
 
 /// A callback, and the tensors that it uses.
 #[repr(C)]
@@ -41,7 +39,7 @@ pub struct fvm_op {
 }
 
 /// Runs `op` on `stream`, after earlier writes of what it reads and earlier uses of what it writes, on any stream or
-/// device of the same VM. It waits while the worker's queue is full; on an inline stream, until the op has run.
+/// device, through any tensor of the same memory. It waits while the worker's queue is full; on an inline stream, until the op has run.
 /// A loop of ops allocates nothing once it is warm, if each has at most 8 operands, 64 bytes of arguments and no
 /// `release_args`, and depends on at most two other streams, and each tensor is used on at most two streams. Runs deleters.
 ///

@@ -55,7 +55,11 @@ pub unsafe extern "C" fn fvm_tensor_create(
 /// on a CUDA stream. `data` is the first element. `strides` count elements, and null means contiguous.
 ///
 /// Wrapping counts as a write, behind all that is on the native stream now. Later writes from outside must be declared
-/// by an op. Two wraps of one address are not ordered with each other: use a view.
+/// by an op.
+///
+/// Tensors whose memory overlaps are ordered with each other, and share the poison of a failed op, as the views of one
+/// tensor do. That holds across streams and VMs, and for a wrap of the address that `fvm_tensor_describe` gave. The one
+/// exception lets an op's callback use a second VM on the op's operands: those calls do not wait for the first VM.
 ///
 /// `deleter` may be null. It runs once the tensor and its views are released and every use has finished; until then
 /// the memory must stay valid. A call that fails never runs it.
@@ -137,14 +141,22 @@ pub unsafe extern "C" fn fvm_tensor_view(
 
 /// The tensor's address, device, type and shape, valid until it is released. Null for a null tensor.
 #[unsafe(no_mangle)]
-pub extern "C" fn fvm_tensor_describe(tensor: *const fvm_tensor) -> *const TensorInfo {
+pub unsafe extern "C" fn fvm_tensor_describe(tensor: *const fvm_tensor) -> *const TensorInfo {
+    // SAFETY: the header's contract, and a handle comes from `Handle::into_raw`.
+    unsafe { tensor.cast::<Tensor>().as_ref() }.into_iter().for_each(Tensor::publish);
     // A `Tensor` starts with its description.
     tensor.cast()
 }
 
 /// Writes the whole tensor from `src`, which holds its elements in row-major order and may be reused as soon as the
-/// call returns. `bytes` is the tensor's size. A stride of zero is refused. Ordered like an op on the tensor's stream,
-/// with `fvm_submit`'s errors. Runs deleters.
+/// call returns. `bytes` is the tensor's size. A stride of zero is refused, and so is a view whose elements outnumber
+/// the places that it reaches by more than `FVM_MAX_OVERLAP`. Ordered like an op on the tensor's stream, with
+/// `fvm_submit`'s errors. Runs deleters.
+///
+/// fvm keeps a copy of `src` until the write has run. If that would take the stream's copies past
+/// `FVM_MAX_STAGED_BYTES`, the call first waits for earlier writes, unless it is made in a callback or a capture. A
+/// larger write waits until it is the only one. The temporaries of strided copies and reads count too, and copies of up
+/// to 4096 bytes do not.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_tensor_write(tensor: *mut fvm_tensor, src: *const c_void, bytes: usize) -> Status {
     // SAFETY: the header's contract.
@@ -154,7 +166,8 @@ pub unsafe extern "C" fn fvm_tensor_write(tensor: *mut fvm_tensor, src: *const c
 }
 
 /// Sets every element to `*value`, which has the tensor's type; `bytes` is that type's size. Ordered like an op on
-/// the tensor's stream, with `fvm_submit`'s errors. Runs deleters.
+/// the tensor's stream, with `fvm_submit`'s errors. `FVM_MAX_OVERLAP` limits it as it does `fvm_tensor_write`, but a
+/// stride of zero is allowed. Runs deleters.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_tensor_fill(tensor: *mut fvm_tensor, value: *const c_void, bytes: usize) -> Status {
     // SAFETY: the header's contract.
@@ -164,8 +177,8 @@ pub unsafe extern "C" fn fvm_tensor_fill(tensor: *mut fvm_tensor, value: *const 
 }
 
 /// Copies `src` to `dst`, which has the same type and shape. They may overlap, and may be on any two devices.
-/// A stride of zero in `dst` is refused. Ordered like an op on `dst`'s stream, or on `src`'s if only that is a CUDA
-/// stream, with `fvm_submit`'s errors. Runs deleters.
+/// `dst` has the limits of `fvm_tensor_write`. Ordered like an op on `dst`'s stream, or on `src`'s if only that is a
+/// CUDA stream, with `fvm_submit`'s errors. Runs deleters.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_tensor_copy(dst: *mut fvm_tensor, src: *const fvm_tensor) -> Status {
     // SAFETY: the header's contract.

@@ -41,9 +41,9 @@ pub unsafe extern "C" fn fvm_vm_create(options: *const fvm_vm_options, out: *mut
 /// `FVM_ERR_CLOSED`, and still need releasing. Runs deleters.
 ///
 /// `FVM_ERR_CAPTURING` means that a capture keeps a queued op from being launched: see `fvm_stream_flush`.
-/// On that, a timeout, a cancellation or a device fault it consumes the handle all the same. Ops that have not started then
-/// never run, and what is still in use is leaked. Only `FVM_ERR_WOULD_DEADLOCK`, from one of the VM's own callbacks,
-/// leaves the handle valid.
+/// On that, a timeout, a cancellation or a device fault it consumes the handle all the same, and ops that have not
+/// started never run. What is still in use then is freed once its op has ended, by a later call on any VM that is
+/// marked "Runs deleters". Only `FVM_ERR_WOULD_DEADLOCK`, from one of the VM's own callbacks, leaves the handle valid.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_vm_destroy(vm: *mut fvm_vm) -> Status {
     call(|| {

@@ -26,6 +26,7 @@ mod exec {
 }
 
 mod host {
+    pub mod backlog;
     pub mod batch;
     pub mod copy;
     pub mod dlpack;
@@ -36,12 +37,14 @@ mod host {
 
 mod memory {
     pub mod layout;
+    pub mod region;
     pub mod storage;
     pub mod transfer;
     pub mod view;
 }
 
 mod order {
+    pub mod aliases;
     pub mod callback;
     pub mod core;
     pub mod events;
@@ -67,6 +70,7 @@ pub use host::stream::{Mode, Stream};
 pub use host::tensor::{Handle, Tensor};
 pub use memory::layout::{FVM_MAX_DIMS, Layout};
 pub use memory::storage::Deleter;
+pub(crate) use order::callback::MAX_FAILURE_MESSAGE;
 pub use order::callback::{OpCall, TensorInfo, explain_failure};
 pub use order::name::{FVM_MAX_NAME, Name};
 

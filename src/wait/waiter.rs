@@ -10,7 +10,7 @@ use super::policy::{Expect, LONG, Pace, Step};
 use crate::config::Settings;
 use crate::counters::Count;
 use crate::error::Error;
-use crate::trace;
+use crate::{exit, trace};
 
 /// Polls between two looks at the clock.
 const BURST: u32 = 8;
@@ -187,8 +187,10 @@ impl<'a> Waiter<'a> {
             if done {
                 break;
             }
+            self.pause_for_exit();
             waited = start.elapsed();
         }
+        self.pause_for_exit();
         // The time before the last step, since a nap may have run past the end.
         pace.record(waited);
         // One step ended it, and that step did not meet a stranger.
@@ -200,6 +202,14 @@ impl<'a> Waiter<'a> {
             Count::Spins.add(1);
         }
         Ok(())
+    }
+
+    /// A worker's own wait must not lead on to an op that nobody waits for, once the process is exiting.
+    #[inline]
+    fn pause_for_exit(&self) {
+        if !self.settings.attended {
+            exit::pause_worker();
+        }
     }
 
     /// The duties of a long wait. Returns when they are next due.

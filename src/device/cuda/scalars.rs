@@ -4,6 +4,7 @@
 //! Freeing a plain allocation waits for the whole device, so these are reused and never freed. A stream reuses its own
 //! at once, which is in stream order. They pass to other streams when it has ended.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 use std::{mem, ptr};
 
@@ -24,16 +25,18 @@ const MAX_IN_A_CONTEXT: usize = 2048;
 struct Reserve {
     spare: Vec<u64>,
     /// Those of streams that have been closed, each with an event behind all that was on it.
-    closing: Vec<(Event, Vec<u64>)>,
+    closing: VecDeque<(Event, Vec<u64>)>,
     allocated: usize,
 }
 
 impl Reserve {
     fn take(&mut self, context: &Context) -> Result<Option<u64>> {
-        // Queries never block, so they may run under the lock.
-        for index in (0..self.closing.len()).rev() {
-            if context.is_done(self.closing[index].0)? {
-                let (event, scalars) = self.closing.swap_remove(index);
+        // Queries never block, so they may run under the lock. They go in rotation, so that busy streams cannot make
+        // each call slower.
+        for _ in 0..self.closing.len().min(2) {
+            if !context.is_done(self.closing[0].0)? {
+                self.closing.rotate_left(1);
+            } else if let Some((event, scalars)) = self.closing.pop_front() {
                 context.return_events([event]);
                 self.spare.extend(scalars);
             }
@@ -94,7 +97,7 @@ impl Scalars {
         if !own.is_empty() {
             let (_current, event) = (stream.enter()?, stream.context.take_event()?);
             stream.record(event)?;
-            lock(&self.reserve).closing.push((event, own));
+            lock(&self.reserve).closing.push_back((event, own));
         }
         Ok(())
     }

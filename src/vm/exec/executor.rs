@@ -7,10 +7,10 @@ use std::thread::{self, JoinHandle};
 use super::queue::{Consumer, Producer, Queue};
 use super::worker::{self, Instruction};
 use crate::error::Result;
-use crate::process;
 use crate::sync::{self, lock};
 use crate::vm::order::core::Guarded;
 use crate::vm::order::timeline::Timeline;
+use crate::{exit, process};
 
 /// What C threads get by default, since the host's callbacks run on a worker.
 const STACK_BYTES: usize = 8 << 20;
@@ -67,14 +67,15 @@ impl Executor {
         if self.tail.ro(&core.step()?.key).has_worker {
             return Ok(());
         }
-        process::pause_workers_at_exit(self.timeline.events.is_some());
+        exit::watch(self.timeline.events.is_some());
         let (this, name) = (self.clone(), &self.timeline.name);
         let body = move || {
             let consumer = lock(&this.consumer).take().expect("there is one worker");
             // SAFETY: only a request fills the queue, with what it booked on this timeline.
             unsafe { worker::work(&this.timeline, consumer) }
         };
-        let started = thread::Builder::new().name("fvm-worker".into()).stack_size(STACK_BYTES).spawn(body);
+        let builder = thread::Builder::new().name("fvm-worker".into()).stack_size(STACK_BYTES);
+        let started = process::spawn_without_signals(builder, body);
         let refused = |reason| error!(FVM_ERR_OUT_OF_MEMORY, "cannot start the worker of stream '{name}': {reason}");
         *thread = Some(started.map_err(refused)?);
         self.tail.rw(&mut core.step_even_if_closed().key).has_worker = true;

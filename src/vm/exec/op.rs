@@ -37,6 +37,8 @@ pub enum Effect {
     Overwrites,
     /// It overwrites a tensor of fvm's own for a read. Only that read reports its failure.
     Stages,
+    /// It takes the place of a write in the order, but changes no byte, and so clears no poison.
+    Orders,
 }
 
 /// An instruction's views. They are not counted: a released tensor waits in the graveyard for its tickets instead,
@@ -136,6 +138,7 @@ impl Op {
             outcome.map_err(|error| error.about(format_args!("op '{name}' failed on stream '{}'", timeline.name)))
         });
         match outcome {
+            Ok(()) if self.effect == Effect::Orders => {}
             Ok(()) => writes.iter().filter(|view| view.covers_storage).for_each(|view| view.storage.clear_poison()),
             Err(error) if error.ended_a_wait() => return Err(error),
             Err(error) => {

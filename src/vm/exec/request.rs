@@ -112,10 +112,10 @@ impl<'a> Request<'a> {
         let (ticket, mut dependencies) = (timeline.submitted() + 1, Tickets::new());
         timeline.submitted.store(ticket, Relaxed);
         for view in self.operands.reads {
-            view.storage.uses.rw(&mut step.key).add_read(timeline, ticket, &mut dependencies);
+            view.storage.uses.add_read(step, timeline, ticket, &mut dependencies);
         }
         for view in self.operands.writes {
-            view.storage.uses.rw(&mut step.key).add_write(timeline, ticket, &mut dependencies);
+            view.storage.uses.add_write(step, timeline, ticket, &mut dependencies);
         }
         Ok(match claim {
             Some(claim) => Booking::Worker(Place { executor, claim, ticket, dependencies }),
@@ -126,10 +126,14 @@ impl<'a> Request<'a> {
     /// Those of the unfinished tickets that it would depend on for which `wanted` holds.
     #[inline]
     pub fn dependencies(&self, step: &Step, wanted: impl Fn(&Ticket) -> bool) -> Tickets {
-        let writes = self.operands.reads.iter().flat_map(|view| &view.storage.uses.ro(&step.key).write);
-        let uses = self.operands.writes.iter().flat_map(|view| view.storage.uses.ro(&step.key).all());
         let mut dependencies = Tickets::new();
-        writes.chain(uses).filter(|ticket| wanted(ticket)).for_each(|ticket| depend(&mut dependencies, ticket));
+        let mut note = |ticket: &Ticket| {
+            if wanted(ticket) {
+                depend(&mut dependencies, ticket);
+            }
+        };
+        self.operands.reads.iter().for_each(|view| view.storage.uses.before_read(step, &mut note));
+        self.operands.writes.iter().for_each(|view| view.storage.uses.before_write(step, &mut note));
         dependencies
     }
 

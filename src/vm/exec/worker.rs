@@ -11,7 +11,6 @@ use crate::config::Settings;
 use crate::counters::Count;
 use crate::device::cuda;
 use crate::error::{FVM_ERR_CAPTURING, Result, catch_panic};
-use crate::process;
 use crate::read::{Loan, SyncRead};
 use crate::sync::lock;
 use crate::vm::order::timeline::{Tickets, Timeline};
@@ -70,7 +69,7 @@ pub unsafe fn work(timeline: &Timeline, mut queue: Consumer<Instruction>) {
                 });
         }
         let Some(instruction) = &mut queue.pop() else { return };
-        process::unless_exiting(|| {
+        timeline.demand.run(instruction.ticket, || {
             // SAFETY: by the contract above.
             let outcome =
                 catch_panic(|| unsafe { run(timeline, instruction, &mut queue, &mut Waiter::new(&settings)) });

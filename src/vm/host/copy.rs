@@ -2,6 +2,8 @@
 //!
 //! What no single transfer can do goes through a contiguous temporary, as two or three ops.
 
+use super::backlog::UNCOUNTED_BYTES;
+use super::stream::Stream;
 use super::tensor::{Handle, Tensor};
 use crate::config::Settings;
 use crate::device::Memory;
@@ -14,6 +16,9 @@ use crate::vm::memory::transfer::{Path, Transfer};
 use crate::vm::read::fetch;
 use crate::wait::Waiter;
 
+/// The most by which the elements of a view that is written may outnumber the places that they lie in.
+pub const FVM_MAX_OVERLAP: usize = 1048576;
+
 /// A contiguous temporary.
 fn like(tensor: &Tensor, waiter: &mut Waiter) -> Result<Handle> {
     Tensor::create_with(&tensor.stream, tensor.dtype(), tensor.layout.packed(), waiter)
@@ -24,9 +29,31 @@ fn copy_of(tensor: &Tensor, waiter: &mut Waiter) -> Result<Handle> {
     submit_copy(&copy, tensor, Effect::Stages, waiter).map(|()| copy)
 }
 
+/// Lets `submit` make copies of `bytes` in all, once the stream's backlog has room for them. They count until the last
+/// write of the tensor that `written` finds in its result has finished.
+#[inline]
+fn staging<T>(
+    stream: &Stream,
+    bytes: usize,
+    waiter: &mut Waiter,
+    submit: impl FnOnce(&mut Waiter) -> Result<T>,
+    written: impl FnOnce(&T) -> &Tensor,
+) -> Result<T> {
+    if bytes <= UNCOUNTED_BYTES {
+        return submit(waiter);
+    }
+    stream.backlog.make_room(stream.timeline(), bytes, waiter)?;
+    stream.vm.graveyard.free_some(stream.timeline());
+    let submitted = submit(waiter)?;
+    let last_use = written(&submitted).storage.uses.unfinished_write(&stream.vm.core.step_even_if_closed()).cloned();
+    last_use.into_iter().for_each(|last_use| stream.backlog.hold(last_use, bytes));
+    Ok(submitted)
+}
+
 pub fn fill(dst: &Tensor, value: &[u8]) -> Result<()> {
     let (dtype, bytes, size) = (dst.dtype(), value.len(), dst.dtype().size());
     ensure!(bytes == size, FVM_ERR_INVALID_ARGUMENT, "`bytes` is {bytes}, but a {dtype} value has {size}");
+    check_overlap(dst)?;
     // SAFETY: the value is one of the tensor's elements.
     dst.stream.submitting(&[dst], |waiter| unsafe {
         dst.stream.submit_builtin("fill", Transfer::Fill(Scalar::new(value)), None, dst, Effect::Overwrites, waiter)
@@ -41,12 +68,16 @@ pub fn write(dst: &Tensor, src: &[u8]) -> Result<()> {
         let write_directly = |dst: &Tensor, effect, waiter: &mut Waiter| unsafe {
             dst.stream.submit_builtin("write", Transfer::Write(Buffer::copy_of(src)?), None, dst, effect, waiter)
         };
-        if dst.is_on_host() || dst.layout.is_contiguous() {
-            return write_directly(dst, Effect::Overwrites, waiter);
-        }
-        let packed = like(dst, waiter)?;
-        write_directly(&packed, Effect::Stages, waiter)?;
-        submit_copy(dst, &packed, Effect::Overwrites, waiter)
+        let is_direct = dst.is_on_host() || dst.layout.is_contiguous();
+        let submit = |waiter: &mut Waiter| {
+            if is_direct {
+                return write_directly(dst, Effect::Overwrites, waiter).map(|()| dst);
+            }
+            let packed = like(dst, waiter)?;
+            write_directly(&packed, Effect::Stages, waiter)?;
+            submit_copy(dst, &packed, Effect::Overwrites, waiter).map(|()| dst)
+        };
+        staging(&dst.stream, src.len() * if is_direct { 1 } else { 2 }, waiter, submit, |dst| dst).map(drop)
     })
 }
 
@@ -60,7 +91,9 @@ pub fn copy(dst: &Tensor, src: &Tensor) -> Result<()> {
     dst.stream.submitting(&[dst], |waiter| {
         src.check_vm(&dst.stream.vm.core)?;
         check_destination(dst)?;
-        submit_copy(dst, src, Effect::Overwrites, waiter)
+        let temporaries = usize::from(must_pack_source(dst, src)) + usize::from(must_pack_destination(dst, src));
+        let submit = |waiter: &mut Waiter| submit_copy(dst, src, Effect::Overwrites, waiter).map(|()| dst);
+        staging(&dst.stream, temporaries * dst.source().bytes, waiter, submit, |dst| dst).map(drop)
     })
 }
 
@@ -73,26 +106,43 @@ pub unsafe fn read(src: &Tensor, out: *mut u8, bytes: usize, settings: &Settings
     src.check_reader()?;
     src.check_size(bytes)?;
     let waiter = &mut Waiter::new(settings);
-    let packed = (!src.layout.is_contiguous()).then(|| copy_of(src, waiter)).transpose()?;
     // SAFETY: by the contract above, and the size is the tensor's.
-    unsafe { fetch::bytes(&src.stream.lanes, packed.as_deref().unwrap_or(src), out, waiter) }
+    let fetch = |packed: &Tensor, waiter: &mut Waiter| unsafe { fetch::bytes(&src.stream.lanes, packed, out, waiter) };
+    if src.layout.is_contiguous() {
+        return fetch(src, waiter);
+    }
+    let fetched = staging(&src.stream, bytes, waiter, |waiter| copy_of(src, waiter), |packed| packed)
+        .and_then(|packed| fetch(&packed, waiter));
+    // A loop that only reads makes no other call that would free the temporaries.
+    src.stream.vm.graveyard.free_some(src.stream.timeline());
+    fetched
+}
+
+fn needs_contiguous(dst: &Tensor, src: &Tensor) -> bool {
+    matches!(Path::between(dst, src), Path::Upload | Path::Download | Path::Peer(_))
+}
+
+fn must_pack_source(dst: &Tensor, src: &Tensor) -> bool {
+    dst.overlaps(src) || (needs_contiguous(dst, src) && !src.layout.is_contiguous())
+}
+
+fn must_pack_destination(dst: &Tensor, src: &Tensor) -> bool {
+    needs_contiguous(dst, src) && !dst.layout.is_contiguous()
 }
 
 fn submit_copy(dst: &Tensor, src: &Tensor, effect: Effect, waiter: &mut Waiter) -> Result<()> {
     assert!(dst.dtype() == src.dtype() && dst.layout.shape == src.layout.shape);
-    let path = Path::between(dst, src);
-    let linear = matches!(path, Path::Upload | Path::Download | Path::Peer(_));
-    if dst.overlaps(src) || (linear && !src.layout.is_contiguous()) {
+    if must_pack_source(dst, src) {
         return submit_copy(dst, &*copy_of(src, waiter)?, effect, waiter);
     }
-    if linear && !dst.layout.is_contiguous() {
+    if must_pack_destination(dst, src) {
         let packed = like(dst, waiter)?;
         submit_copy(&packed, src, Effect::Stages, waiter)?;
         return submit_copy(dst, &packed, effect, waiter);
     }
     let on = if dst.storage.memory == Memory::Host && src.storage.memory != Memory::Host { src } else { dst };
     // SAFETY: the path was chosen for these tensors, which are alike, and contiguous if it needs that.
-    unsafe { on.stream.submit_builtin("copy", Transfer::Copy(path), Some(src), dst, effect, waiter) }
+    unsafe { on.stream.submit_builtin("copy", Transfer::Copy(Path::between(dst, src)), Some(src), dst, effect, waiter) }
 }
 
 fn check_destination(dst: &Tensor) -> Result<()> {
@@ -101,6 +151,17 @@ fn check_destination(dst: &Tensor) -> Result<()> {
         !dst.layout.is_broadcast(),
         FVM_ERR_INVALID_ARGUMENT,
         "cannot write through the strides {strides:?}: a stride of zero puts several values in one place"
+    );
+    check_overlap(dst)
+}
+
+/// A small storage can have a view of so many elements that visiting each would never end.
+fn check_overlap(dst: &Tensor) -> Result<()> {
+    let (shape, strides, repeats) = (&dst.layout.shape, &dst.layout.strides, dst.layout.repeats());
+    ensure!(
+        repeats <= FVM_MAX_OVERLAP,
+        FVM_ERR_INVALID_ARGUMENT,
+        "cannot write through the shape {shape:?} with the strides {strides:?}: at least {repeats} elements overlap others, and the limit is {FVM_MAX_OVERLAP}. Use a view that reaches each element once"
     );
     Ok(())
 }

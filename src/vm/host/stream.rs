@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use smallvec::smallvec;
 
+use super::backlog::Backlog;
 use super::machine::Vm;
 use crate::device::cpu::Buffer;
 use crate::device::cuda::{self, Context, Scalars};
@@ -45,6 +46,7 @@ pub struct Stream {
     pub(super) lanes: Lanes,
     /// None on an adopted stream, which may be gone by the time that its scalars would pass to others.
     pub(super) scalars: Option<Arc<Scalars>>,
+    pub(super) backlog: Backlog,
     /// Whether its worker has been flushed since the last submit.
     is_flushed: AtomicBool,
 }
@@ -84,6 +86,7 @@ impl Stream {
             vm: vm.clone(),
             lanes: Lanes::new(home, vm.registry.clone()),
             scalars,
+            backlog: Backlog::default(),
             is_flushed: false.into(),
         });
         if runner == Runner::Worker {
@@ -119,7 +122,7 @@ impl Stream {
             }
         }
         let submitted = submit(&mut Waiter::new(&self.vm.core.settings));
-        self.vm.graveyard.sweep_some(self.timeline());
+        self.vm.sweep_some(self.timeline());
         submitted
     }
 
@@ -187,7 +190,7 @@ impl Stream {
         self.vm.core.may_wait("fvm_stream_synchronize")?;
         let finished = self.finish(&mut Waiter::new(&self.vm.core.settings));
         let reported = finished.and_then(|()| lock(&self.timeline().failure).take().map_or(Ok(()), Err));
-        self.vm.graveyard.sweep_all();
+        self.vm.sweep_finished(self.lanes.iter().chain([&self.lanes.home]).map(|executor| &*executor.timeline));
         reported
     }
 
@@ -219,7 +222,7 @@ impl Stream {
         }
         let (vm, timeline) = (self.vm.clone(), self.timeline().clone());
         drop(self);
-        vm.graveyard.sweep_some(&timeline);
+        vm.sweep_some(&timeline);
     }
 }
 
@@ -231,6 +234,7 @@ impl Drop for Stream {
             let retiree = Retiree(self.vm.registry.clone(), executor.clone(), scalars);
             self.vm.graveyard.bury(smallvec![(Need::Finished, last)], Dropping::Other, retiree);
         }
+        self.vm.leave_behind_if_destroyed();
     }
 }
 

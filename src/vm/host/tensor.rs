@@ -102,6 +102,8 @@ impl Tensor {
         let view =
             unsafe { View::new(Storage::borrow(stream.timeline(), bytes, memory, read_only), data, dtype, layout) };
         let tensor = Self::first_write(stream, view, "wrap", &mut Waiter::new(&stream.vm.core.settings))?;
+        // Only now, so that wrapping never waits for the uses of another tensor of the same memory.
+        tensor.storage.publish();
         deleter.into_iter().for_each(|deleter| tensor.storage.set_deleter(deleter));
         Ok(tensor)
     }
@@ -111,7 +113,7 @@ impl Tensor {
         let tensor = Handle::new(view, stream);
         if tensor.storage.memory != Memory::Host {
             // SAFETY: that transfer suits any view.
-            unsafe { stream.submit_builtin(name, Transfer::Nothing, None, &tensor, Effect::Overwrites, waiter)? };
+            unsafe { stream.submit_builtin(name, Transfer::Nothing, None, &tensor, Effect::Orders, waiter)? };
         }
         Ok(tensor)
     }
@@ -119,6 +121,14 @@ impl Tensor {
     pub fn view(&self, layout: Layout, offset: i64) -> Result<Handle> {
         self.stream.vm.core.check_open()?;
         Ok(Handle::new(self.view.view(layout, offset)?, &self.stream))
+    }
+
+    /// Call before the host learns its address.
+    #[inline]
+    pub fn publish(&self) {
+        if self.stream.vm.core.origin.is_here() {
+            self.storage.publish();
+        }
     }
 
     #[inline]
@@ -168,7 +178,7 @@ impl Handle {
         }
         let (vm, timeline) = (tensor.stream.vm.clone(), tensor.stream.timeline().clone());
         drop(tensor);
-        vm.graveyard.sweep_some(&timeline);
+        vm.sweep_some(&timeline);
     }
 }
 

@@ -98,6 +98,12 @@ impl Layout {
         self.steps().any(|(_, stride)| stride == 0)
     }
 
+    /// How many elements at least share their place with another, not counting those that a stride of zero repeats.
+    pub fn repeats(&self) -> usize {
+        let distinct: i64 = self.steps().filter(|&(_, stride)| stride != 0).map(|(length, _)| length).product();
+        (distinct as usize).min(self.count).saturating_sub(self.extent.len())
+    }
+
     fn steps_by_stride(&self) -> Vec<(i64, i64)> {
         let mut steps: Vec<_> = self.steps().map(|(length, stride)| (length, stride.abs())).collect();
         steps.sort_by_key(|&(_, stride)| stride);

@@ -1,19 +1,17 @@
 //! The memory that tensors view. Ordering and poison belong to it, not to a view.
 
 use std::ffi::c_void;
-use std::ops::Range;
+use std::ops::{Deref, Range};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
+use super::region::Region;
 use crate::device::Memory;
 use crate::device::cpu::Buffer;
 use crate::device::cuda::{self, Scalars};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::read::Access;
-use crate::sync::lock;
-use crate::vm::order::core::Guarded;
 use crate::vm::order::graveyard::{Dropping, Need, Needs};
-use crate::vm::order::hazards::Uses;
 use crate::vm::order::timeline::{Ticket, Tickets, Timeline};
 
 /// The host's function, and what to pass it.
@@ -48,18 +46,12 @@ enum Owner {
 
 /// Once an instruction has used it, only the graveyard drops it, when its [`Storage::needs`] are met.
 pub struct Storage {
-    /// The stream that it was made on. Its reads and built-in ops go there.
-    pub home: Arc<Timeline>,
-    pub bytes: Range<*mut u8>,
+    region: Region,
     pub memory: Memory,
     pub read_only: bool,
-    pub uses: Guarded<Uses>,
     owner: Owner,
     /// Set if it could not be freed when it was released, after which the host may destroy an adopted stream.
     outlives_home: AtomicBool,
-    /// Only an instruction in its turn touches the poison, so tickets order it as they order the data.
-    poisoned: AtomicBool,
-    poison: Mutex<Option<Error>>,
 }
 
 // SAFETY: the memory is only touched by instructions, which the scheduler orders.
@@ -69,8 +61,8 @@ unsafe impl Sync for Storage {}
 
 impl Storage {
     fn new(home: &Arc<Timeline>, bytes: Range<*mut u8>, memory: Memory, owner: Owner, read_only: bool) -> Arc<Self> {
-        let (uses, (outlives_home, poisoned, poison)) = (home.core.guard(Uses::default()), Default::default());
-        Arc::new(Self { home: home.clone(), bytes, memory, owner, read_only, uses, outlives_home, poisoned, poison })
+        let region = Region::new(home, bytes);
+        Arc::new(Self { region, memory, owner, read_only, outlives_home: false.into() })
     }
 
     /// Takes one of the stream's `scalars`, if it is given them and they have one.
@@ -97,22 +89,11 @@ impl Storage {
         }
     }
 
+    /// Call before the host learns its address, and so can make another storage for the same memory.
     #[inline]
-    pub fn check_poison(&self) -> Result<()> {
-        if self.poisoned.load(Relaxed) { lock(&self.poison).clone().map_or(Ok(()), Err) } else { Ok(()) }
-    }
-
-    pub fn poison(&self, error: &Error) {
-        *lock(&self.poison) = Some(error.clone());
-        self.poisoned.store(true, Relaxed);
-    }
-
-    #[inline]
-    pub fn clear_poison(&self) {
-        // Looking first keeps the cache line shared with the submitter.
-        if self.poisoned.load(Relaxed) {
-            self.poisoned.store(false, Relaxed);
-        }
+    pub fn publish(self: &Arc<Self>) {
+        // SAFETY: it stays in its `Arc`, and dropping it withdraws it.
+        unsafe { self.region.publish() };
     }
 
     pub fn dropping(&self) -> Dropping {
@@ -126,7 +107,7 @@ impl Storage {
     /// What must happen before a tensor of this storage, released now, can go.
     pub fn needs(&self) -> Needs {
         let home = &self.home;
-        let tickets = || -> Tickets { self.uses.ro(&home.core.step_even_if_closed().key).all().cloned().collect() };
+        let tickets = || -> Tickets { self.uses.own(&home.core.step_even_if_closed()).cloned().collect() };
         if self.is_freed_at_home() && home.access == Access::Shared {
             let settled = |use_: &Ticket| if use_.is_on(home) { use_.is_known_launched() } else { use_.has_ended() };
             if !tickets().iter().all(settled) || home.is_capturing() {
@@ -147,10 +128,20 @@ impl Storage {
     }
 }
 
+impl Deref for Storage {
+    type Target = Region;
+
+    #[inline]
+    fn deref(&self) -> &Region {
+        &self.region
+    }
+}
+
 impl Drop for Storage {
     fn drop(&mut self) {
+        self.region.withdraw();
         let (data, at_home) = (self.bytes.start, self.is_freed_at_home());
-        match (&mut self.owner, self.home.native()) {
+        match (&mut self.owner, self.region.home.native()) {
             (Owner::Host(deleter), _) => deleter.take().into_iter().for_each(Deleter::run),
             // SAFETY: it came from them, and its needs are met.
             (Owner::Scalars(scalars), _) => unsafe { scalars.give_back(data) },

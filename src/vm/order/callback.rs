@@ -4,9 +4,13 @@ use std::cell::Cell;
 use std::ffi::c_void;
 use std::ptr;
 
+use super::name::decode;
 use crate::device::Device;
 use crate::error::{Error, FVM_ERR_OP_FAILED, Result};
 use crate::scalar::DType;
+
+/// The most bytes of an op's failure message that are kept.
+pub(crate) const MAX_FAILURE_MESSAGE: usize = 768;
 
 /// A tensor's description, laid out as DLPack's `DLTensor`.
 #[repr(C)]
@@ -69,7 +73,7 @@ pub fn is_running_for(vm: VmId) -> bool {
 /// `fvm_op_fail`. A call that is not running on this thread is ignored, and never dereferenced.
 pub fn explain_failure(call: *const OpCall, message: &[u8]) {
     find_frame(|frame| {
-        ptr::eq(&frame.call, call).then(|| frame.message.set(Some(String::from_utf8_lossy(message).into())))
+        ptr::eq(&frame.call, call).then(|| frame.message.set(Some(decode(message, MAX_FAILURE_MESSAGE).into())))
     });
 }
 

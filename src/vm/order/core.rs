@@ -1,5 +1,7 @@
 //! What all the parts of one VM share: its settings, and its one lock.
 
+use std::cell::OnceCell;
+use std::ops::{Deref, DerefMut};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
@@ -10,7 +12,7 @@ use qcell::{QCell, QCellOwner, QCellOwnerID};
 use super::callback::{self, VmId};
 use crate::config::Settings;
 use crate::error::Result;
-use crate::process::{self, Origin};
+use crate::process::{Origin, PerProcess};
 use crate::sync::lock;
 use crate::wait::{InHook, in_hook};
 
@@ -31,7 +33,45 @@ pub struct State {
 }
 
 /// The VM's lock, which makes scheduling one atomic step. No wait, driver call or foreign code runs under it.
-pub type Step<'a> = MutexGuard<'a, State>;
+pub struct Step<'a> {
+    /// Taken when the step first meets memory that several storages cover, which other VMs may be using too.
+    shared: OnceCell<MutexGuard<'static, QCellOwner>>,
+    state: MutexGuard<'a, State>,
+    core: &'a Core,
+}
+
+impl Step<'_> {
+    pub fn vm(&self) -> VmId {
+        self.core.id()
+    }
+
+    /// Opens the values that VMs share. Its lock is held until the step ends, so the step is atomic in all of them.
+    pub fn shared_key(&self) -> &QCellOwner {
+        static KEY: PerProcess<Mutex<QCellOwner>> = PerProcess::new();
+        self.shared.get_or_init(|| lock(KEY.get()))
+    }
+
+    pub fn shared_key_mut(&mut self) -> &mut QCellOwner {
+        self.shared_key();
+        self.shared.get_mut().expect("it was just locked")
+    }
+}
+
+impl Deref for Step<'_> {
+    type Target = State;
+
+    #[inline]
+    fn deref(&self) -> &State {
+        &self.state
+    }
+}
+
+impl DerefMut for Step<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut State {
+        &mut self.state
+    }
+}
 
 /// A value that lives in a stream or a storage, and can be reached only under its VM's lock.
 pub type Guarded<T> = CachePadded<QCell<T>>;
@@ -68,7 +108,7 @@ impl Core {
 
     #[inline]
     pub fn step_even_if_closed(&self) -> Step<'_> {
-        lock(&self.state)
+        Step { shared: OnceCell::new(), state: lock(&self.state), core: self }
     }
 
     pub fn check_open(&self) -> Result<()> {
@@ -89,7 +129,6 @@ impl Core {
             FVM_ERR_WOULD_DEADLOCK,
             "{call} would wait inside a hook of a call that is holding up its stream: do it after that call"
         );
-        process::resume_workers_for_exit();
         Ok(())
     }
 }

@@ -20,7 +20,7 @@ use crate::error::Result;
 use crate::sync::lock;
 use crate::wait::{InHook, Waiter, in_hook};
 
-/// How many other rows a submit or a release sweeps, in rotation, so that its cost does not grow with their number.
+/// How many other rows a sweep looks at, in rotation, so that its cost does not grow with their number.
 const ROWS_PER_SWEEP: usize = 4;
 
 /// What must happen to a ticket before some remains can go.
@@ -134,41 +134,63 @@ impl Graveyard {
         result
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.change(|graves| graves.waiting.is_empty() && graves.due.is_empty())
+    }
+
     /// The end of a submit or a release on a stream. Runs deleters.
     #[inline]
     pub fn sweep_some(&self, own: &Timeline) {
-        if self.occupied.load(Relaxed) && may_run_deleters() {
-            let others = self.change(Graves::rotate).into_iter().filter(|&row| row != 2 * own.id);
-            iter::once(2 * own.id).chain(others).for_each(|row| self.sweep_row(row));
+        if self.occupied.load(Relaxed) {
+            self.free_some(own);
             self.run_deleters();
         }
     }
 
-    /// The end of a synchronise or a destroy. Runs deleters.
+    /// The same for a read, which frees fvm's own memory and leaves deleters for a later call.
+    pub fn free_some(&self, own: &Timeline) {
+        let others = self.change(Graves::rotate).into_iter().filter(|&row| row != 2 * own.id);
+        iter::once(2 * own.id).chain(others).for_each(|row| _ = self.sweep_row(row));
+    }
+
+    /// The end of a synchronise. It goes on through the other streams' rows for as long as that frees something, so
+    /// that synchronising each of many busy streams does not ask about all of them each time. Runs deleters.
+    pub fn sweep_finished<'a>(&self, finished: impl Iterator<Item = &'a Timeline>) {
+        if self.occupied.load(Relaxed) {
+            finished.flat_map(|own| [2 * own.id, 2 * own.id + 1]).for_each(|row| _ = self.sweep_row(row));
+            while self.change(Graves::rotate).into_iter().filter(|&row| self.sweep_row(row)).count() != 0 {}
+            self.run_deleters();
+        }
+    }
+
+    /// The end of a destroy. Runs deleters.
     pub fn sweep_all(&self) {
         let mut from = 0;
         while let Some(row) = self.change(|graves| graves.row_from(from)) {
             self.sweep_row(row);
             from = row + 1;
         }
-        if may_run_deleters() {
-            self.run_deleters();
-        }
+        self.run_deleters();
     }
 
+    /// Returns whether a grave has left the row.
+    ///
     /// A grave stays filed while the driver is asked about it, so that another thread's sweep cannot miss it.
     /// But a stream lives only as long as its graves, so to ask about a capture, one must be in hand.
-    fn sweep_row(&self, row: u64) {
+    fn sweep_row(&self, row: u64) -> bool {
         let oldest = |graves: &mut Graves| {
             let (key, grave) = graves.waiting.range((row, 0, 0)..(row + 1, 0, 0)).next()?;
             Some((*key, grave.needs.last()?.clone()))
         };
+        let mut has_moved = false;
         while let Some((key, need)) = self.change(oldest) {
             let asks_the_stream = need.0 == Need::Uncaptured;
             if !(asks_the_stream || is_met(&need)) || (self.exhume(key) && asks_the_stream) {
-                return;
+                break;
             }
+            has_moved = true;
         }
+        has_moved
     }
 
     fn exhume(&self, key: Key) -> bool {
@@ -179,6 +201,9 @@ impl Graveyard {
     /// of ops could overflow the stack.
     fn run_deleters(&self) {
         scoped_tls::scoped_thread_local!(static NEXT: RefCell<VecDeque<Remains>>);
+        if callback::is_running() || in_hook() != InHook::No {
+            return;
+        }
         let due = self.change(|graves| std::mem::take(&mut graves.due));
         if NEXT.is_set() {
             return NEXT.with(|next| next.borrow_mut().extend(due));
@@ -203,8 +228,4 @@ impl Graveyard {
         self.exhume(key);
         Ok(true)
     }
-}
-
-fn may_run_deleters() -> bool {
-    !callback::is_running() && in_hook() == InHook::No
 }

@@ -2,42 +2,127 @@
 //!
 //! A stream is in order, so its own tickets are never dependencies.
 
+use std::ops::Range;
 use std::sync::Arc;
 
+use super::aliases::{SharedUses, Use};
+use super::core::{Core, Guarded, Step};
 use super::timeline::{Ticket, Tickets, Timeline};
 
+pub struct Uses(Guarded<Record>);
+
 #[derive(Default)]
-pub struct Uses {
-    pub write: Option<Ticket>,
+struct Record {
+    write: Option<Ticket>,
+    /// Set once another storage has been found to cover some of the same memory.
+    alias: Option<Alias>,
     /// Since that write, the last read on each stream.
     reads: Tickets,
 }
 
+#[derive(Clone)]
+struct Alias {
+    shared: Arc<SharedUses>,
+    bytes: Range<usize>,
+}
+
 impl Uses {
-    pub fn all(&self) -> impl Iterator<Item = &Ticket> {
-        self.write.iter().chain(&self.reads)
+    pub fn new(core: &Core) -> Self {
+        Self(core.guard(Record::default()))
+    }
+
+    /// The uses that were made through this storage itself.
+    pub fn own<'a>(&'a self, step: &'a Step) -> impl Iterator<Item = &'a Ticket> {
+        self.0.ro(&step.key).all()
+    }
+
+    /// Visits the writes that a read must wait for. There are several only if the memory has other storages too.
+    #[inline]
+    pub fn before_read<'a>(&'a self, step: &'a Step, mut visit: impl FnMut(&'a Ticket)) {
+        let record = self.0.ro(&step.key);
+        record.write.iter().for_each(&mut visit);
+        record.alias.iter().for_each(|alias| alias.before(step, false, &mut visit));
+    }
+
+    /// Visits the uses that a write must wait for.
+    #[inline]
+    pub fn before_write<'a>(&'a self, step: &'a Step, mut visit: impl FnMut(&'a Ticket)) {
+        let record = self.0.ro(&step.key);
+        record.all().for_each(&mut visit);
+        record.alias.iter().for_each(|alias| alias.before(step, true, &mut visit));
+    }
+
+    /// One of the writes that a read must wait for, unless all are known to have finished.
+    #[inline]
+    pub fn unfinished_write<'a>(&'a self, step: &'a Step) -> Option<&'a Ticket> {
+        let mut unfinished = None;
+        self.before_read(step, |write| unfinished = unfinished.or((!write.is_known_finished()).then_some(write)));
+        unfinished
     }
 
     #[inline]
-    pub fn add_read(&mut self, on: &Arc<Timeline>, number: u64, dependencies: &mut Tickets) {
-        self.write.iter().filter(|write| !write.is_on(on)).for_each(|write| depend(dependencies, write));
-        if let Some(read) = self.reads.iter_mut().find(|read| read.is_on(on)) {
-            return read.number = number;
+    pub fn add_read(&self, step: &mut Step, on: &Arc<Timeline>, number: u64, dependencies: &mut Tickets) {
+        let record = self.0.rw(&mut step.key);
+        record.write.iter().filter(|write| !write.is_on(on)).for_each(|write| depend(dependencies, write));
+        if let Some(read) = record.reads.iter_mut().find(|read| read.is_on(on)) {
+            read.number = number;
+        } else {
+            // Else a weight would remember every stream that ever read it.
+            record.reads.retain(|read| !read.is_known_finished());
+            record.reads.push(Ticket { on: on.clone(), number });
         }
-        // Else a weight would remember every stream that ever read it.
-        self.reads.retain(|read| !read.is_known_finished());
-        self.reads.push(Ticket { on: on.clone(), number });
+        if record.alias.is_some() {
+            self.add_shared(step, Ticket { on: on.clone(), number }, false, dependencies);
+        }
     }
 
     #[inline]
-    pub fn add_write(&mut self, on: &Arc<Timeline>, number: u64, dependencies: &mut Tickets) {
-        self.all().filter(|earlier| !earlier.is_on(on)).for_each(|earlier| depend(dependencies, earlier));
+    pub fn add_write(&self, step: &mut Step, on: &Arc<Timeline>, number: u64, dependencies: &mut Tickets) {
+        let record = self.0.rw(&mut step.key);
+        record.all().filter(|earlier| !earlier.is_on(on)).for_each(|earlier| depend(dependencies, earlier));
         // Tickets on this stream are kept and renumbered, since counting a reference takes a locked instruction.
-        self.reads.retain(|read| read.is_on(on));
-        match &mut self.write {
+        record.reads.retain(|read| read.is_on(on));
+        match &mut record.write {
             Some(write) if write.is_on(on) => write.number = number,
             write => *write = Some(Ticket { on: on.clone(), number }),
         }
+        if record.alias.is_some() {
+            self.add_shared(step, Ticket { on: on.clone(), number }, true, dependencies);
+        }
+    }
+
+    #[cold]
+    fn add_shared(&self, step: &mut Step, ticket: Ticket, is_write: bool, dependencies: &mut Tickets) {
+        let Some(alias) = self.0.ro(&step.key).alias.clone() else { return };
+        alias.before(step, is_write, &mut |earlier| {
+            if !earlier.is_on(&ticket.on) {
+                depend(dependencies, earlier);
+            }
+        });
+        alias.shared.add_ordered(step, Use { ticket, bytes: alias.bytes, is_write });
+    }
+
+    /// From now on, orders the uses of this storage, which covers `bytes`, with the others in `shared`.
+    pub fn share(&self, step: &mut Step, shared: &Arc<SharedUses>, bytes: Range<usize>) {
+        let record = self.0.rw(&mut step.key);
+        let (write, reads) = (record.write.clone(), record.reads.clone());
+        record.alias = Some(Alias { shared: shared.clone(), bytes: bytes.clone() });
+        let tickets = write.into_iter().map(|write| (write, true)).chain(reads.into_iter().map(|read| (read, false)));
+        shared.add_unordered(step, tickets.map(|(ticket, is_write)| Use { ticket, bytes: bytes.clone(), is_write }));
+    }
+}
+
+impl Record {
+    #[inline]
+    fn all(&self) -> impl Iterator<Item = &Ticket> {
+        self.write.iter().chain(&self.reads)
+    }
+}
+
+impl Alias {
+    #[cold]
+    fn before<'a>(&'a self, step: &'a Step, is_write: bool, visit: &mut dyn FnMut(&'a Ticket)) {
+        self.shared.before(step, (&self.bytes, step.vm()), is_write).for_each(visit);
     }
 }
 

@@ -1,8 +1,9 @@
 //! The name of an op or a stream, held in place so that it needs no allocation.
 
-use std::fmt;
+use std::borrow::Cow;
+use std::fmt::{self, Write};
 
-/// The most bytes of a name that are kept.
+/// The most bytes of a name that are kept. Messages show whole UTF-8 characters only, with control characters escaped.
 pub const FVM_MAX_NAME: usize = 63;
 
 /// Not an `ArrayVec`, which is cloned byte by byte.
@@ -29,8 +30,17 @@ impl Name {
     }
 }
 
+/// The host's text, which may have been cut at `limit` bytes in the middle of a character.
+pub fn decode(bytes: &[u8], limit: usize) -> Cow<'_, str> {
+    let cut = bytes.utf8_chunks().last().filter(|_| bytes.len() == limit).map_or(0, |last| last.invalid().len());
+    String::from_utf8_lossy(&bytes[..bytes.len() - cut])
+}
+
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&if self.is_empty() { "unnamed".into() } else { String::from_utf8_lossy(&self.0[..self.1.into()]) })
+        let text = if self.is_empty() { "unnamed".into() } else { decode(&self.0[..self.1.into()], FVM_MAX_NAME) };
+        // A name stands inside one line of a message, which a newline or a terminal's escape would break.
+        text.chars()
+            .try_for_each(|c| if c.is_control() { write!(f, "{}", c.escape_default()) } else { f.write_char(c) })
     }
 }

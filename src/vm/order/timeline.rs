@@ -14,6 +14,7 @@ use super::journal::{Journal, Started};
 use super::name::Name;
 use crate::device::cuda;
 use crate::error::{Error, FVM_ERR_CAPTURING, Result};
+use crate::exit::Demand;
 use crate::read::{Access, Site};
 use crate::sync::{self, lock, try_lock};
 use crate::wait::{Counter, Effort, Expect, Subject, Waiter, Watch};
@@ -35,6 +36,8 @@ pub struct Timeline {
     pub access: Access,
     /// What the worker sleeps on that is to be online when a wait for this stream's ops ends.
     pub bell: Option<sync::Arc<Counter>>,
+    /// How far the worker may go once the process is exiting.
+    pub demand: Demand,
     /// The last ticket given out. Stored under the VM's lock.
     pub submitted: CachePadded<AtomicU64>,
     /// Tickets launch in order. Advancing this ends one's turn and starts the next one's.
@@ -109,6 +112,7 @@ impl Timeline {
             events,
             access,
             bell: None,
+            demand: Demand::default(),
             submitted,
             launched,
             failure,
@@ -254,9 +258,19 @@ impl Timeline {
         waiter: &mut Waiter,
         expect: Expect,
         wake: Option<(&Counter, u64)>,
-        poll: impl FnMut(Effort) -> Option<T>,
+        mut poll: impl FnMut(Effort) -> Option<T>,
     ) -> Result<T> {
         self.core.may_wait("this call")?;
+        let awaited = || match wake {
+            Some((counter, ticket)) if std::ptr::eq(counter, &self.launched) => ticket,
+            // The queue gets room when the worker has launched one more.
+            Some(_) => self.launched.get() + 1,
+            None => 0,
+        };
+        let poll = |effort| {
+            self.demand.note_wait(awaited);
+            poll(effort)
+        };
         waiter.until(Watch { expect, wake, subject: Some(self) }, poll).map_err(|stop| stop.error(&self.describe()))
     }
 

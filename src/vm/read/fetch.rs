@@ -16,7 +16,7 @@ use crate::vm::exec::request::Booking;
 use crate::vm::exec::turn::launch_read;
 use crate::vm::exec::worker::Work;
 use crate::vm::memory::view::View;
-use crate::vm::order::timeline::{Ticket, Timeline};
+use crate::vm::order::timeline::Timeline;
 use crate::wait::Waiter;
 
 /// The read of some contiguous views, with its ticket.
@@ -75,6 +75,7 @@ impl<'a> Fetch<'a> {
 
 impl Reading for Fetch<'_> {
     fn test(&mut self) -> Result<bool> {
+        self.timeline.demand.note_wait(|| self.ticket);
         let arrived = self.timeline.has_launched(self.ticket) && self.read.test()?;
         if arrived {
             self.note_arrival();
@@ -105,7 +106,7 @@ pub unsafe fn value(lanes: &Lanes, view: &View, waiter: &mut Waiter) -> Result<S
     // A CPU value whose last write has finished needs no ticket: while the lock is held, no other can be submitted.
     if view.storage.memory == Memory::Host {
         let step = lanes.home.timeline.core.step()?;
-        if view.storage.uses.ro(&step.key).write.as_ref().is_none_or(Ticket::is_known_finished) {
+        if view.storage.uses.unfinished_write(&step).is_none() {
             view.storage.check_poison()?;
             Count::ReadsHost.add(1);
             // SAFETY: the view has one element in host memory, which nothing is writing.

@@ -104,13 +104,14 @@ impl Lanes {
     fn facts(&self, step: &Step, views: &[&View], kind: Kind, patient: bool) -> (Facts, bool) {
         let home = &*self.home.timeline;
         let (mut writes, mut last_at_home, mut unfinished_elsewhere) = (Writes::Finished, 0, false);
-        for write in views.iter().flat_map(|view| &view.storage.uses.ro(&step.key).write) {
+        let mut note = |write: &Ticket| {
             if !write.is_known_finished() {
                 writes = writes.min(if write.is_ready_for(home) { Writes::Ready } else { Writes::Unready });
                 unfinished_elsewhere |= !write.is_on(home);
             }
             last_at_home = last_at_home.max(if write.is_on(home) { write.number } else { 0 });
-        }
+        };
+        views.iter().for_each(|view| view.storage.uses.before_read(step, &mut note));
         let ops_behind = self.home.tail.ro(&step.key).last_op > last_at_home.max(home.finished());
         let facts = Facts {
             kind,
