@@ -1,11 +1,15 @@
 // Many reads on several threads, of values that keep changing: none is wrong, none is stuck, and memory stays flat.
-// SOAK_READS and SOAK_THREADS set the size, and FVM_TRANSPORT the transport. A batch counts as one read.
+// SOAK_READS and SOAK_THREADS set the size, and FVM_TRANSPORT the transport. Only the calls of fvm_read and
+// fvm_tensor_item_f32 count as reads. Batches, pending reads and the like come on top, among them.
 #include <inttypes.h>
 #include <unistd.h>
 
 #include "fixture.h"
 
 enum { WORDS = 32, BATCH = 5, MAX_THREADS = 256, STUCK_SECONDS = 30 };
+
+// The kernels treat every tensor as words, and a read to the same type copies its bits.
+#define F32 DTYPE(FLOAT, 32)
 
 // A table of words that one stream keeps rewriting, as `seeds + addend`, and that is read at one level or the other.
 typedef struct {
@@ -34,8 +38,8 @@ static CUcontext context;
 static void open_lanes(reader *self) {
   for (lane *l = self->lanes; l < self->lanes + 2; l++) {
     l->stream = new_stream(test_device, l == self->lanes ? 0 : FVM_STREAM_INLINE);
-    l->seeds = new_tensor(l->stream, U32, 1, DIMS(WORDS));
-    l->table = new_tensor(l->stream, U32, 1, DIMS(WORDS));
+    l->seeds = new_tensor(l->stream, F32, 1, DIMS(WORDS));
+    l->table = new_tensor(l->stream, F32, 1, DIMS(WORDS));
     CHECK_OK(fvm_tensor_write(l->seeds, seeds, sizeof seeds));
     for (int i = 0; i < WORDS; i++) l->elements[i] = new_element(l->table, i);
   }
@@ -66,8 +70,16 @@ static uint32_t collision(uint64_t *random) {
 
 static void read_one(const lane *l, int index, const fvm_read_options *options) {
   uint32_t word = UNTOUCHED;
-  CHECK_OK(l->stream ? fvm_tensor_item(l->elements[index], U32, options, &word)
-                     : fvm_read_with(test_device, l->native, l->memory + index, 4, options, &word));
+  if (options) {
+    CHECK_OK(l->stream ? fvm_tensor_item(l->elements[index], F32, options, &word)
+                       : fvm_read_with(test_device, l->native, l->memory + index, 4, options, &word));
+  } else if (l->stream) {
+    float value = 0;
+    CHECK_OK(fvm_tensor_item_f32(l->elements[index], &value));
+    memcpy(&word, &value, 4);
+  } else {
+    CHECK_OK(fvm_read(test_device, l->native, l->memory + index, 4, &word));
+  }
   if (l->witness) CHECK_EQ(*l->witness, l->addend);
   CHECK_EQ(word, seeds[index] + l->addend);
 }
@@ -113,16 +125,16 @@ static fvm_pending *start(const lane *l, int index) {
   return pending;
 }
 
-// A write, and then reads of different words. Returns their number.
+// A write, and then reads of different words. Returns how many of them count.
 static uint32_t run_round(reader *self) {
   lane *l = &self->lanes[random_below(&self->random, COUNT(self->lanes))];
   int first = random_below(&self->random, WORDS);
   rewrite(l, collision(&self->random) - seeds[first]);
   // A launch costs several reads, so a GPU gets more reads for each.
-  uint32_t reads = 1 + random_below(&self->random, test_backend == ON_GPU ? 24 : 4);
+  uint32_t reads = 1 + random_below(&self->random, test_backend == ON_GPU ? 2 * WORDS : 4), counted = 0;
   for (uint32_t i = 0; i < reads; i++) {
     int index = (first + i) % WORDS;
-    uint32_t kind = random_below(&self->random, 64);
+    uint32_t kind = random_below(&self->random, test_backend == ON_GPU ? 512 : 64);
     if (kind < 2) {
       read_batch(l, index, 2 + random_below(&self->random, BATCH - 1));
     } else if (kind < 6) {
@@ -131,13 +143,14 @@ static uint32_t run_round(reader *self) {
       if (kind == 2) fvm_pending_release(start(l, index));
       self->pending = start(l, index);
       self->pending_value = seeds[index] + l->addend;
-    } else if (kind >= 56 && l->native) {
+    } else if (kind >= 56 && kind < 64 && l->native) {
       receive_one(l, index, kind % 2 * FVM_RECEIVE_WRITTEN_ONCE);
     } else {
       read_one(l, index, kind == 6 ? OPTIONS(.route = FVM_ROUTE_SYNC) : NULL);
+      counted += kind != 6;
     }
   }
-  return reads;
+  return counted;
 }
 
 static void read_until_done(void *argument) {
@@ -159,6 +172,30 @@ static void await_reads(uint64_t reads) {
   }
 }
 
+// What this process has in the device's default pool, where tensors and snapshots come from.
+static uint64_t pooled_bytes(void) {
+  if (test_backend != ON_GPU) return test_backend == ON_STANDIN ? standin()->stats().pooled_bytes : 0;
+  enum { USED_MEM_CURRENT = 7 };
+  CUresult (*default_pool)(void **pool, CUdevice device), (*attribute)(void *pool, int attribute, void *value);
+  *(void **)&default_pool = driver_symbol("cuDeviceGetDefaultMemPool");
+  *(void **)&attribute = driver_symbol("cuMemPoolGetAttribute");
+  void *pool = NULL;
+  uint64_t bytes = 0;
+  GPU_CHECK(default_pool(&pool, test_device.id));
+  GPU_CHECK(attribute(pool, USED_MEM_CURRENT, &bytes));
+  return bytes;
+}
+
+// This includes what the driver maps for itself.
+static int64_t resident_bytes(void) {
+  if (test_is_sanitized()) return 0;
+  FILE *sizes = fopen("/proc/self/statm", "r");
+  long pages = 0;
+  CHECK(sizes && fscanf(sizes, "%*d %ld", &pages) == 1);
+  fclose(sizes);
+  return pages * sysconf(_SC_PAGESIZE);
+}
+
 WORKER_TEST(reads_are_right_and_memory_is_flat) {
   uint64_t random = 1, thread_total = setting("SOAK_THREADS", 3);
   CHECK_LE(thread_total, MAX_THREADS);
@@ -172,19 +209,23 @@ WORKER_TEST(reads_are_right_and_memory_is_flat) {
   }
 
   pthread_t threads[MAX_THREADS];
-  int64_t start = clock_ns(CLOCK_MONOTONIC), warm_heap = 0;
-  uint64_t warm_pinned = 0;
+  int64_t start = clock_ns(CLOCK_MONOTONIC), warm_heap = 0, warm_resident = 0;
+  uint64_t warm_pinned = 0, warm_pooled = 0;
   for (uint64_t i = 0; i < thread_total; i++) threads[i] = spawn(read_until_done, &readers[i]);
   for (int tenth = 1; tenth <= 10; tenth++) {
     await_reads(total * tenth / 10);
-    int64_t heap = heap_bytes();
-    uint64_t pinned = counters().pinned_bytes;
-    printf("%11" PRIu64 " reads in %6.1f s: heap %" PRId64 " KiB, pinned %" PRIu64 " KiB\n", (uint64_t)done,
-           (double)(clock_ns(CLOCK_MONOTONIC) - start) / SECOND, heap / 1024, pinned / 1024);
-    if (tenth <= 2) warm_heap = heap, warm_pinned = pinned;
+    int64_t heap = heap_bytes(), resident = resident_bytes();
+    uint64_t pinned = counters().pinned_bytes, pooled = pooled_bytes();
+    printf("%11" PRIu64 " reads in %6.1f s; KiB of heap %" PRId64 ", resident %" PRId64 ", pinned %" PRIu64
+           ", device %" PRIu64 "\n",
+           (uint64_t)done, (double)(clock_ns(CLOCK_MONOTONIC) - start) / SECOND, heap / 1024, resident / 1024,
+           pinned / 1024, pooled / 1024);
+    if (tenth <= 2) warm_heap = heap, warm_resident = resident, warm_pinned = pinned, warm_pooled = pooled;
     // Pools may still meet a new worst case. In a long run, that is far less than a byte for each read.
     CHECK_LE(heap, warm_heap + (2 << 20));
+    CHECK_LE(resident, warm_resident + (16 << 20));
     CHECK_LE(pinned, warm_pinned + (256 << 10));
+    CHECK_LE(pooled, warm_pooled + (256 << 10));
   }
   for (uint64_t i = 0; i < thread_total; i++) join(threads[i]);
 
