@@ -4,8 +4,12 @@
 
 #include "dl_structs.h"
 #include "fixture.h"
+#include "own_heap.h"
 
 enum { WORDS = 6000, ROWS = WORDS / 2, STREAMS = 4, PENDINGS = 4, KINDS = 24 };
+
+// Default queues would take so much of the heap that they could hide a leak.
+enum { QUEUE = 16 };
 
 // A stream of the VM with its tensors. Every word of `table` holds `value`, and so does `scalar`.
 typedef struct {
@@ -81,7 +85,8 @@ static void set_value(place *p, uint32_t value) {
 }
 
 static void open_place(place *p, uint32_t flags, void *adopted) {
-  CHECK_OK(fvm_stream_create(vm, test_device, STREAM_OPTIONS(.flags = flags, .native_stream = adopted), &p->stream));
+  CHECK_OK(fvm_stream_create(
+      vm, test_device, STREAM_OPTIONS(.flags = flags, .queue_capacity = QUEUE, .native_stream = adopted), &p->stream));
   p->table = make(p->stream, WORDS), p->scalar = make(p->stream, 1), p->column = view(p->table, ROWS, 2, 1);
   p->wrapped = wrap(p->stream, p->memory, 4);
 }
@@ -255,22 +260,20 @@ static int64_t count_calls(void) {
   return calls;
 }
 
-static int compare(const void *a, const void *b) {
-  return (*(int64_t *)a > *(int64_t *)b) - (*(int64_t *)a < *(int64_t *)b);
-}
+static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 
-// Memory is the median of the last steps, since what is in flight at one moment is a matter of timing.
+// What is in flight at one moment is a matter of timing. So memory is the least of the last steps, which a leak raises.
 static usage run_steps(uint64_t steps) {
-  enum { SAMPLES = 101 };
-  int64_t heap[SAMPLES], device[SAMPLES];
-  for (uint64_t step = 0; step < steps; step++) {
+  usage used = {.heap = INT64_MAX, .device = INT64_MAX};
+  for (uint64_t left = steps; left > 0; left--) {
     take_step(pick(KINDS));
-    if (steps - step > SAMPLES) continue;
-    heap[step % SAMPLES] = heap_bytes();
-    device[step % SAMPLES] = standin() && native ? standin()->stats().device_bytes : 0;
+    if (left > 500 || left % 5 != 0) continue;
+    used.heap = least(used.heap, own_heap_bytes());
+    used.device = least(used.device, native ? standin()->stats().device_bytes : 0);
   }
-  qsort(heap, SAMPLES, sizeof *heap, compare), qsort(device, SAMPLES, sizeof *device, compare);
-  return (usage){heap[SAMPLES / 2], counters().pinned_bytes, device[SAMPLES / 2], native ? count_calls() : 0};
+  used.pinned = counters().pinned_bytes;
+  used.calls = native ? count_calls() : 0;
+  return used;
 }
 
 #define CHECK_NEAR(actual, expected) (CHECK_LE(5 * (actual), 6 * (expected)), CHECK_GE(5 * (actual), 4 * (expected)))
@@ -282,7 +285,8 @@ VM_TEST_WITH(ON_CPU | ON_STANDIN | ISOLATED, memory_is_flat_and_driver_calls_are
   for (uint32_t i = 0; i < WORDS; i++) buffer[i] = i;
   device_words = new_memory(buffer, sizeof buffer), pinned_words = new_pinned_memory(buffer, sizeof buffer);
   native = new_native_stream();
-  stream = new_stream(CPU, 0);
+  release(stream);
+  stream = new_stream_with(CPU, STREAM_OPTIONS(.queue_capacity = QUEUE));
   for (int i = 0; i < STREAMS; i++) {
     places[i].memory = new_memory(buffer, 16);
     const bool adopts = i == 3 && native;
@@ -296,11 +300,12 @@ VM_TEST_WITH(ON_CPU | ON_STANDIN | ISOLATED, memory_is_flat_and_driver_calls_are
   for (int i = 0; i < STREAMS; i++) set_value(&places[i], i);
 
   // Pools, lanes and events are made when they are first needed.
-  const usage start = run_steps(steps / 2), once = run_steps(steps), tenfold = run_steps(9 * steps);
+  const usage start = run_steps(steps), once = run_steps(steps), tenfold = run_steps(9 * steps);
   for (const usage *const *u = (const usage *[]){&once, &tenfold, NULL}; *u; u++) {
     printf("heap %" PRId64 ", pinned %" PRId64 ", device %" PRId64 " bytes; %" PRId64 " driver calls\n", (*u)->heap,
            (*u)->pinned, (*u)->device, (*u)->calls - start.calls);
   }
+  CHECK_GE(once.heap, 1);
   CHECK_NEAR(tenfold.heap, once.heap);
   CHECK_NEAR(tenfold.pinned, once.pinned);
   CHECK_NEAR(tenfold.device, once.device);
