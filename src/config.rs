@@ -9,7 +9,7 @@ pub use fvm_settings::{Policy, Route, Transport};
 use once_cell::race::OnceBox;
 
 use crate::error::Result;
-use crate::{process, trace};
+use crate::{floats, process, trace};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(7200);
 
@@ -133,5 +133,5 @@ impl Environment {
 }
 
 fn get<T>(variable: &fvm_settings::Variable<T>) -> Result<Option<T>> {
-    variable.get().map_err(|bad| error!(FVM_ERR_INVALID_ARGUMENT, "{bad}"))
+    floats::in_default_environment(|| variable.get()).map_err(|bad| error!(FVM_ERR_INVALID_ARGUMENT, "{bad}"))
 }

@@ -20,6 +20,7 @@ mod counters;
 mod device;
 mod exit;
 mod ffi;
+mod floats;
 mod process;
 mod read;
 mod scalar;

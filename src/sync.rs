@@ -5,6 +5,7 @@ pub use model::*;
 #[cfg(not(loom))]
 pub use real::*;
 
+use std::ffi::c_int;
 use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 
 /// Locks, ignoring poison: a panic has been reported as `FVM_ERR_INTERNAL` already, and must not spread.
@@ -23,6 +24,24 @@ pub fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
         Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
         Err(TryLockError::WouldBlock) => None,
     }
+}
+
+/// Runs `work`, which does not unwind, with `pthread_cancel` put off until the thread's next cancellation point after it.
+///
+/// A sleep, a driver call and a callback of the host's may each be a cancellation point. Cancelling there would unwind
+/// through Rust's frames, which crashes, or leaves locks held and the device writing to a stack that has gone.
+#[inline(always)]
+pub fn without_cancellation<T>(work: impl FnOnce() -> T) -> T {
+    const PTHREAD_CANCEL_DISABLE: c_int = 1;
+    // The libc crate does not declare it for Linux.
+    unsafe extern "C" {
+        safe fn pthread_setcancelstate(state: c_int, previous: &mut c_int) -> c_int;
+    }
+    let mut hosts = 0;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut hosts);
+    let result = work();
+    pthread_setcancelstate(hosts, &mut 0);
+    result
 }
 
 /// Never frees the value, and keeps a pointer to it, so that a host's leak checker does not take it for lost.

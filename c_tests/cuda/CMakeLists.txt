@@ -1,5 +1,5 @@
 # The tests that concern CUDA alone. They run on each mode of the stand-in driver, and unchanged on a GPU.
-set(groups as_stock bad_pointers batch capture contexts devices driver_facts fast_path faults interrupted large launch_queue load long_waits
+set(groups as_stock bad_pointers batch capture contexts devices driver_facts fast_path faults interrupted large launch_queue load long_waits many_pending
            missing_driver pending read receive snapshots transports vm_capture vm_green vm_memory vm_release vm_streams)
 list(TRANSFORM groups APPEND .c OUTPUT_VARIABLE sources)
 fvm_test_program(cuda_tests fixture.c choosing.c failing_calls.c process.c ${sources})
@@ -8,6 +8,7 @@ fvm_embed_ptx(cuda_tests ../support/runtime_kernels.ptx)
 
 fvm_add_test(cuda PROGRAM cuda_tests ON standin ARGS ${groups})
 fvm_add_test(cuda.receive PROGRAM cuda_tests ON cpu ARGS receive)
+fvm_add_test(cuda.bad_pointers PROGRAM cuda_tests ON cpu ARGS bad_pointers)
 fvm_add_test(cuda.choosing PROGRAM cuda_tests ON prompt gpu ARGS choosing)
 fvm_add_test(cuda.process PROGRAM cuda_tests ON lazy ARGS process)
 fvm_add_test(cuda.failing_calls PROGRAM cuda_tests ON prompt ARGS failing_calls)

@@ -80,3 +80,17 @@ TEST_WITH(ON_CUDA | BOTH_STREAM_KINDS, pageable_memory_cannot_be_wrapped_on_a_de
               "");
   END_VM(vm, stream, tensor);
 }
+
+TEST(a_size_that_no_memory_could_have_is_refused) {
+  const size_t sizes[] = {(size_t)-4, (size_t)INT32_MIN, SIZE_MAX / 2, SIZE_MAX / 8};
+  uint32_t word = 1, out = UNTOUCHED;
+  const void *source = test_backend == ON_CPU ? &word : new_word(1);
+  for (size_t s = 0; s < COUNT(sizes); s++) {
+    CHECK_ERROR(fvm_read(test_device, NULL, source, sizes[s], &out), FVM_ERR_INVALID_ARGUMENT, "negative size");
+    CHECK_ERROR(fvm_read_many(test_device, NULL, &(fvm_source){source, sizes[s]}, 1, NULL, (void *[]){&out}),
+                FVM_ERR_INVALID_ARGUMENT, "limit");
+  }
+  CHECK_ERROR(fvm_read(test_device, NULL, (void *)-1, 4, &out), FVM_ERR_INVALID_ARGUMENT, "`src`");
+  CHECK_ERROR(fvm_read(test_device, NULL, source, 4, (void *)-1), FVM_ERR_INVALID_ARGUMENT, "`out`");
+  CHECK_EQ(out, UNTOUCHED);
+}

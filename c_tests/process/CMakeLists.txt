@@ -1,5 +1,5 @@
 # fvm as a guest in the host's process: its locks, threads, forks, exit, cores, environment and heap.
-set(groups callbacks cores exit fork guest host_lock signals threads)
+set(groups callbacks cancellation cores exit float_environment fork guest host_lock signals suspension threads)
 list(TRANSFORM groups APPEND .c OUTPUT_VARIABLE sources)
 fvm_test_program(fvm_process_tests ${sources} nvtx.c settings.c)
 target_link_libraries(fvm_process_tests PRIVATE fvm_fixture)

@@ -1,4 +1,5 @@
-//! What every exported function does at the boundary: catch panics, refuse null, and read structs of any size.
+//! What every exported function does at the boundary: put off the thread's cancellation, catch panics, refuse null, and
+//! read structs of any size.
 
 use std::any::type_name;
 use std::ffi::c_void;
@@ -8,14 +9,17 @@ use std::slice;
 use super::status::set_last_error;
 use crate::device::enqueued;
 use crate::error::{Error, FVM_ERR_DEVICE, FVM_OK, Result, Status, can_fall_back, catch_panic};
+use crate::sync::without_cancellation;
 
 /// A `struct_size` beyond this is taken for an uninitialised one.
 const MAX_STRUCT_SIZE: usize = 4096;
+/// No process on x86-64 or aarch64 has a larger address space.
+const MAX_BYTES: usize = 1 << 56;
 
 /// Runs the body of an exported function.
 #[inline(always)]
 pub fn call(body: impl FnOnce() -> Result<()>) -> Status {
-    let Err(error) = catch_panic(body) else { return FVM_OK };
+    let Err(error) = without_cancellation(|| catch_panic(body)) else { return FVM_OK };
     set_last_error(&error);
     error.status()
 }
@@ -37,6 +41,19 @@ pub fn call_read(body: impl FnOnce() -> Result<()>) -> Status {
 #[inline]
 pub fn non_null<T>(pointer: *const T, name: &str) -> Result<NonNull<T>> {
     NonNull::new(pointer.cast_mut()).ok_or_else(|| error!(FVM_ERR_INVALID_ARGUMENT, "`{name}` is null"))
+}
+
+/// Refuses `bytes` at `pointer` if no memory could hold them, as with a negative size that was converted to `size_t`.
+#[inline]
+pub fn check_range(pointer: *const c_void, bytes: usize, name: &str) -> Result<()> {
+    if bytes != 0 {
+        ensure!(
+            bytes <= MAX_BYTES && non_null(pointer, name)?.addr().checked_add(bytes).is_some(),
+            FVM_ERR_INVALID_ARGUMENT,
+            "`bytes` is {bytes}, which from `{name}` at {pointer:p} runs past the end of the address space: it may be a negative size"
+        );
+    }
+    Ok(())
 }
 
 /// # Safety

@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::ptr;
 
-use super::boundary::{array, call, call_read, check_flags, create, non_null, scatter};
+use super::boundary::{array, call, call_read, check_flags, check_range, create, non_null, scatter};
 use super::options::{fvm_read_options, settings};
 use super::pending::{Values, fvm_pending};
 use crate::config::Settings;
@@ -68,10 +68,8 @@ pub unsafe extern "C" fn fvm_read_with(
     // SAFETY: the header's contract.
     call_read(|| unsafe {
         let settings = settings(options, Settings::from_environment()?)?;
-        if bytes != 0 {
-            non_null(src, "src")?;
-            non_null(out, "out")?;
-        }
+        check_range(src, bytes, "src")?;
+        check_range(out, bytes, "out")?;
         read::one(device, native_stream, Source { data: src, bytes }, &settings, out.cast())
     })
 }

@@ -4,14 +4,15 @@
 //! A small blocking read is gone from the queue when it returns. It goes uncounted unless it is abandoned, or some
 //! stream's queue is deep.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use super::plan::Timing;
 use super::site::Site;
 use crate::device::cuda::{self, Marks};
 use crate::error::Result;
-use crate::sync::{lock, try_lock};
+use crate::sync::lock;
 use crate::wait::Waiter;
 
 /// The copies that the driver queues on a stream before it blocks. Events take no room.
@@ -21,15 +22,34 @@ const DEEP: u64 = 500;
 const FEW: u64 = 2;
 /// Room is reserved, and then marked by an event, for at most this many calls at a time.
 const CHUNK: u64 = 64;
-/// With this many streams known, those whose queues have drained are forgotten.
+/// With at least this many streams known, those whose queues have drained are forgotten.
 const MANY_STREAMS: usize = 64;
 
-static QUEUES: Mutex<Vec<Arc<Queue>>> = Mutex::new(Vec::new());
-static DEEP_QUEUES: AtomicUsize = AtomicUsize::new(0);
+static QUEUES: Mutex<Queues> =
+    Mutex::new(Queues { by_stream_id: BTreeMap::new(), sweep_at: MANY_STREAMS, deep: VecDeque::new() });
+/// Whether `Queues::deep` has any, for reads that take no lock.
+static ANY_IS_DEEP: AtomicBool = AtomicBool::new(false);
+
+struct Queues {
+    by_stream_id: BTreeMap<u64, Arc<Queue>>,
+    /// Twice as many as the last sweep kept, so that the queries are linear in the streams.
+    sweep_at: usize,
+    /// Those that were deep when last asked. The one at the front is asked next.
+    deep: VecDeque<Arc<Queue>>,
+}
+
+impl Queues {
+    /// Asks about one deep queue. One that nobody feeds any more would otherwise have every read counted for ever.
+    fn review_one_deep(&mut self) {
+        if let Some(queue) = self.deep.pop_front().filter(|queue| queue.stays_deep()) {
+            self.deep.push_back(queue);
+        }
+        ANY_IS_DEEP.store(!self.deep.is_empty(), Relaxed);
+    }
+}
 
 /// What fvm has put in one stream's launch queue. The numbers count calls, from the first.
 struct Queue {
-    stream_id: u64,
     marks: Marks,
     counts: Mutex<Counts>,
 }
@@ -39,27 +59,34 @@ struct Counts {
     reserved: u64,
     /// The calls that have an event behind them.
     marked: u64,
+    /// Whether it is in `Queues::deep`, or on its way there.
     is_deep: bool,
 }
 
 impl Queue {
     fn of(stream: &cuda::Stream) -> Result<Arc<Self>> {
-        let (stream_id, mut queues) = (stream.id()?, lock(&QUEUES));
-        if let Some(queue) = queues.iter().rev().find(|queue| queue.stream_id == stream_id) {
+        let (stream_id, Queues { by_stream_id, sweep_at, .. }) = (stream.id()?, &mut *lock(&QUEUES));
+        if let Some(queue) = by_stream_id.get(&stream_id) {
             return Ok(queue.clone());
         }
-        if queues.len() >= MANY_STREAMS {
-            queues.retain(Self::is_needed);
+        if by_stream_id.len() >= *sweep_at {
+            by_stream_id.retain(|_, queue| Arc::strong_count(queue) > 1 || queue.holds(&lock(&queue.counts), 1));
+            *sweep_at = MANY_STREAMS.max(2 * by_stream_id.len());
         }
-        let queue = Arc::new(Self { stream_id, marks: Marks::new(stream.context), counts: Mutex::default() });
-        queues.push(queue.clone());
+        let queue = Arc::new(Self { marks: Marks::new(stream.context), counts: Mutex::default() });
+        by_stream_id.insert(stream_id, queue.clone());
         Ok(queue)
     }
 
-    /// Whether a feed has it, or it has calls that the device has still to run.
-    fn is_needed(self: &Arc<Self>) -> bool {
-        let is_busy = || matches!(self.marks.poll(lock(&self.counts).marked), Ok(false));
-        Arc::strong_count(self) > 1 || (!self.marks.is_known_gone() && is_busy())
+    /// Whether the device may still have this many calls to run.
+    fn holds(&self, counts: &Counts, calls: u64) -> bool {
+        !self.marks.is_known_gone() && matches!(self.marks.poll((counts.marked + 1).saturating_sub(calls)), Ok(false))
+    }
+
+    fn stays_deep(&self) -> bool {
+        let mut counts = lock(&self.counts);
+        counts.is_deep = self.holds(&counts, DEEP);
+        counts.is_deep
     }
 
     /// Reserves room for `least` calls or more, if that keeps the queue within `limit`.
@@ -78,7 +105,7 @@ impl Queue {
     }
 
     /// Ends a reservation, of which `used` calls were made.
-    fn mark(&self, stream: &cuda::Stream, reserved: u64, used: u64) -> Result<()> {
+    fn mark(self: &Arc<Self>, stream: &cuda::Stream, reserved: u64, used: u64) -> Result<()> {
         let mut counts = lock(&self.counts);
         counts.reserved -= reserved;
         if used == 0 {
@@ -87,25 +114,15 @@ impl Queue {
         self.marks.record(stream, counts.marked + used)?;
         counts.reserved += used;
         counts.marked += used;
-        let is_deep = counts.marked.saturating_sub(self.marks.passed()) >= DEEP;
-        counts.set_deep(is_deep);
+        if !counts.is_deep && counts.marked.saturating_sub(self.marks.passed()) >= DEEP {
+            counts.is_deep = true;
+            // Whoever has both locks takes this one second.
+            drop(counts);
+            let mut queues = lock(&QUEUES);
+            queues.deep.push_back(self.clone());
+            ANY_IS_DEEP.store(true, Relaxed);
+        }
         Ok(())
-    }
-}
-
-impl Counts {
-    fn set_deep(&mut self, is_deep: bool) {
-        match (std::mem::replace(&mut self.is_deep, is_deep), is_deep) {
-            (false, true) => DEEP_QUEUES.fetch_add(1, Relaxed),
-            (true, false) => DEEP_QUEUES.fetch_sub(1, Relaxed),
-            _ => 0,
-        };
-    }
-}
-
-impl Drop for Queue {
-    fn drop(&mut self) {
-        lock(&self.counts).set_deep(false);
     }
 }
 
@@ -125,7 +142,7 @@ impl<'a> Feed<'a> {
     pub fn with<T>(site: Site<'a>, timing: Timing, enqueue: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let (limit, uncounted) = match timing {
             Timing::Later => (CAPACITY, 0),
-            Timing::Now => (DEEP, if DEEP_QUEUES.load(Relaxed) == 0 { FEW } else { 0 }),
+            Timing::Now => (DEEP, if ANY_IS_DEEP.load(Relaxed) { 0 } else { FEW }),
         };
         let mut feed = Self { site, limit, uncounted, queue: None, reserved: 0, used: 0 };
         let outcome = enqueue(&mut feed);
@@ -182,10 +199,8 @@ impl<'a> Feed<'a> {
     #[inline(never)]
     fn finish<T>(mut self, outcome: Result<T>) -> Result<T> {
         let marked = self.mark();
-        // A deep queue that nobody feeds any more would have every read counted for ever.
-        if DEEP_QUEUES.load(Relaxed) != 0 {
-            lock(&QUEUES)
-                .retain(|queue| try_lock(&queue.counts).is_none_or(|counts| !counts.is_deep) || queue.is_needed());
+        if ANY_IS_DEEP.load(Relaxed) {
+            lock(&QUEUES).review_one_deep();
         }
         outcome.and_then(|value| marked.map(|()| value))
     }

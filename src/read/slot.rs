@@ -39,11 +39,14 @@ pub struct Slot {
 impl Slot {
     /// A free slot that holds `bytes`, or else as large a one as there is.
     pub fn take(context: &'static Context, bytes: usize) -> Result<Self> {
-        let pool = Pool::of(context, bytes)?;
+        Self::take_from(Pool::of(context, bytes)?)
+    }
+
+    pub fn take_from(pool: &'static Pool) -> Result<Self> {
         Ok(Self { pool, buffer: pool.take()?, state: State::Free })
     }
 
-    /// The same, but `None` if others have all the buffers of that size.
+    /// The same as [`Self::take`], but `None` if others have all the buffers of that size.
     pub fn try_take(context: &'static Context, bytes: usize) -> Result<Option<Self>> {
         let pool = Pool::of(context, bytes)?;
         Ok(pool.try_take()?.map(|buffer| Self { pool, buffer, state: State::Free }))

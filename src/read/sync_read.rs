@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::feed::Feed;
 use super::front::Front;
 use super::plan::{self, Means, Request, Signal, Timing, Went};
-use super::pool::SLOT_BYTES;
+use super::pool::{Pool, SLOT_BYTES};
 use super::site::{Access, Site};
 use super::slot::{Arrival, Slot};
 use super::sources::Sources;
@@ -95,7 +95,8 @@ impl SyncRead {
         }
         let reusable = self.slot.as_mut().filter(|_| size <= SLOT_BYTES);
         if !reusable.map_or(Ok(false), |slot| if slot.is_free() { Ok(true) } else { slot.finish() })? {
-            self.slot = Some(Slot::take(context, size)?);
+            let pool = if timing == Timing::Later { Pool::fitting(context, size) } else { Pool::of(context, size) };
+            self.slot = Some(Slot::take_from(pool?)?);
         }
         Ok(())
     }

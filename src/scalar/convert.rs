@@ -8,6 +8,7 @@ use half::{bf16, f16};
 use super::dtype::*;
 use super::fp8::Fp8;
 use crate::error::Result;
+use crate::floats;
 
 /// The bytes of one value. As an integer they stay in registers, where an array would stall on its own stores.
 #[derive(Clone, Copy, Default)]
@@ -58,9 +59,11 @@ impl Scalar {
 #[inline(never)]
 fn convert(bits: u128, from: DType, to: DType) -> Result<Scalar> {
     from.check_conversion(to)?;
-    let value = Value::decode(from, bits);
-    let bits = value.encode(to).ok_or_else(|| {
-        error!(FVM_ERR_OUT_OF_RANGE, "the {from} value {value} does not fit in {to}: ask for a type that holds it")
+    let bits = floats::in_default_environment(|| {
+        let value = Value::decode(from, bits);
+        value.encode(to).ok_or_else(|| {
+            error!(FVM_ERR_OUT_OF_RANGE, "the {from} value {value} does not fit in {to}: ask for a type that holds it")
+        })
     })?;
     Ok(Scalar { bits, size: to.size() })
 }

@@ -1,9 +1,10 @@
 //! The one waiter, for callers, workers and full queues.
 //!
 //! `policy` says when to spin, yield and sleep, from the thread's `forecast` and its `neighbours`. `parker` is what a
-//! thread sleeps on, and `waiter` runs the loop with the caller's timeout and `hooks`. A wait that fails returns a
+//! thread sleeps on, and `waiter` runs the loop with the caller's `deadline` and `hooks`. A wait that fails returns a
 //! bare outcome: only its caller knows what it was waiting for.
 
+mod deadline;
 mod forecast;
 mod hooks;
 mod neighbours;

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 use std::{hint, thread};
 
+use super::deadline::{Deadline, LOOK_EVERY};
 use super::hooks::Hooks;
 use super::neighbours::Neighbours;
 use super::parker::Counter;
@@ -17,8 +18,6 @@ const BURST: u32 = 8;
 /// Most values arrive before the first thorough poll.
 const FIRST_THOROUGH: Duration = Duration::from_micros(10);
 
-/// Even a wait that will be woken looks at its subject this often.
-const LOOK_EVERY: Duration = Duration::from_millis(500);
 /// Half of a worker's usual time online.
 const ROUSE_EVERY: Duration = Duration::from_micros(100);
 
@@ -43,13 +42,10 @@ impl Stop {
     #[cold]
     pub fn error(self, subject: &str) -> Error {
         match self {
-            Self::TimedOut(timeout) => {
-                error!(
-                    FVM_ERR_TIMEOUT,
-                    "timed out after {} s without progress, waiting for {subject}",
-                    timeout.as_secs_f64()
-                )
-            }
+            Self::TimedOut(timeout) => crate::floats::in_default_environment(|| {
+                let seconds = timeout.as_secs_f64();
+                error!(FVM_ERR_TIMEOUT, "timed out after {seconds} s without progress, waiting for {subject}")
+            }),
             Self::Cancelled => error!(FVM_ERR_CANCELLED, "cancelled while waiting for {subject}"),
             Self::Captured => {
                 error!(FVM_ERR_CAPTURING, "a graph capture is holding up {subject}: end the capture first")
@@ -102,12 +98,6 @@ pub struct Waiter<'a> {
     pub hooks: Hooks<'a>,
 }
 
-/// The timeout of one wait.
-struct Deadline {
-    progress: Option<u64>,
-    progressed_at: Duration,
-}
-
 impl<'a> Waiter<'a> {
     #[inline]
     pub fn new(settings: &'a Settings) -> Self {
@@ -141,7 +131,7 @@ impl<'a> Waiter<'a> {
         let mut neighbours =
             if watch.expect == Expect::Device { Neighbours::default() } else { Neighbours::of_this_thread(start) };
         let pace = Pace::new(self.settings.policy, watch.expect, watch.wake.is_some());
-        let mut deadline = Deadline { progress: None, progressed_at: Duration::ZERO };
+        let mut deadline = Deadline::default();
         let first_sample = match self.settings.timeout {
             Duration::MAX => watch.subject.map_or(Duration::MAX, |_| LOOK_EVERY),
             timeout => LONG.min(timeout),
@@ -226,21 +216,15 @@ impl<'a> Waiter<'a> {
             return Err(Stop::Captured);
         }
         let progress = watch.subject.filter(|_| timeout != Duration::MAX).map(Subject::progress);
-        if std::mem::replace(&mut deadline.progress, progress).is_some_and(|before| Some(before) != progress) {
-            deadline.progressed_at = waited;
-        }
-        let expires = deadline.progressed_at.saturating_add(timeout);
-        if waited >= expires {
-            return Err(Stop::TimedOut(timeout));
-        }
+        let interval = deadline.look(timeout, waited, progress).ok_or(Stop::TimedOut(timeout))?;
         if self.hooks.run() {
             return Err(Stop::Cancelled);
         }
         // The clock is read again, since the hooks may have taken any time.
         let now = Instant::now();
-        let interval =
-            (timeout / 8).clamp(LONG, watch.subject.map_or(Duration::MAX, |_| LOOK_EVERY)).min(self.hooks.due_in(now));
-        Ok((now - start).saturating_add(interval).min(expires))
+        let has_nothing_to_look_at = timeout == Duration::MAX && watch.subject.is_none();
+        let interval = if has_nothing_to_look_at { Duration::MAX } else { interval };
+        Ok((now - start).saturating_add(interval.min(self.hooks.due_in(now))))
     }
 }
 

@@ -303,7 +303,8 @@ impl Subject for Timeline {
         self.follow_heads(&mut |timeline, head, op| {
             let joint = if text.is_empty() { "" } else { "; it waits for " };
             let what = op.map_or("a read, or an op that has not started, is at its head".into(), |(name, started)| {
-                format!("op '{name}' has run for {:.3} s", started.elapsed().as_secs_f64())
+                let ran = started.elapsed();
+                format!("op '{name}' has run for {}.{:03} s", ran.as_secs(), ran.subsec_millis())
             });
             let _ = match timeline.submitted().checked_sub(head) {
                 Some(behind) => {
