@@ -22,13 +22,12 @@ with torch.device("cuda"):
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 chance = np.random.default_rng(1)
 history = []
-pending: fvm.Pending | None = None
 
 for step in range(STEPS):
     if step == 10:  # The first steps load kernels.
         start = time.perf_counter()
     batch = torch.from_numpy(chance.standard_normal((BATCH, FEATURES), dtype=np.float32))
-    x = batch.pin_memory().cuda(non_blocking=True) if ADVISED else batch.cuda()
+    x = batch.cuda(non_blocking=ADVISED)
     labels = x[:, :CLASSES].argmax(1)
     scores = model(x)
     loss = nn.functional.cross_entropy(scores, labels)
@@ -37,14 +36,11 @@ for step in range(STEPS):
     loss.backward()
     optimizer.step()
     if ADVISED:
-        previous, pending = pending, fvm.item_async({"loss": loss, "accuracy": accuracy})
-        if previous:
-            history.append(previous.result())
+        history.append({"loss": fvm.lazy_item(loss), "accuracy": fvm.lazy_item(accuracy)})
     else:
         metrics = {"loss": loss.item()}
         metrics["accuracy"] = accuracy.item()
         history.append(metrics)
 
-if pending:
-    history.append(pending.result())
-print(f"{(time.perf_counter() - start) / (STEPS - 10) * 1000:.2f} ms a step, and in the end {history[-1]}")
+last = {name: float(value) for name, value in history[-1].items()}
+print(f"{(time.perf_counter() - start) / (STEPS - 10) * 1000:.2f} ms a step, and in the end {last}")

@@ -1,7 +1,8 @@
 """Swaps fvm in at the moment when the program imports PyTorch.
 
-fvm_torch.pth runs this as Python starts, if FVM_TORCH is set. It lies outside the package so that it imports nothing:
-what the program sets before it imports PyTorch must hold, and its own modules may have any name.
+Python calls `start` as it starts: through fvm_torch.pth if one of the variables is set, and from 3.15 on through
+fvm_torch.start. This module lies outside the package so that it imports nothing: what the program sets before it
+imports PyTorch must hold, and its own modules may have any name.
 """
 
 import os
@@ -23,10 +24,13 @@ FOLDER = os.path.dirname(os.path.abspath(__file__))
 WARNING_OPTION = "ignore::_fvm_startup.Launched"
 
 # The launcher's word to every process of a program that is to print a report: its own process, the time, 1 for the
-# experiment, and the file, with spaces between.
+# experiment, and the file, with spaces between. Set by hand, it is a switch.
 REPORT = "FVM_TORCH_REPORT"
 
 _ON_STOCK = "running on stock PyTorch"
+
+# The spellings of settings/src/lib.rs, which cannot be loaded this early.
+_SWITCH = dict.fromkeys(("1", "on", "true", "yes"), True) | dict.fromkeys(("0", "off", "false", "no"), False)
 
 _started = False
 _report_settings: list[str] = []
@@ -66,6 +70,8 @@ class _Loader:
     def exec_module(self, module: "ModuleType") -> None:
         assert module.__spec__
         module.__spec__.loader = module.__loader__ = self._loader
+        if _report_settings:  # The import takes seconds, in which the user may begin to edit the program.
+            _attempt(lambda: _the_report().keep_sources(), "the report may quote edited lines")
         self._loader.exec_module(module)
         if _Finder in sys.meta_path:
             _swap_or_warn()
@@ -77,16 +83,36 @@ def start() -> None:
     if _started:
         return
     _started = True
-    setting = os.environ.get("FVM_TORCH", "")
-    if setting.strip().lower() in ("1", "true", "yes", "on"):
-        if os.environ.get(REPORT):
-            import atexit
+    swaps, words = switch("FVM_TORCH"), os.environ.get(REPORT, "").split(" ", 3)
+    if len(words) < 4 or not words[0].isdecimal():
+        words = []
+        if switch(REPORT) and swaps is not False:
+            os.environ.update(report_variables(what_if=False, file=""))
+            swaps, words = True, os.environ[REPORT].split(" ", 3)
+    if not swaps:
+        return
+    if words:
+        import atexit
 
-            _report_settings.extend(os.environ[REPORT].split(" ", 3))
-            atexit.register(_end_report)
-        arm()
-    elif setting.strip().lower() not in ("", "0", "false", "no", "off"):
-        warn(f"FVM_TORCH is {setting!r}: use 1 or 0")
+        _report_settings.extend(words)
+        atexit.register(_end_report)
+    arm()
+
+
+def switch(name: str) -> bool | None:
+    """A variable's value, or None if it is unset or empty. Any other value gives a warning, and counts as unset."""
+    setting = os.environ.get(name, "")
+    word = setting.strip().lower()
+    if word and word not in _SWITCH:
+        say(f"warning: {name} is {setting!r}: use 1 or 0 (or on or off, true or false, yes or no). It is ignored.")
+    return _SWITCH.get(word)
+
+
+def report_variables(*, what_if: bool, file: str) -> dict[str, str]:
+    """What makes this process the first of a program that prints a report."""
+    import time
+
+    return {"FVM_TORCH": "1", REPORT: f"{os.getpid()} {time.time()} {what_if:d} {file}"}
 
 
 def arm() -> None:
@@ -107,8 +133,20 @@ def say(message: str) -> None:
     """Not through `warnings`, which a program may have told to raise."""
     try:
         sys.stderr.write(f"fvm: {message}\n")
-    except (AttributeError, OSError, ValueError):  # There is no standard error, or it is closed.
+    except (AttributeError, OSError, ValueError):  # Python's stream is gone, or closed.
+        say_directly(message)
+
+
+def say_directly(message: str) -> None:
+    """On the process's standard error, whatever the program has made of `sys.stderr`."""
+    import contextlib
+
+    if not sys.__stderr__:  # The process started without one, so descriptor 2 may be some file of the program's.
         return
+    with contextlib.suppress(AttributeError, OSError, ValueError):
+        sys.stderr.flush()
+    with contextlib.suppress(OSError), open(2, "wb", closefd=False) as stream:
+        stream.write(f"fvm: {message}\n".encode(sys.__stderr__.encoding, "backslashreplace"))
 
 
 def warn(reason: object) -> None:
@@ -127,7 +165,7 @@ def take_folder_off_the_path() -> None:
         del sys.path[-1 - sys.path[::-1].index(FOLDER)]
 
 
-def _attempt(action: "Callable[[], None]", otherwise: str) -> None:
+def _attempt(action: "Callable[[], object]", otherwise: str) -> None:
     sys.path.append(FOLDER)  # The program's own path need not lead to the package.
     try:
         action()

@@ -35,6 +35,18 @@ LIBRARIES = {
     """,
 }
 
+# torch.cuda. It starts with the import, unless the process is to leave the GPU alone until it calls init().
+CUDA = """
+import os
+started, queued = None if os.environ.get("LATE_CUDA") else os.getpid(), []
+def is_initialized(): return started == os.getpid()
+def _lazy_call(function): function() if is_initialized() else queued.append(function)
+def init():
+    global started
+    started = os.getpid()
+    for function in queued: function()
+"""
+
 LAUNCHER = ("-m", "fvm.torch")
 
 
@@ -72,6 +84,7 @@ class Jobs:
             flags = ["-shared", "-fPIC", f"-Wl,-soname,{name},-rpath,$ORIGIN", "-o", folder / name]
             subprocess.run(["cc", "-xc", "-", "-xnone", *needed, *flags], input=source, text=True, check=True)
             needed = [folder / name]
+        (folder / "libc10.so").touch()
 
     def set_torch(self, version, cuda="13.0", library="libtorch_python.so"):
         self.write(
@@ -81,9 +94,11 @@ class Jobs:
             f"__version__ = {version!r}\n"
             f"class version: cuda, git_version = {cuda!r}, 0\n"
             f"library = ctypes.PyDLL(os.path.join(__path__[0], 'lib', {library!r}))\n"
-            "class cuda: is_initialized = lambda started=os.getpid(): os.getpid() == started\n"
+            "from torch import cuda\n"
             "def wait_inside(microseconds): library.synchronize(microseconds)\n",
         )
+        self.write("library/torch/cuda.py", CUDA)
+        self.write("library/torch/include/ATen/ATen.h", "")
 
     def python(self, *arguments, **options):
         return python(*arguments, executable=self.executable, cwd=self.folder, **self.environment | options)

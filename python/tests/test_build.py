@@ -1,7 +1,12 @@
 """Compiling and caching the PyTorch adapter, and that no trouble with it stops a job."""
 
+import shutil
+from pathlib import Path
+
 import pytest
-from jobs import Jobs
+from jobs import ADAPTER, Jobs
+
+import fvm
 
 PROGRAM = "import torch, fvm; print(fvm.torch.installed())"
 SWAPPED = "swapped\nTrue\n"
@@ -97,6 +102,44 @@ def test_without_file_locks_it_builds(jobs):
     assert jobs.launch("-c", NO_LOCKS + PROGRAM).stdout == SWAPPED
 
 
-def test_a_cached_adapter_that_does_not_load_is_passed_over(jobs):
-    jobs.write(jobs.launch("--build").stdout.strip(), "cut short")
+@pytest.mark.parametrize("arguments", [("-c", PROGRAM), ("--build",)], ids=["a job", "build"])
+@pytest.mark.parametrize(
+    "spoil",
+    [lambda _: b"", lambda data: data[:5000], lambda data: data[:4096] + bytes(4096) + data[8192:]],
+    ids=["empty", "cut short", "with a hole"],
+)
+def test_a_corrupt_cached_adapter_is_replaced(jobs, spoil, arguments):
+    cached = Path(jobs.launch("--build").stdout.strip())
+    cached.write_bytes(spoil(cached.read_bytes()))
+    assert jobs.launch(*arguments).returncode == 0
+    run = jobs.launch("-c", PROGRAM, CXX="false")
+    assert (run.stdout, run.stderr) == (SWAPPED, "")
+
+
+def test_a_cached_adapter_that_is_whole_but_does_not_load_here_is_replaced(jobs):
+    jobs.write("tools/adapter.c", ADAPTER + "extern int of_another_machine; int *needed = &of_another_machine;")
+    assert jobs.launch("--build").returncode == 0
+    jobs.write("tools/adapter.c", ADAPTER)
     assert jobs.launch("-c", PROGRAM).stdout == SWAPPED
+    run = jobs.launch("-c", PROGRAM, CXX="false")
+    assert (run.stdout, run.stderr) == (SWAPPED, "")
+
+
+@pytest.mark.parametrize("linked", [False, True], ids=["libraries in the prefix alone", "and linked from the package"])
+def test_it_finds_headers_that_are_in_the_prefix_as_conda_forges_are(jobs, linked):
+    package = jobs.folder / "conda/lib/python3/site-packages/torch"
+    shutil.move(jobs.folder / "library/torch", package)
+    shutil.move(package / "include", jobs.folder / "conda")
+    shutil.move(package / "lib/libc10.so", jobs.folder / "conda/lib")
+    if linked:
+        (package / "lib/libc10.so").symlink_to(jobs.folder / "conda/lib/libc10.so")
+    jobs.write("tools/adapter.c", "#include <ATen/ATen.h>" + ADAPTER)
+    run = jobs.launch("-c", PROGRAM, PYTHONPATH=f"{package.parent}:{fvm.prefix.parent}")
+    assert run.stdout == SWAPPED, run.stderr
+
+
+def test_missing_headers_are_named_and_the_compiler_is_not_blamed(jobs):
+    shutil.rmtree(jobs.folder / "library/torch/include")
+    run = jobs.launch("--build")
+    assert f"PyTorch's C++ headers, which are not in {jobs.folder}/library/torch/include" in run.stderr
+    assert "compiler" not in run.stderr

@@ -141,6 +141,29 @@ def test_without_the_variable_nothing_is_imported(site_jobs, setting):
     assert site_jobs.python("-c", code, FVM_TORCH=setting).stdout == "[]\n"
 
 
+def test_the_start_file_does_what_the_pth_file_does(site_jobs):
+    """From 3.15 on, Python calls the entry point that it names, and skips the .pth file's import."""
+    entry = (fvm.prefix.parent / "fvm_torch.start").read_text().strip()
+    code = f"import pkgutil; pkgutil.resolve_name({entry!r})();" + IS_SWAPPED
+    path = f"{site_jobs.folder / 'library'}:{fvm.prefix.parent}"
+    runs = [site_jobs.python("-Sc", code, FVM_TORCH=setting, PYTHONPATH=path) for setting in ("1", None)]
+    assert [(run.stdout, run.stderr) for run in runs] == [("swapped\nTrue\n", ""), ("False\n", "")]
+
+
+@pytest.mark.parametrize("setting", ["0", " Off", "no", "FALSE"])
+def test_fvm_swap_turns_every_way_in_off(site_jobs, setting):
+    code = "import fvm; fvm.torch.load_ipython_extension(None); fvm.torch.install();" + IS_SWAPPED
+    run = site_jobs.launch("-c", code, FVM_SWAP=setting)
+    assert (run.stdout, run.stderr) == ("False\n", "")
+
+
+@pytest.mark.parametrize("setting", ["1", "on", "", "maybe"])
+def test_any_other_value_of_fvm_swap_leaves_the_swap_on(site_jobs, setting):
+    run = site_jobs.launch("-c", IS_SWAPPED, FVM_SWAP=setting)
+    assert run.stdout == "swapped\nTrue\n"
+    assert ("FVM_SWAP is" in run.stderr) == (setting == "maybe")
+
+
 def test_spawned_workers_and_restarted_ranks_are_swapped(site_jobs):
     program = """
 import multiprocessing, os, subprocess, sys

@@ -1,7 +1,9 @@
 """--report and report(), with a PyTorch that can only wait. python/tests/pytorch has them with the real one."""
 
 import json
+import os
 import signal
+import subprocess
 import sys
 
 import pytest
@@ -144,6 +146,118 @@ if __name__ == "__main__":
     run, _ = report_of(jobs, program)
     assert reports(jobs) == {"out.json": [(4, 1)], "out.rank1.json": [(2, 1)], "out.rank1.2.json": [(2, 2)]}
     assert run.stderr.count("fvm: waits of") == 3
+
+
+@pytest.mark.parametrize("option", ["--report", "--what-if"])
+def test_a_child_that_imports_pytorch_and_never_uses_the_gpu_is_silent(jobs, option):
+    program = f"""{IMPORTS}import multiprocessing, subprocess
+if __name__ == "__main__":
+    os.environ["LATE_CUDA"] = "1"
+    subprocess.run([sys.executable, "-c", "import torch"])
+    worker = multiprocessing.get_context("spawn").Process()
+    worker.start(), worker.join()
+"""
+    jobs.write("train.py", program)
+    jobs.write("library/torch/utils/data/_utils/worker.py", "def _worker_loop(): pass")
+    (line,) = jobs.launch(option, "train.py").stderr.splitlines()
+    assert line.endswith("did not wait for a GPU")
+
+
+def test_a_library_that_starts_cuda_is_loaded_only_once_the_program_has_started_it(jobs):
+    linalg = jobs.folder / "library/torch/lib/libtorch_cuda_linalg.so"
+    source = "int cudaStreamSynchronize(int); void solve(void) { cudaStreamSynchronize(0); }"
+    flags = ["-shared", "-fPIC", f"-Wl,-soname,{linalg.name}", "-o", linalg, linalg.with_name("libcudart.so.13")]
+    subprocess.run(["cc", "-xc", "-", "-xnone", *flags], input=source, text=True, check=True)
+    program = f"""{IMPORTS}import ctypes
+print("linalg" in open("/proc/self/maps").read())
+torch.cuda.init()
+ctypes.PyDLL({str(linalg)!r}).solve()
+"""
+    run, content = report_of(jobs, program, LATE_CUDA="1")
+    linalg.unlink()
+    assert (run.stdout, [row["line"] for row in content["lines"]]) == ("swapped\nFalse\n", [5])
+
+
+def test_a_name_that_is_not_utf_8_becomes_valid_text(jobs):
+    name = os.fsdecode(b"caf\xe9.py")
+    jobs.write(name, TRAIN)
+    run = jobs.launch("--report-file", "out.json", name, PYTHONUTF8="1")
+    row = json.loads((jobs.folder / "out.json").read_text())["lines"][0]
+    assert (row["file"], row["source"]) == (f"{jobs.folder}/caf\\xe9.py", TRAIN.splitlines()[3].strip())
+    assert "  caf\\xe9.py:4  " in run.stderr
+    assert "\\udc" not in run.stderr
+
+
+def test_the_line_that_ran_is_quoted_though_its_file_was_edited_since(jobs):
+    for name in ("early", "late"):
+        jobs.write(f"{name}.py", f"def step(wait):\n    wait(0)  # {name}")
+    program = f"""import early
+{IMPORTS}import late, pathlib
+for name in ("early.py", "late.py", "train.py"):
+    pathlib.Path(name).write_text("edited\\n" * 9)
+early.step(wait), late.step(wait)
+wait(0)  # main
+"""
+    sources = sorted(row["source"] for row in report_of(jobs, program)[1]["lines"])
+    assert sources == ["wait(0)  # early", "wait(0)  # late", "wait(0)  # main"]
+
+
+@pytest.mark.parametrize(
+    "change", ["sys.stderr.close()", "sys.stderr = None", "sys.stderr = open(os.devnull, 'w')", "del sys.stderr"]
+)
+def test_the_table_goes_to_the_processs_standard_error_whatever_became_of_pythons(jobs, change):
+    assert "train.py:4" in report_of(jobs, TRAIN + change)[0].stderr
+
+
+def test_a_blocks_table_goes_to_pythons_standard_error_unless_that_is_closed(jobs):
+    program = f"""{IMPORTS}sys.stderr = sys.stdout
+with fvm.torch.report(): wait(0)
+sys.stderr = open(os.devnull, "w")
+with fvm.torch.report(): wait(0), sys.stderr.close()
+"""
+    run = jobs.python("-c", program)
+    assert ("<string>:3" in run.stdout, "<string>:3" in run.stderr, "<string>:5" in run.stderr) == (True, False, True)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [["--report=out.json"], ["--report-file=~/out.json"], ["--report_file", "out.json"], ["--Report-File=out.json"]],
+    ids=" ".join,
+)
+def test_options_are_understood_as_people_type_them(jobs, words):
+    jobs.launch(*words, "train.py", HOME=jobs.folder)
+    assert list(reports(jobs)) == ["out.json"]
+
+
+@pytest.mark.parametrize("option", ["--whatif", "--what_if"])
+def test_what_if_is_understood_as_people_type_it(jobs, option):
+    assert jobs.launch(option, "-c", "import os; print(os.environ['FVM_TORCH_REPORT'].split()[2])").stdout == "1\n"
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        (["--report", "out.json"], "--report-file out.json"),
+        (["--what-if", "out.json"], "--report-file out.json"),
+        (["--what-if=yes"], "type --what-if"),
+        (["--report=1"], "type --report"),
+        (["--reprot"], "Did you mean --report?"),
+        (["--epochs", "3"], "after the program's name"),
+    ],
+    ids=str,
+)
+def test_any_other_mistyped_option_gets_one_line_that_says_what_to_type(jobs, words, advice):
+    run = jobs.launch(*words, "train.py")
+    (line,) = run.stderr.splitlines()
+    assert (run.stdout, run.returncode, advice in line) == ("", 1, True), line
+
+
+@pytest.mark.parametrize("swap", ["1", None])
+@pytest.mark.parametrize(("setting", "prints"), [("1", True), (" Yes", True), ("off", False), ("out.json", False)])
+def test_the_launchers_variable_is_a_switch_when_it_is_set_by_hand(jobs, swap, setting, prints):
+    run = jobs.python("train.py", FVM_TORCH=swap, FVM_TORCH_REPORT=setting)
+    assert (run.returncode, "Traceback" in run.stderr, "train.py:4" in run.stderr) == (0, False, prints)
+    assert ("FVM_TORCH_REPORT is 'out.json': use 1 or 0" in run.stderr) == (setting == "out.json")
 
 
 def test_blocks_nest_and_leave_the_swap_as_it_was(jobs):

@@ -20,7 +20,7 @@ def install() -> None:
     """Imports PyTorch and swaps fvm in, if it is not in yet. Raises RuntimeError if it cannot.
 
     The first use compiles an adapter for the installed PyTorch, and caches it. Without a compiler it gives a
-    RuntimeWarning, and the swap does without: ``item()`` then gains less.
+    RuntimeWarning, and the swap does without: ``item()`` then gains less. Under FVM_SWAP=0 it swaps nothing.
     """
     if shortfall := _swap.install():
         warnings.warn(f"fvm: {shortfall}", RuntimeWarning, stacklevel=2)

@@ -11,12 +11,15 @@ and then a script, a folder, -m MODULE, -c CODE, or - for standard input.
                            be done
   -h, --help               show this"""
 
-import os
+import difflib
+import re
 import sys
-import time
 
 import _fvm_startup
 from fvm.torch import _launch, _report_file
+
+_OPTIONS = {name.replace("-", ""): name for name in ("--report", "--what-if", "--report-file", "--build", "--help")}
+_PYTHONS_OPTIONS = ("--", "--version", "--help-env", "--help-xoptions", "--help-all", "--check-hash-based-pycs")
 
 
 def build() -> None:
@@ -38,28 +41,45 @@ def report_file(name: str) -> str:
         sys.exit(f"fvm: --report-file cannot be written. {error}")
 
 
+def spelled_right(word: str) -> list[str]:
+    """One of the launcher's options and the file that is joined to it, or else a word that is Python's."""
+    name, equals, value = word.partition("=")
+    if not name.startswith("--") or name in _PYTHONS_OPTIONS:
+        return [word]
+    option = _OPTIONS.get(re.sub("[-_]", "", name.lower()))
+    if not option:
+        close = difflib.get_close_matches(name, _OPTIONS.values(), n=1, cutoff=0.7)
+        advice = f"Did you mean {close[0]}?" if close else "The program's own options go after the program's name."
+        sys.exit(f"fvm: there is no option {name!r}. {advice}")
+    if equals and (option == "--report-file" or (option == "--report" and value.endswith(".json"))):
+        return ["--report-file", value]
+    if equals:
+        sys.exit(f"fvm: {option} takes no value: type {option}, and name a file with --report-file FILE.json")
+    return [option]
+
+
 def main() -> None:
     arguments, reports, what_if, file = sys.argv[1:], False, False, ""
     # The launcher's own options come first. All that follows is Python's.
-    while True:
-        match arguments:
+    while arguments:
+        match [*spelled_right(arguments[0]), *arguments[1:]]:
             case ["-h" | "--help", *_]:
                 return print(__doc__)
             case ["--build"] if not reports:
                 return build()
             case ["--build", *_]:
                 sys.exit(f"fvm: --build runs no program and takes no option, but got {' '.join(sys.argv[1:])!r}")
+            case ["--report" | "--what-if" as option, name, *_] if name.endswith(".json") and not name.startswith("-"):
+                sys.exit(f"fvm: {option} takes no file: type {option} --report-file {name}")
             case ["--report" | "--what-if" as option, *arguments]:
                 what_if |= option == "--what-if"
-            case ["--report-file", name, *arguments]:
-                file = report_file(name)
-            case [option, *rest] if option.partition("=")[0] == "--report-file":
-                file, arguments = report_file(option.partition("=")[2]), rest
+            case ["--report-file", *rest]:
+                file, arguments = report_file("".join(rest[:1])), rest[1:]
             case _:
                 break
         reports = True
-    settings = {_fvm_startup.REPORT: f"{os.getpid()} {time.time()} {what_if:d} {file}"} if reports else {}
-    _launch.become_python(arguments, {"FVM_TORCH": "1"} | settings)
+    settings = _fvm_startup.report_variables(what_if=what_if, file=file) if reports else {"FVM_TORCH": "1"}
+    _launch.become_python(arguments, settings)
 
 
 if __name__ == "__main__":

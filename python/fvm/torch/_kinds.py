@@ -16,11 +16,11 @@ _KIND_OF_USE = {
 
 LEAVE = "Leave it."
 _ADVICE = {
-    "item": "Start the read with fvm.item_async, and take its result a step later.",
+    "item": "Read it with fvm.lazy_item, or start it with fvm.item_async and take its result a step later.",
     "items": "Read these values together, with fvm.items.",
     "condition": "Choose on the device with torch.where, or test only every few steps.",
     "nonzero": "Keep the shape fixed, with torch.where(condition, x, y), so that the host needs no count.",
-    "upload": "Upload from pinned memory with non_blocking=True, or only once if the values never change.",
+    "upload": "Upload with non_blocking=True, from a DataLoader with pin_memory=True, or once if it never changes.",
     "copy": "If the values can come later, copy them to pinned memory with non_blocking=True.",
     "sync": "Leave it if it times something or guards memory, and otherwise remove it.",
     "result": "Leave it: the host is already running ahead.",

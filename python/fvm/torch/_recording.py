@@ -3,15 +3,13 @@
 import contextlib
 import ctypes
 import sys
-import sysconfig
 import threading
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import CodeType
 
-from fvm import _native, prefix
-from fvm.torch import _gain, _loaders, _swap
+from fvm import _native
+from fvm.torch import _gain, _loaders, _sources, _swap
 
 Frame = tuple[CodeType, int, int]
 """The code, the instruction's offset, and its line."""
@@ -99,18 +97,21 @@ def _restart(recordings: list[Recording]) -> None:
     _observing.close()
     _open.clear()
     if recordings:
-        _observing.enter_context(_observed(recordings))
-    _open.extend(recordings)
+        _observing.enter_context(_observe(recordings))
+        _open.extend(recordings)
 
 
-@contextlib.contextmanager
-def _observed(recordings: list[Recording]) -> Iterator[None]:
-    torch = Path(sys.modules["torch"].__path__[0])
-    with contextlib.suppress(OSError):  # PyTorch would load it at its first use, when its syncs could not be seen.
-        ctypes.CDLL(str(torch / "lib/libtorch_cuda_linalg.so"))
+def _observe(recordings: list[Recording]) -> contextlib.ExitStack:
+    """Returns what ends it. A process that has nothing to report exits without that, so no finaliser may run it."""
+
+    def collect() -> None:
+        seen = _native.stop_observing()
+        for each in recordings:
+            each.add(seen)
+
+    sys.modules["torch"].cuda._lazy_call(_redirect_linalg)
     _swap.redirect()
-    libraries = (f"{folder}/" for folder in (torch, prefix, sysconfig.get_path("stdlib")))
-    marks = (*libraries, "/site-packages/", "/dist-packages/", "<frozen ", "<eval_with_key>", "/torchinductor_")
+    marks = _sources.library_marks()
     with contextlib.ExitStack() as undo:
         undo.callback(_connect, 0, 0, ctypes.cast(ctypes.pythonapi.PyEval_RestoreThread, ctypes.c_void_p).value)
         if reason := _connect(**_native.callbacks):
@@ -122,10 +123,20 @@ def _observed(recordings: list[Recording]) -> Iterator[None]:
             _native.observe(marks, (ptx, current_stream or 0, ctypes.addressof(_loaders.busy())))
         else:
             _native.observe(marks)
-        yield
-        seen = _native.stop_observing()
-    for each in recordings:
-        each.add(seen)
+        undo.callback(collect)
+        return undo.pop_all()
+
+
+def _redirect_linalg() -> None:
+    """PyTorch would load this library at its first use, when its syncs could not be seen.
+
+    Loading it starts CUDA, so this runs only once the program has done that. Until then the program may still set
+    CUDA_VISIBLE_DEVICES, or fork.
+    """
+    with contextlib.suppress(OSError, RuntimeError):
+        ctypes.CDLL(str(Path(sys.modules["torch"].__path__[0], "lib/libtorch_cuda_linalg.so")))
+        if is_on():  # Otherwise the report has ended, or is about to redirect all that is loaded.
+            _swap.redirect()
 
 
 def _connect(runtime: int, adapter: int, retake_gil: int | None) -> str:

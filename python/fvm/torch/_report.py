@@ -1,19 +1,19 @@
 """A report of where a program waited: for a block of code, or for the whole program under the launcher."""
 
 import dataclasses
-import linecache
 import multiprocessing
 import multiprocessing.util
 import os
 import sys
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import _fvm_startup
 from fvm.torch import _gain, _kinds, _recording, _report_file, _swap, _table
 from fvm.torch._gain import NEGLIGIBLE
+from fvm.torch._sources import Sources
 from fvm.torch._table import Line, Source
 
 # A line with this many steps and no figure was passed over.
@@ -33,6 +33,7 @@ class Report:
         self.lines, self.gain_together = [], None
         self._what_if, self._file, self._text = what_if, file, "the report has not ended yet"
         self._recording: _recording.Recording | None = None
+        self._sources: Sources | None = None
 
     def __str__(self) -> str:
         return self._text
@@ -52,22 +53,35 @@ class Report:
         self._end("this block", self._start)
         if self._swaps and not _recording.is_on():
             _swap.uninstall()
-        self._publish(is_child=False)
+        _fvm_startup.say(self._text)
+        self._write(_fvm_startup.say, is_child=False)
+
+    def keep_sources(self) -> Sources:
+        self._sources = self._sources or Sources()
+        return self._sources
 
     def _begin(self, since: float) -> None:
         recording = _recording.Recording(self._what_if and not _has_other_ranks())
         self._has_untimed_workers = recording.what_if and bool(multiprocessing.active_children())
-        _recording.start(recording)
+        sources = self.keep_sources()
+        try:
+            _recording.start(recording)
+        except BaseException:
+            sources.stop()
+            self._sources = None
+            raise
         self._recording, self._since, self._start = recording, since, time.monotonic_ns()
 
     def _end(self, subject: str, start: int | None) -> None:
         """Without a `start`, shares are of the time since the first wait."""
         end, recording, self._recording = time.monotonic_ns(), self._recording, None
-        assert recording
+        sources, self._sources = self._sources, None
+        assert recording and sources
         _recording.stop(recording)
+        sources.stop()
         seconds = max(1, end - (start or recording.first_wait) - recording.added) / 1e9
         self.gain_together, remark = self._gain(recording.together)
-        lines = self._lines(recording, seconds, helps_together=_is_worthwhile(self.gain_together, remark))
+        lines = self._lines(recording, sources, seconds, helps_together=_is_worthwhile(self.gain_together, remark))
         self.lines = sorted(lines, key=lambda line: -line.waited_seconds)
         if not self.lines:
             self._text = f"{subject} did not wait for a GPU"
@@ -80,7 +94,9 @@ class Report:
             rows.append("A gain is an upper bound if a thread or process other than a DataLoader's paces the loop.")
         self._text = "\n".join(rows)
 
-    def _lines(self, recording: _recording.Recording, seconds: float, *, helps_together: bool) -> Iterator[Line]:
+    def _lines(
+        self, recording: _recording.Recording, sources: Sources, seconds: float, *, helps_together: bool
+    ) -> Iterator[Line]:
         groups: dict[tuple[_recording.Place, str], list[tuple[_recording.Site, str]]] = {}
         for (place, *_), site in recording.sites.items():
             kind, advice = _kinds.describe(site.heard, *site.inner[:2], follows_a_read=site.follows_a_read)
@@ -99,7 +115,7 @@ class Report:
                     if helps_together
                     else _kinds.LEAVE
                 )
-            user, inner = _source(*place[:2]), _source(*place[2:])
+            user, inner = _source(sources, *place[:2]), _source(sources, *place[2:])
             library = None if inner == user else inner
             figures = calls, waited, waited / seconds, gain
             yield Line(user.file, user.line, user.source, library, kind, *figures, remark, advice)
@@ -118,25 +134,24 @@ class Report:
             return None, f"at most {gain:.0%}: workers from before the report may set the pace"
         return gain, remark
 
-    def _publish(self, *, is_child: bool) -> None:
-        _fvm_startup.say(self._text)
+    def _write(self, say: Callable[[str], None], *, is_child: bool) -> None:
         if not self._file:
             return
         lines = [dataclasses.asdict(line) for line in self.lines]
         content = {"version": 1, "lines": lines, "gain_together": self.gain_together}
         try:
             path = _report_file.write(self._file, content, is_child=is_child, since=self._since)
-            _fvm_startup.say(f"wrote {_table.printable(str(path))}")
+            say(f"wrote {_table.printable(str(path))}")
         except OSError as error:
-            _fvm_startup.say(f"warning: cannot write the report. {error}")
+            say(f"warning: cannot write the report. {error}")
 
 
 def _is_worthwhile(gain: float | None, remark: str) -> bool:
     return gain is not None and gain >= NEGLIGIBLE and remark != _gain.UNCERTAIN
 
 
-def _source(file: str, line: int) -> Source:
-    return Source(file, line, linecache.getline(file, line).strip())
+def _source(sources: Sources, file: str, line: int) -> Source:
+    return Source(_table.valid_text(file), line, sources.line(file, line))
 
 
 def _has_other_ranks() -> bool:
@@ -166,11 +181,13 @@ class ProgramReport(Report):
 
     def end(self) -> None:
         is_child = os.getpid() != self._launched
-        if is_child and not sys.modules["torch"].cuda.is_initialized():  # So any waits are a forked parent's.
+        torch = sys.modules.get("torch")
+        if is_child and not (torch and torch.cuda.is_initialized()):  # So any waits are a forked parent's.
             return
         subject = f"{_table.printable(os.path.basename(sys.argv[0])) if sys.argv else 'Python'} (process {os.getpid()})"
         self.lines, self._text = [], f"no report of {subject}: fvm was never swapped in under PyTorch"
         if self._recording:
             self._end(subject, None)
         if self.lines or not is_child:
-            self._publish(is_child=is_child)
+            _fvm_startup.say_directly(self._text)
+            self._write(_fvm_startup.say_directly, is_child=is_child)

@@ -16,7 +16,7 @@ _DESCRIPTORS = {"/dev/stdout": 1, "/dev/stderr": 2}
 
 def checked(name: "str | os.PathLike[str]") -> Path:
     """The absolute path. Raises OSError if it cannot be written, and changes no file."""
-    path = Path(name).absolute()
+    path = Path(os.path.expanduser(name)).absolute()
     if path.suffix == ".py":
         raise OSError(f"{path} is named like a program, and not like FILE.json")
     if os.fspath(name).endswith("/"):

@@ -28,6 +28,9 @@ def install() -> str | None:
     _fvm_startup.disarm()
     from fvm.torch import _build  # It imports PyTorch, which importing fvm must not.
 
+    if _is_turned_off():
+        _fvm_startup.swapped()
+        return None
     _build.check_version()
     if not adapter and not _why_no_adapter:
         try:
@@ -49,6 +52,11 @@ def install() -> str | None:
         return None
     _has_warned = bool(shortfall)
     return shortfall
+
+
+@functools.cache
+def _is_turned_off() -> bool:
+    return _fvm_startup.switch("FVM_SWAP") is False
 
 
 def uninstall() -> None:

@@ -52,15 +52,20 @@ def format_together(gain: float | None, remark: str) -> str:
     return f"The gain if none of the loop's lines waited: {figure}" + f" ({remark})" * bool(remark) + "."
 
 
+def valid_text(name: str) -> str:
+    """A file's name, with an escape such as ``\\xe9`` for each byte that is not UTF-8."""
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
 def printable(text: str) -> str:
     """Names and source come from files, and must not steer the terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in valid_text(text))
 
 
 def _place(where: Source) -> str:
     file = where.file.rpartition("-packages/")[2]
     try:
-        file = file.removeprefix(os.path.join(os.getcwd(), ""))
+        file = file.removeprefix(valid_text(os.path.join(os.getcwd(), "")))
     except OSError:  # The folder is gone.
         file = where.file
     cut = "..." * (len(where.source) > _MOST_CHARACTERS)

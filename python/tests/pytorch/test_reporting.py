@@ -43,7 +43,7 @@ def test_each_kind_of_wait_is_one_call_at_its_line(torch, driver, number):
         ("cpu", "non_blocking", lambda: eight.cpu()),
         ("copy", "non_blocking", lambda: torch.empty_like(eight, device="cpu").copy_(eight)),
         ("copy", "gradient", lambda: on_device.backward(gradient, retain_graph=True)),
-        ("upload", "pinned", lambda: torch.tensor(1.0, device="cuda")),
+        ("upload", "non_blocking", lambda: torch.tensor(1.0, device="cuda")),
         ("sync", "remove", lambda: torch.cuda.synchronize()),
         ("sync", "remove", lambda: stream.synchronize()),
         ("sync", "remove", lambda: stream.record_event().synchronize()),
@@ -53,7 +53,7 @@ def test_each_kind_of_wait_is_one_call_at_its_line(torch, driver, number):
             ("nonzero", "torch.where", lambda: eight.nonzero()),
             ("nonzero", "torch.where", lambda: torch.where(eight > 2)),
             ("mask", "torch.where", lambda: eight[eight > 2]),
-            ("upload", "pinned", lambda: eight[[1, 2]]),
+            ("upload", "non_blocking", lambda: eight[[1, 2]]),
         ]
     for kind, advice, way in ways:
         way()
