@@ -18,6 +18,7 @@
 // Deleters   A deleter, or an op's release_args, runs once every use has finished on the device, on the thread of
 //            a later call on the same VM that is marked "Runs deleters". It never runs on a worker, in a read, in
 //            another callback or deleter, or under a lock. So it may take the host's lock, and may call fvm.
+//            What a destroyed VM has left behind is deleted by such a call on any VM.
 // Structs    Zero the struct, then set struct_size to its sizeof. A field of zero, or a null pointer to an options
 //            struct, means the default. A field that this library is too old to know must be zero.
 //
@@ -274,8 +275,9 @@ typedef struct fvm_tensor_info {
   uint64_t byte_offset;
 } fvm_tensor_info;
 
-// What an op's callback gets, valid until it returns. The stream's context is current, and one stream's callbacks
-// never overlap. On CUDA it launches on `native_stream`, and does not capture a graph there.
+// What an op's callback gets, valid until it returns. The stream's context is current (for a green context, see
+// `fvm_stream_create`), and one stream's callbacks never overlap. On CUDA it launches on `native_stream`, and does not
+// capture a graph there.
 typedef struct fvm_op_call {
   size_t struct_size;
   // The `CUstream` to launch on, or null on the CPU.
@@ -444,8 +446,8 @@ uint32_t fvm_abi_version(void);
 // the device fails. It waits for work that another thread enqueues before then, and if that comes within a microsecond
 // of the copy, no timeout can end that wait. With a cancel check or a timeout below the default, it keeps its place in
 // a busy stream instead: up to 1 MiB goes through a pinned buffer, and more through a snapshot on the device, which
-// needs a free multiprocessor. A source in pinned memory, or an `out` of which only a part is pinned, always takes a
-// snapshot. If the device has no room for one, another thread's work can tear those two.
+// needs a free multiprocessor. A source in pinned memory always takes a snapshot, and if the device has no room for
+// one, the read gives `FVM_ERR_OUT_OF_MEMORY`.
 // Waiting for an idle stream costs about 5 microseconds. With `FVM_DURATION_FOREVER` and no cancel check, a copy into
 // pinned memory does not.
 fvm_status fvm_read(struct fvm_device device, void *native_stream, const void *src, size_t bytes, void *out);
@@ -580,6 +582,12 @@ fvm_status fvm_vm_destroy(struct fvm_vm *vm);
 // current context if that is on `device` and in the primary context otherwise.
 // Release `*out` with `fvm_stream_release`. If you made that context yourself, end the VM and release its handles
 // before you destroy the context.
+//
+// CUDA lets a green context be current on one thread only. On any other thread, the worker included, fvm makes its
+// primary context current instead, and what is launched on the native stream still runs in the green context.
+//
+// A worker blocks every signal except those of a fault, and a process that an op starts inherits that mask. Once
+// `exit` has begun, a worker runs only the ops that a call of fvm's waits for.
 fvm_status fvm_stream_create(struct fvm_vm *vm,
                              struct fvm_device device,
                              const struct fvm_stream_options *options,

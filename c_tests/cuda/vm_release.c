@@ -63,3 +63,23 @@ TEST_WITH(ON_STANDIN | ISOLATED, of_two_views_released_at_once_each_waits_for_th
   CHECK_EQ(standin()->calls("cuMemFreeAsync"), frees + 1);
   END_VM(vm, adopted, NULL);
 }
+
+// Registered memory keeps its address, as a new allocation after a reset often does.
+TEST_WITH(ON_CUDA | ISOLATED, a_wrap_after_a_reset_inherits_nothing_from_a_wrap_of_the_same_address_before_it) {
+  fvm_vm *vm = new_vm();
+  fvm_stream *streams[2];
+  fvm_tensor *tensors[2];
+  for (uint32_t life = 0; life < 2; life++) {
+    use_device(0);
+    *(uint32_t *)scratch() = 5 + life;
+    GPU_CHECK(cu.MemHostRegister(scratch(), 4096, 0));
+    tensors[life] = wrap_word(streams[life] = vm_stream(vm, test_device), scratch());
+    CHECK_EQ(item(tensors[life]), 5 + life);
+    if (life == 1) break;
+    CHECK_OK(submit_fault(streams[0], tensors[0]));
+    CHECK_ERROR(fvm_stream_synchronize(streams[0]), FVM_ERR_DEVICE, "");
+    GPU_CHECK(cu.DevicePrimaryCtxReset(0));
+  }
+  for (int life = 0; life < 2; life++) fvm_tensor_release(tensors[life]), fvm_stream_release(streams[life]);
+  CHECK(is_ok_or_device_error(fvm_vm_destroy(vm)));
+}

@@ -112,3 +112,38 @@ WORKER_TEST(a_later_call_frees_what_a_destroy_that_timed_out_left_behind) {
   // A stream's queue takes 400 KiB, and the last workers may not have exited yet.
   if (test_backend != ON_GPU) AWAIT(heap_bytes() < heap + MIB);
 }
+
+// Each stream is stuck, with a pending read and a released tensor. Returns the event queries that this takes.
+static uint64_t count_queries(int streams) {
+  fvm_stream *idle[streams];
+  fvm_pending *reads[streams];
+  gate *stuck = new_gate();
+  fvm_tensor *late = new_word(stream, 0);
+  RUN(stream, .out = late, .plus = 3, .gate = stuck);
+  await_arrival(stuck);
+  const uint64_t before = standin()->calls("cuEventQuery");
+  for (int i = 0; i < streams; i++) {
+    fvm_stream *busy = new_stream(test_device, FVM_STREAM_INLINE);
+    fvm_tensor *x = new_tensor(busy, U32, 0, NULL), *wrapped = wrap_scalar(busy, new_memory(&i, 4), U32);
+    RUN(busy, .out = x, .a = late, .reads = wrapped);
+    CHECK_OK(fvm_tensor_item_start(&x, NULL, 1, NULL, &reads[i]));
+    release(wrapped);
+    idle[i] = new_stream(test_device, FVM_STREAM_INLINE);
+  }
+  for (int i = 0; i < streams; i++) CHECK_OK(fvm_stream_synchronize(idle[i]));
+  const uint64_t queries = standin()->calls("cuEventQuery") - before;
+  open_gate(stuck);
+  for (int i = 0; i < streams; i++) {
+    uint32_t word = 0;
+    CHECK_OK(fvm_pending_wait(reads[i], NULL, OUTS(&word)));
+    CHECK_EQ(word, 3);
+    fvm_pending_release(reads[i]);
+  }
+  restart_vm(NULL);
+  return queries;
+}
+
+VM_TEST_WITH(ON_STANDIN | ISOLATED, event_queries_grow_in_step_with_the_number_of_busy_streams) {
+  const uint64_t few = count_queries(16), many = count_queries(160);
+  CHECK_LE(many, 15 * few);
+}

@@ -39,8 +39,8 @@ pub const FVM_RECEIVE_WRITTEN_ONCE: u64 = 1;
 /// the device fails. It waits for work that another thread enqueues before then, and if that comes within a microsecond
 /// of the copy, no timeout can end that wait. With a cancel check or a timeout below the default, it keeps its place in
 /// a busy stream instead: up to 1 MiB goes through a pinned buffer, and more through a snapshot on the device, which
-/// needs a free multiprocessor. A source in pinned memory, or an `out` of which only a part is pinned, always takes a
-/// snapshot. If the device has no room for one, another thread's work can tear those two.
+/// needs a free multiprocessor. A source in pinned memory always takes a snapshot, and if the device has no room for
+/// one, the read gives `FVM_ERR_OUT_OF_MEMORY`.
 /// Waiting for an idle stream costs about 5 microseconds. With `FVM_DURATION_FOREVER` and no cancel check, a copy into
 /// pinned memory does not.
 #[unsafe(no_mangle)]

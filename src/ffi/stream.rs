@@ -36,6 +36,12 @@ pub struct fvm_stream_options {
 /// current context if that is on `device` and in the primary context otherwise.
 /// Release `*out` with `fvm_stream_release`. If you made that context yourself, end the VM and release its handles
 /// before you destroy the context.
+///
+/// CUDA lets a green context be current on one thread only. On any other thread, the worker included, fvm makes its
+/// primary context current instead, and what is launched on the native stream still runs in the green context.
+///
+/// A worker blocks every signal except those of a fault, and a process that an op starts inherits that mask. Once
+/// `exit` has begun, a worker runs only the ops that a call of fvm's waits for.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_stream_create(
     vm: *mut fvm_vm,

@@ -27,8 +27,9 @@ pub struct TensorInfo {
     pub byte_offset: u64,
 }
 
-/// What an op's callback gets, valid until it returns. The stream's context is current, and one stream's callbacks
-/// never overlap. On CUDA it launches on `native_stream`, and does not capture a graph there.
+/// What an op's callback gets, valid until it returns. The stream's context is current (for a green context, see
+/// `fvm_stream_create`), and one stream's callbacks never overlap. On CUDA it launches on `native_stream`, and does not
+/// capture a graph there.
 #[repr(C)]
 pub struct OpCall {
     pub struct_size: usize,
