@@ -1,7 +1,9 @@
 // Threads, time, memory use and seeded random numbers.
+#define _GNU_SOURCE
 #include "host.h"
 
 #include <malloc.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -70,6 +72,12 @@ int64_t heap_bytes(void) {
   struct mallinfo heap = mallinfo();
 #endif
   return (int64_t)heap.uordblks + (int64_t)heap.hblkhd;
+}
+
+int core_count(void) {
+  cpu_set_t cores;
+  CHECK_EQ(sched_getaffinity(0, sizeof cores, &cores), 0);
+  return CPU_COUNT(&cores);
 }
 
 int thread_count(void) {

@@ -26,6 +26,8 @@ int64_t clock_ns(clockid_t clock);
 // The bytes that malloc has handed out, or 0 under a sanitizer.
 int64_t heap_bytes(void);
 int thread_count(void);
+// The number of cores that this thread may run on.
+int core_count(void);
 
 // The number in an environment variable, such as 500 or 1e8.
 uint64_t setting(const char *name, uint64_t otherwise);

@@ -317,7 +317,7 @@ typedef struct fvm_counters {
   uint64_t reads_polled;
   // Reads that ended on an event: the sync route, a large source, or a value that holds the sentinel.
   uint64_t reads_synced;
-  // Reads of CPU memory.
+  // Reads that were a load by the CPU: of CPU memory, or of a finished scalar in pinned memory.
   uint64_t reads_host;
   // Reads that were handed to a worker, because their tensor's last write had not been launched.
   uint64_t reads_queued;
@@ -594,8 +594,11 @@ fvm_status fvm_stream_create(struct fvm_vm *vm,
                              struct fvm_stream **out);
 
 // Sets `*out` to the stream's `CUstream`, or to null for the CPU. It stays valid while the stream or one of its
-// tensors does. Call `fvm_stream_flush` before you launch or capture on it. fvm does not see such work, so it is not
-// ordered with other streams' ops, and a write to a tensor must be declared by an op that is submitted after it.
+// tensors does. Call `fvm_stream_flush` before you launch or capture on it.
+//
+// From this call on, a read of one of the stream's tensors waits for all the work on the stream, as it does on an
+// adopted stream, so that it sees what you have launched. It no longer goes ahead of unrelated ops.
+// Ops on other streams wait only for ops: to order them behind a write of your own, submit an op that declares it.
 fvm_status fvm_stream_native(struct fvm_stream *stream, void **out);
 
 // Waits until every op submitted so far has been launched: its callback has returned, though the device may still
@@ -607,7 +610,8 @@ fvm_status fvm_stream_native(struct fvm_stream *stream, void **out);
 // a second.
 fvm_status fvm_stream_flush(struct fvm_stream *stream);
 
-// Waits until every op submitted so far has finished, and on an adopted stream the host's work too. Runs deleters.
+// Waits until every op submitted so far has finished. On a stream that was adopted, or whose handle you took with
+// `fvm_stream_native`, it waits for your own work too. Runs deleters.
 //
 // `FVM_ERR_OP_FAILED` reports, once, the first op that failed or was skipped since the last call; the stream lives
 // on. A device fault ends the stream, and is reported every time. `FVM_ERR_WOULD_DEADLOCK` in one of the VM's
@@ -717,7 +721,11 @@ int32_t fvm_op_fail(const struct fvm_op_call *call, const char *message);
 
 // The value of a one-element tensor of any type, after every write submitted before the call, converted to `dtype`
 // as by `fvm_convert`. On a stream that fvm made, it waits only for the last write to the tensor's storage, so it is
-// no barrier for other work. On an adopted stream it waits for the whole stream.
+// no barrier for other work. On a stream that was adopted, or whose handle was taken with `fvm_stream_native`, it waits
+// for the whole stream.
+//
+// If fvm waits for the last write alone, a value in pinned host memory needs no copy. Once that write has finished,
+// the CPU loads the value, which takes under 0.2 microseconds.
 //
 // Errors: `FVM_ERR_NOT_SCALAR`, `FVM_ERR_OUT_OF_RANGE`, `FVM_ERR_OP_FAILED` for poisoned storage,
 // `FVM_ERR_CAPTURING`, and `FVM_ERR_WOULD_DEADLOCK` in one of the VM's callbacks.

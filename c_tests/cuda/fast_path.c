@@ -31,7 +31,7 @@ TEST_WITH(ON_STANDIN | ISOLATED, a_read_frees_the_last_slot_without_asking_the_d
   CHECK_EQ(counters().pinned_bytes, 192 << 10);
 }
 
-TEST_WITH(ON_STANDIN | BOTH_STREAM_KINDS, an_item_needs_no_event_behind_its_copy) {
+TEST_WITH(ON_STANDIN | BOTH_STREAM_KINDS, an_item_does_not_wait_for_the_event_behind_its_copy) {
   fvm_vm *vm = new_vm();
   fvm_stream *stream = vm_stream(vm, test_device);
   fvm_tensor *tensor = new_scalar(stream);

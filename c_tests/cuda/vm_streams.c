@@ -88,19 +88,7 @@ TEST_WITH(ON_CUDA | BOTH_STREAM_KINDS, a_read_waits_for_its_last_write_and_not_f
   end_vm(vm, stream, tensors, COUNT(tensors));
 }
 
-TEST_WITH(ON_CUDA, a_ready_value_does_not_wait_for_what_the_host_has_launched_on_a_workers_stream) {
-  fvm_vm *vm = new_vm();
-  fvm_stream *stream = vm_stream(vm, test_device);
-  fvm_tensor *tensor = new_scalar(stream);
-  CHECK_OK(submit_store(stream, tensor, 5, 0));
-  CHECK_OK(fvm_stream_synchronize(stream));
-  gate closed = close_gate(native_of(stream));
-  CHECK_EQ(item(tensor), 5);
-  open_gate(closed);
-  END_VM(vm, stream, tensor);
-}
-
-TEST_WITH(ON_STANDIN, nor_for_a_pending_read_that_a_flush_has_put_that_stream_behind) {
+TEST_WITH(ON_STANDIN, a_ready_value_does_not_wait_for_a_pending_read_that_a_flush_has_put_its_stream_behind) {
   fvm_vm *vm = new_vm();
   fvm_stream *stream = vm_stream(vm, test_device), *other = vm_stream(vm, test_device);
   fvm_tensor *ready = new_scalar(stream), *late = new_scalar(stream);

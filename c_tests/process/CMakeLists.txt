@@ -21,6 +21,8 @@ if(NOT FVM_SANITIZER)
   fvm_test_program(fvm_yield_tests yields.c)
   target_link_libraries(fvm_yield_tests PRIVATE fvm_fixture)
   fvm_add_test(process.yields PROGRAM fvm_yield_tests ON cpu prompt gpu)
+  # A caller and its worker need a core each, or they must yield.
+  set_property(TEST process.yields.cpu PROPERTY RUN_SERIAL ON)
   fvm_test_program(fvm_allocation_tests allocations.c)
   target_link_libraries(fvm_allocation_tests PRIVATE fvm_fixture)
   fvm_add_test(process.allocations PROGRAM fvm_allocation_tests ON cpu prompt gpu)

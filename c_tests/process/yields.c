@@ -6,12 +6,13 @@
 #include "fixture.h"
 
 static _Thread_local int yields;
+static atomic_int yields_of_all_threads;
 static _Thread_local int64_t slice;
 static bool (*inside_driver)(void);
 
 // With `slice` set, it takes as long as it would beside a busy thread.
 int sched_yield(void) {
-  if (!inside_driver || !inside_driver()) yields++;
+  if (!inside_driver || !inside_driver()) yields++, yields_of_all_threads++;
   if (slice) sleep_for(slice);
   return (int)syscall(SYS_sched_yield);
 }
@@ -46,4 +47,29 @@ VM_TEST_WITH(ON_CUDA | ISOLATED, a_wait_for_the_device_never_yields_even_on_one_
     CHECK_OK(fvm_read(test_device, NULL, word, sizeof out, &out));
     CHECK(out == round && yields == 0);
   }
+}
+
+// A launch takes a few microseconds, and so does this op on any device.
+static int32_t take_ten_microseconds(const fvm_op_call *call) {
+  const int64_t end = clock_ns(CLOCK_MONOTONIC) + 10 * MICROSECOND;
+  while (!time_has_come((void *)&end)) continue;
+  return do_nothing(call);
+}
+
+static bool round_trip_needs_no_system_call(fvm_tensor *x) {
+  const fvm_counters before = counters();
+  const int yields_before = yields_of_all_threads;
+  CHECK_OK(fvm_submit(stream, OP(.run = take_ten_microseconds, .writes = &x, .write_count = 1)));
+  CHECK_WORD(x, 7);
+  return GROWTH(before, spins) > 0 && GROWTH(before, sleeps) == 0 && GROWTH(before, wake_ups) == 0 &&
+         yields_of_all_threads == yields_before;
+}
+
+// A busy machine spoils most attempts, but a design that yields, sleeps or wakes would spoil them all.
+VM_TEST_WITH(ON_CPU | ON_GPU | ISOLATED, an_op_and_its_read_need_no_yield_no_sleep_and_no_wake_up) {
+  test_skip_if_kernels_are_serial(fixture_stop);
+  if (core_count() == 1) test_skip("on one core, the two threads must take turns");
+  restart_vm(VM_OPTIONS(.defaults = OPTIONS(.policy = FVM_WAIT_ADAPTIVE), .worker_online_ns = 200 * MICROSECOND));
+  fvm_tensor *x = ready_word(stream, 7);
+  for (int attempt = 0; !round_trip_needs_no_system_call(x); attempt++) CHECK_LE(attempt, 500000);
 }

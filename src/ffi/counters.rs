@@ -15,7 +15,7 @@ pub struct fvm_counters {
     pub reads_polled: u64,
     /// Reads that ended on an event: the sync route, a large source, or a value that holds the sentinel.
     pub reads_synced: u64,
-    /// Reads of CPU memory.
+    /// Reads that were a load by the CPU: of CPU memory, or of a finished scalar in pinned memory.
     pub reads_host: u64,
     /// Reads that were handed to a worker, because their tensor's last write had not been launched.
     pub reads_queued: u64,

@@ -16,7 +16,11 @@ use crate::wait::Waiter;
 
 /// The value of a one-element tensor of any type, after every write submitted before the call, converted to `dtype`
 /// as by `fvm_convert`. On a stream that fvm made, it waits only for the last write to the tensor's storage, so it is
-/// no barrier for other work. On an adopted stream it waits for the whole stream.
+/// no barrier for other work. On a stream that was adopted, or whose handle was taken with `fvm_stream_native`, it waits
+/// for the whole stream.
+///
+/// If fvm waits for the last write alone, a value in pinned host memory needs no copy. Once that write has finished,
+/// the CPU loads the value, which takes under 0.2 microseconds.
 ///
 /// Errors: `FVM_ERR_NOT_SCALAR`, `FVM_ERR_OUT_OF_RANGE`, `FVM_ERR_OP_FAILED` for poisoned storage,
 /// `FVM_ERR_CAPTURING`, and `FVM_ERR_WOULD_DEADLOCK` in one of the VM's callbacks.

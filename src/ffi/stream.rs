@@ -70,8 +70,11 @@ pub unsafe extern "C" fn fvm_stream_create(
 }
 
 /// Sets `*out` to the stream's `CUstream`, or to null for the CPU. It stays valid while the stream or one of its
-/// tensors does. Call `fvm_stream_flush` before you launch or capture on it. fvm does not see such work, so it is not
-/// ordered with other streams' ops, and a write to a tensor must be declared by an op that is submitted after it.
+/// tensors does. Call `fvm_stream_flush` before you launch or capture on it.
+///
+/// From this call on, a read of one of the stream's tensors waits for all the work on the stream, as it does on an
+/// adopted stream, so that it sees what you have launched. It no longer goes ahead of unrelated ops.
+/// Ops on other streams wait only for ops: to order them behind a write of your own, submit an op that declares it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_stream_native(stream: *mut fvm_stream, out: *mut *mut c_void) -> Status {
     // SAFETY: the header's contract.
@@ -91,7 +94,8 @@ pub unsafe extern "C" fn fvm_stream_flush(stream: *mut fvm_stream) -> Status {
     call(|| unsafe { borrow(stream, "stream")? }.0.flush())
 }
 
-/// Waits until every op submitted so far has finished, and on an adopted stream the host's work too. Runs deleters.
+/// Waits until every op submitted so far has finished. On a stream that was adopted, or whose handle you took with
+/// `fvm_stream_native`, it waits for your own work too. Runs deleters.
 ///
 /// `FVM_ERR_OP_FAILED` reports, once, the first op that failed or was skipped since the last call; the stream lives
 /// on. A device fault ends the stream, and is reported every time. `FVM_ERR_WOULD_DEADLOCK` in one of the VM's

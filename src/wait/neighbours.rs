@@ -14,7 +14,8 @@ const SLICE: Duration = Duration::from_micros(500);
 /// After a yield has lost a slice, the next one comes this many times that loss later, which bounds the cost at 1%.
 const PATIENCE: u32 = 100;
 const LONGEST_PATIENCE: Duration = Duration::from_secs(1);
-const SHARED_WAITS: u32 = 64;
+/// After this many waits, one spins again to find out whether the core is still shared.
+const SHARED_WAITS: u32 = 256;
 const AFFINITY_LASTS: Duration = Duration::from_millis(100);
 
 thread_local! {

@@ -95,9 +95,10 @@ impl Pace {
             // Giving way to a stranger on a mere guess is cheap only if somebody will wake us.
             _ if shared || ((one_core || pinned) && (self.woken || !stranger)) => Duration::ZERO,
             _ if stranger => LONG,
-            // A yield takes 0.3 µs, and an idle worker's next op often comes just one read later.
-            Expect::NextInstruction(_) => Duration::from_micros(25),
-            _ => Duration::from_micros(4),
+            // A worker that is inside a yield starts its next op 0.3 µs late, which matters only after a short wait.
+            Expect::NextInstruction(_) => Duration::from_micros(125),
+            // This is long enough for a worker to launch an op and its read.
+            _ => Duration::from_micros(25),
         }
     }
 
@@ -231,8 +232,10 @@ mod tests {
         let both = Neighbours { pinned: true, ..stranger };
         let parks = || Sleep(Duration::MAX);
         let table = [
-            (Adaptive, Thread, false, alone, 1, Step::Spin),
-            (Adaptive, Thread, false, alone, 5, Yield),
+            (Adaptive, Thread, false, alone, 20, Step::Spin),
+            (Adaptive, Thread, false, alone, 25, Yield),
+            (Adaptive, NextInstruction(LONG), true, alone, 120, Step::Spin),
+            (Adaptive, NextInstruction(LONG), true, alone, 125, Yield),
             (Adaptive, Thread, false, alone, 5_000, Yield),
             (Adaptive, Thread, true, alone, 200, parks()),
             (Adaptive, Thread, true, pinned, 0, Yield),

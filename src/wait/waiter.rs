@@ -74,6 +74,10 @@ pub trait Subject {
     fn is_held_by_capture(&self) -> bool {
         false
     }
+    /// Whether a worker is waiting, awake, to launch the next op there.
+    fn has_worker_online(&self) -> bool {
+        false
+    }
     /// What a worker sleeps on that is likely to get work as soon as the wait for the device ends.
     fn bell(&self) -> Option<&Counter> {
         None
@@ -136,7 +140,10 @@ impl<'a> Waiter<'a> {
             Duration::MAX => watch.subject.map_or(Duration::MAX, |_| LOOK_EVERY),
             timeout => LONG.min(timeout),
         };
-        let (mut next_check, mut next_thorough) = (first_sample.min(self.hooks.due_in(start)), FIRST_THOROUGH);
+        let mut next_check = first_sample.min(self.hooks.due_in(start));
+        // A query moves the driver's state to this core, and a worker's next launch would have to fetch it back.
+        let mut next_thorough =
+            if watch.subject.is_some_and(Subject::has_worker_online) { LONG } else { FIRST_THOROUGH };
         let (mut waited, mut sleeps, mut yields) = (Duration::ZERO, 0u64, 0u64);
         let mut next_rouse =
             if watch.expect == Expect::Device && self.settings.attended { ROUSE_EVERY } else { Duration::MAX };
@@ -181,8 +188,8 @@ impl<'a> Waiter<'a> {
             waited = start.elapsed();
         }
         self.pause_for_exit();
-        // The time before the last step, since a nap may have run past the end.
-        pace.record(waited);
+        // A sleep that another thread ends lasts until the end of the wait. A nap may have run past that end.
+        pace.record(if sleeps > 0 && watch.wake.is_some() { start.elapsed() } else { waited });
         // One step ended it, and that step did not meet a stranger.
         let gave_way_once = (yields, sleeps) == if neighbours.stranger { (0, 1) } else { (1, 0) };
         if gave_way_once && !neighbours.shared {

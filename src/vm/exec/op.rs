@@ -102,6 +102,17 @@ impl Op {
         unsafe { args.as_ptr().copy_to_nonoverlapping(self.args.as_mut_ptr().cast(), args.len()) };
     }
 
+    /// Whether it writes host memory, which a reader loads as soon as the op has finished.
+    ///
+    /// # Safety
+    /// The op has its ticket, and has not been marked launched.
+    #[inline]
+    pub unsafe fn writes_to_host(&self) -> bool {
+        // SAFETY: by the contract above.
+        let views = unsafe { self.views.get() };
+        views[self.read_count..].iter().any(|view| view.is_on_host())
+    }
+
     /// `inputs` is a device fault that keeps it from running. Its failure goes to its outputs and its stream. Only the
     /// end of a built-in op's wait goes to the caller.
     ///

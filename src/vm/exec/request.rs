@@ -232,7 +232,7 @@ pub unsafe fn submit(executor: &Executor, submission: &Submission, body: Body, w
         Booking::Caller(mut turn) => {
             let (ticket, mut op) = (turn.ticket, Op::blank(body));
             op.take_from(submission);
-            turn.note_start(Some(&op.name));
+            turn.begin(Some(&op));
             // SAFETY: by the contract above, and it is this op's turn, on a stream that is entered.
             turn.take(waiter, |inputs, waiter| unsafe { op.run(timeline, inputs, waiter) })?.map(|()| ticket)
         }

@@ -4,10 +4,10 @@
 
 use std::mem;
 
+use super::op::Op;
 use crate::error::{Result, catch_panic};
 use crate::read::SyncRead;
 use crate::vm::memory::view::View;
-use crate::vm::order::name::Name;
 use crate::vm::order::timeline::{Ticket, Tickets, Timeline};
 use crate::wait::{Expect, Waiter};
 
@@ -17,17 +17,26 @@ pub struct Turn<'a> {
     pub ticket: u64,
     /// `None` once they are out of the way.
     dependencies: Option<Tickets>,
+    /// Whether the host is likely to wait for this ticket's event, and not for a read behind it.
+    is_watched: bool,
 }
 
 impl<'a> Turn<'a> {
     #[inline]
     pub fn new(timeline: &'a Timeline, ticket: u64, dependencies: Tickets) -> Self {
-        Self { timeline, ticket, dependencies: Some(dependencies) }
+        Self { timeline, ticket, dependencies: Some(dependencies), is_watched: false }
     }
 
+    /// Call at the start of the turn of an op, or of a read if there is no `op`.
     #[inline]
-    pub fn note_start(&self, op: Option<&Name>) {
-        self.timeline.note_start(self.ticket, op, self.dependencies());
+    pub fn begin(&mut self, op: Option<&Op>) {
+        self.timeline.note_start(self.ticket, op.map(|op| &op.name), self.dependencies());
+        // Whoever waits for the ticket before this one must not have to wait for this op, or for another stream.
+        if op.is_some() || !self.dependencies().is_empty() {
+            self.timeline.mark_launched(self.ticket - 1);
+        }
+        // SAFETY: the op has its ticket, which this turn has not yet marked launched.
+        self.is_watched = op.is_some_and(|op| unsafe { op.writes_to_host() });
     }
 
     #[inline]
@@ -61,6 +70,7 @@ impl<'a> Turn<'a> {
     /// Has the device wait for another stream's launched ticket. False if the host must.
     fn hold_device_for(&self, producer: &Timeline, ticket: u64) -> bool {
         let (Some(ours), Some(theirs)) = (&self.timeline.events, &producer.events) else { return false };
+        producer.mark_launched(ticket);
         let held = ours.fault().and_then(|()| theirs.marks.hold(ticket, &ours.native));
         held.map_err(|error| ours.set_fault(error)).unwrap_or(false)
     }
@@ -72,7 +82,9 @@ impl Drop for Turn<'_> {
         if let Some(dependencies) = self.dependencies.take() {
             return self.timeline.orphan(dependencies);
         }
-        self.timeline.events.iter().for_each(|events| events.mark(self.ticket));
+        if self.is_watched || self.timeline.is_exposed() {
+            self.timeline.events.iter().for_each(|events| events.mark(self.ticket));
+        }
         self.timeline.launched.advance(self.ticket);
     }
 }

@@ -94,17 +94,17 @@ unsafe fn run(
     if let Some(earlier) = timeline.blocker(ticket) {
         timeline.wait_finished(earlier, waiter)?;
     }
-    turn.note_start(if let Work::Op(op) = work { Some(&op.name) } else { None });
+    turn.begin(if let Work::Op(op) = work { Some(op) } else { None });
     // Before the look for a capture, which may begin meanwhile.
     turn.dependencies().iter().try_for_each(|dependency| dependency.wait_until_ready_for(timeline, waiter))?;
     _current = enter_after_capture(timeline, waiter)?;
     // SAFETY: it is this instruction's turn, and the rest is by the contract of `work`.
     turn.take(waiter, |inputs, waiter| unsafe { work.launch(timeline, inputs, waiter) })??;
-    if timeline.is_opaque.load(Relaxed) {
+    if timeline.is_exposed() {
         // A capture that began during the callback would swallow the event.
         drop(enter_after_capture(timeline, waiter)?);
     }
-    // An event between an op and the read of its result would delay the read, so the two share a turn and an event.
+    // The read of an op's result joins the op's turn, so that it follows at once and no event comes between the two.
     let joins = |next: &Instruction| {
         matches!(next.work, Work::Read(..))
             && next.ticket == ticket + 1

@@ -102,7 +102,7 @@ impl Stream {
 
     pub fn native(&self) -> Result<*mut c_void> {
         self.vm.core.check_open()?;
-        self.timeline().is_opaque.store(true, Relaxed);
+        self.timeline().expose();
         Ok(self.timeline().native().map_or(ptr::null_mut(), cuda::Stream::handle))
     }
 
@@ -117,7 +117,7 @@ impl Stream {
         );
         if self.is_flushed.load(Relaxed) && self.is_flushed.swap(false, Relaxed) {
             let home = self.timeline();
-            if home.is_opaque.load(Relaxed) && home.is_capturing() {
+            if home.is_exposed() && home.is_capturing() {
                 home.awaits_capture.store(home.submitted() + 1, Relaxed);
             }
         }
@@ -173,6 +173,8 @@ impl Stream {
     fn launch_all(&self, waiter: &mut Waiter) -> Result<u64> {
         let (home, last) = (self.timeline(), self.timeline().submitted());
         wait_for_turn(home, last, waiter)?;
+        // An op that was being launched while the host took the handle may have gone without its event.
+        home.mark_launched(last);
         self.is_flushed.store(self.lanes.home.runner == Runner::Worker, Relaxed);
         Ok(last)
     }
@@ -197,7 +199,8 @@ impl Stream {
     fn finish(&self, waiter: &mut Waiter) -> Result<()> {
         let (home, last) = (self.timeline(), self.launch_all(waiter)?);
         match home.site() {
-            Some(site) if site.access == Access::Shared => {
+            // The host's own work counts too. But a stream of fvm's that is capturing can still wait for its ops.
+            Some(site) if home.access == Access::Shared || (home.is_exposed() && !home.is_capturing()) => {
                 site.stream.enter().and_then(|_current| site.barrier(waiter))?
             }
             // No event will be asked, so only this can find that another stream's kernel has faulted the context.

@@ -1,21 +1,28 @@
-//! Which of a CUDA stream's tickets have finished, by an event behind each, and whether its device has faulted.
+//! Which of a CUDA stream's tickets have finished, by events along the stream, and whether its device has faulted.
 //!
-//! Only the instruction whose turn it is touches the native stream. Everybody else asks events, which stay valid after
-//! the host has destroyed a stream of its own.
+//! Recording the event behind a ticket is called *marking* it. An event between an op and the read of its result
+//! delays that read, and is not needed, because the value's arrival shows that both have finished. So a ticket is
+//! marked only when the next op is about to be launched, or when somebody asks about the ticket. If the host can put
+//! work of its own on the stream, every ticket is marked in its own turn. Nobody else then touches the native stream,
+//! which the host may be capturing or may have destroyed.
 //!
 //! One failed call may be a passing trouble, with the device still at work. Two in a row mean that it has stopped,
 //! unless a capture was in the way.
 
-use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Mutex, OnceLock};
 
 use crate::device::cuda::{self, Marks};
 use crate::error::{Error, Result};
+use crate::sync::lock;
 
 pub struct Events {
     pub native: cuda::Stream,
     pub marks: Marks,
+    /// The last ticket that was marked, or whose marking failed. It is stored while `marking` is held.
+    marked: AtomicU64,
+    marking: Mutex<()>,
     /// Once set, the stream launches nothing more.
     fault: OnceLock<Error>,
     stopped: AtomicBool,
@@ -28,6 +35,8 @@ impl Events {
         Self {
             native,
             marks: Marks::new(native.context),
+            marked: 0.into(),
+            marking: Mutex::default(),
             fault: OnceLock::new(),
             stopped: false.into(),
             lost_from: u64::MAX.into(),
@@ -52,9 +61,35 @@ impl Events {
         }
     }
 
-    /// Records the event behind a ticket, in its turn.
+    #[inline]
+    pub fn needs_mark(&self, ticket: u64) -> bool {
+        ticket > self.marked.load(Acquire) && ticket > self.marks.passed()
+    }
+
+    /// Sees that an event is behind a ticket whose work has been enqueued. The context must be current.
     #[inline]
     pub fn mark(&self, ticket: u64) {
+        if self.needs_mark(ticket) {
+            // The next op waits here for a thread that is marking, so that the event cannot land behind that op.
+            let _alone = lock(&self.marking);
+            if self.needs_mark(ticket) {
+                self.record(ticket);
+                self.marked.store(ticket, Release);
+            }
+        }
+    }
+
+    /// The same for a thread that does not have the stream's turn, and may have any context.
+    pub fn mark_from_outside(&self, ticket: u64) {
+        if self.needs_mark(ticket) {
+            // If the context cannot be entered, recording fails too, and that notes the fault.
+            let _current = self.native.context.enter().map_err(|error| self.set_fault(error));
+            self.mark(ticket);
+        }
+    }
+
+    #[inline]
+    fn record(&self, ticket: u64) {
         let record = || self.marks.record(&self.native, ticket);
         let with_care = |()| self.native.enter().and_then(|_current| record());
         let marked = self.fault().and_then(|()| record()).map_err(|error| self.set_fault(error)).or_else(with_care);

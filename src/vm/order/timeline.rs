@@ -44,8 +44,8 @@ pub struct Timeline {
     pub launched: Counter,
     /// The first failure that no synchronise has reported.
     pub failure: Mutex<Option<Error>>,
-    /// Whether the host may have put work on the native stream, or a wait, that no ticket stands for.
-    pub is_opaque: AtomicBool,
+    /// See [`Self::is_exposed`].
+    exposed: AtomicBool,
     /// The last ticket that was submitted into a capture that began, as it should, behind a flush.
     pub awaits_capture: AtomicU64,
     /// Since when the worker has been waiting for any other capture to end.
@@ -101,7 +101,7 @@ impl Ticket {
 impl Timeline {
     pub fn new(core: &Arc<Core>, name: Name, native: Option<cuda::Stream>, access: Access) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let (submitted, failure, is_opaque, awaits_capture, captured_since, orphan) = Default::default();
+        let (submitted, failure, awaits_capture, captured_since, orphan) = Default::default();
         let journal = Journal::new(if native.is_some() { IN_FLIGHT } else { 1 }).into();
         let (id, core, events) = (NEXT_ID.fetch_add(1, Relaxed), core.clone(), native.map(Events::new));
         let launched = Counter::new();
@@ -116,7 +116,7 @@ impl Timeline {
             submitted,
             launched,
             failure,
-            is_opaque,
+            exposed: (access == Access::Shared).into(),
             awaits_capture,
             captured_since,
             orphan,
@@ -132,7 +132,32 @@ impl Timeline {
     /// For the instruction whose turn it is, with the stream entered. `None` on the CPU.
     #[inline]
     pub fn site(&self) -> Option<Site<'_>> {
-        self.native().map(|stream| Site { stream, access: self.access, subject: Some(self) })
+        let access = if self.is_exposed() { Access::Shared } else { self.access };
+        self.native().map(|stream| Site { stream, access, subject: Some(self) })
+    }
+
+    /// Whether the host has the native stream, because it was adopted or its handle was taken. The host may then put
+    /// work there that no ticket stands for, or capture it.
+    #[inline]
+    pub fn is_exposed(&self) -> bool {
+        self.exposed.load(Relaxed)
+    }
+
+    /// Call before the host gets the native stream's handle.
+    pub fn expose(&self) {
+        if self.events.is_some() {
+            self.exposed.store(true, Relaxed);
+            self.mark_launched(self.launched.get());
+        }
+    }
+
+    /// Sees that an event is behind a launched ticket. On an adopted stream each one has been marked in its turn.
+    #[inline]
+    pub fn mark_launched(&self, ticket: u64) {
+        self.events
+            .iter()
+            .filter(|_| self.access != Access::Shared)
+            .for_each(|events| events.mark_from_outside(ticket));
     }
 
     /// On CUDA, makes the context current and refuses a capturing stream.
@@ -215,7 +240,8 @@ impl Timeline {
 
     /// `Some` once the ticket has ended: it has finished, or the device has faulted and stopped.
     pub fn poll(&self, ticket: u64) -> Option<Result<()>> {
-        self.has_launched(ticket).then(|| self.events.as_ref().map_or(Some(Ok(())), |events| events.poll(ticket)))?
+        self.has_launched(ticket).then(|| self.mark_launched(ticket))?;
+        self.events.as_ref().map_or(Some(Ok(())), |events| events.poll(ticket))
     }
 
     /// Returns false, and does not wait, once a turn that was given up is in the way.
@@ -327,6 +353,10 @@ impl Subject for Timeline {
             held |= head > timeline.launched.get() && since.is_some_and(|since| since.elapsed() >= CAPTURE_GRACE);
         });
         held
+    }
+
+    fn has_worker_online(&self) -> bool {
+        self.bell.is_some()
     }
 
     fn bell(&self) -> Option<&Counter> {

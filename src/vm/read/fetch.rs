@@ -16,7 +16,7 @@ use crate::vm::exec::request::Booking;
 use crate::vm::exec::turn::launch_read;
 use crate::vm::exec::worker::Work;
 use crate::vm::memory::view::View;
-use crate::vm::order::timeline::Timeline;
+use crate::vm::order::timeline::{Ticket, Timeline};
 use crate::wait::Waiter;
 
 /// The read of some contiguous views, with its ticket.
@@ -34,8 +34,11 @@ impl<'a> Fetch<'a> {
     /// The views are tensors', which the graveyard keeps, and are at home in `lanes`.
     #[inline]
     pub unsafe fn start(lanes: &'a Lanes, views: &[&View], timing: Timing, waiter: &mut Waiter) -> Result<Self> {
-        let _current = lanes.home.timeline.enter()?;
-        let mut read = Read::new(lanes.home.timeline.native());
+        let home = &lanes.home.timeline;
+        // A stream that the host may be capturing must refuse the read now. Any other is entered only if this thread
+        // launches the read, because a driver call here would slow a worker that is launching the op in front.
+        let mut current = if home.is_exposed() { home.enter()? } else { None };
+        let mut read = Read::new(home.native());
         let instruction = read.instruction();
         views.iter().for_each(|view| instruction.push(view.source(), view.storage.memory));
         instruction.stage(waiter.settings, timing)?;
@@ -50,10 +53,12 @@ impl<'a> Fetch<'a> {
             }
             Booking::Caller(mut turn) => {
                 let ticket = turn.ticket;
-                turn.note_start(None);
+                let entered =
+                    if current.is_none() { timeline.enter().map(|entered| current = entered) } else { Ok(()) };
+                turn.begin(None);
                 // SAFETY: as above, and it is this read's turn. A lane has the context of its home, which is entered.
                 let launched = turn.take(waiter, |inputs, waiter| unsafe {
-                    launch_read(timeline, instruction, views, inputs, waiter)
+                    launch_read(timeline, instruction, views, entered.and(inputs), waiter)
                 })?;
                 // Any other failure is the read's outcome, which comes when it is waited for.
                 launched.err().filter(Error::ended_a_wait).map_or(Ok(ticket), Err)?
@@ -103,20 +108,44 @@ impl Reading for Fetch<'_> {
 #[inline]
 pub unsafe fn value(lanes: &Lanes, view: &View, waiter: &mut Waiter) -> Result<Scalar> {
     let size = view.dtype().size();
-    // A CPU value whose last write has finished needs no ticket: while the lock is held, no other can be submitted.
-    if view.storage.memory == Memory::Host {
-        let step = lanes.home.timeline.core.step()?;
-        if view.storage.uses.unfinished_write(&step).is_none() {
-            view.storage.check_poison()?;
-            Count::ReadsHost.add(1);
-            // SAFETY: the view has one element in host memory, which nothing is writing.
-            return Ok(Scalar::new(unsafe { slice::from_raw_parts(view.data(), size) }));
+    // If the host has the stream, it may have launched a write that no ticket stands for.
+    if view.is_on_host() && !lanes.home.timeline.is_exposed() {
+        // SAFETY: by the contract above.
+        let mut loaded = unsafe { load(view)? };
+        // One wait only, since a busy writer could keep the value unfinished for ever. A read with a ticket cannot lose.
+        if let (Err(write), Memory::Pinned) = (&loaded, view.storage.memory) {
+            write.on.wait_finished(write.number, waiter)?;
+            // SAFETY: as above.
+            loaded = unsafe { load(view)? };
+        }
+        if let Ok(value) = loaded {
+            return Ok(value);
         }
     }
     let mut value = [0; 16];
     // SAFETY: no element is larger than the array.
     unsafe { bytes(lanes, view, value.as_mut_ptr(), waiter)? };
     Ok(Scalar::new(&value[..size]))
+}
+
+/// Loads a value from host memory, or else gives its last write, which is not known to have finished. The load needs no
+/// ticket, because no other write can be submitted while the VM's lock is held.
+///
+/// # Safety
+/// The view is a tensor's, and has one element in host memory.
+#[inline]
+unsafe fn load(view: &View) -> Result<std::result::Result<Scalar, Ticket>> {
+    let home = &view.storage.home;
+    // A reset of the context frees its pinned memory.
+    home.native().map(|native| home.fault().and_then(|()| native.context.check_alive())).transpose()?;
+    let step = home.core.step()?;
+    if let Some(write) = view.storage.uses.unfinished_write(&step) {
+        return Ok(Err(write.clone()));
+    }
+    view.storage.check_poison()?;
+    Count::ReadsHost.add(1);
+    // SAFETY: by the contract above, and nothing is writing the element.
+    Ok(Ok(Scalar::new(unsafe { slice::from_raw_parts(view.data(), view.dtype().size()) })))
 }
 
 /// # Safety
@@ -137,7 +166,7 @@ pub unsafe fn bytes(lanes: &Lanes, view: &View, out: *mut u8, waiter: &mut Waite
     let (timeline, Booking::Caller(mut turn)) = lanes.book(&[view], Kind::Large, waiter)? else {
         unreachable!("a large read is never queued")
     };
-    turn.note_start(None);
+    turn.begin(None);
     turn.take(waiter, |inputs, waiter| {
         inputs.and_then(|()| view.storage.check_poison())?;
         // SAFETY: by the contract above, and it is this read's turn.

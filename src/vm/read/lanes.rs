@@ -4,7 +4,6 @@
 
 use std::mem;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use once_cell::sync::OnceCell;
 
@@ -48,7 +47,7 @@ impl Lanes {
         self.lanes[Lane::Waiting as usize].get().map(|lane| &*lane.timeline)
     }
 
-    /// Books a read of views that are at home here, and says on which stream. The home stream must be entered.
+    /// Books a read of views that are at home here, and says on which stream.
     #[inline]
     pub fn book(&self, views: &[&View], kind: Kind, waiter: &mut Waiter) -> Result<(&Arc<Timeline>, Booking<'_>)> {
         let mut request = Request::new(Operands { reads: views, writes: &[] });
@@ -115,11 +114,10 @@ impl Lanes {
         let ops_behind = self.home.tail.ro(&step.key).last_op > last_at_home.max(home.finished());
         let facts = Facts {
             kind,
-            adopted: home.access == Access::Shared,
+            exposed: home.is_exposed(),
             home_runner: self.home.runner,
             writes,
             nothing_between: !ops_behind && !unfinished_elsewhere,
-            home_is_opaque: home.is_opaque.load(Relaxed),
             home_is_free: obstacle_to_caller(home, step).is_none(),
             lane_is_free: self.waiting().is_none_or(|lane| obstacle_to_caller(lane, step).is_none()),
             lane_is_empty: self.waiting().is_none_or(|lane| lane.finished() >= lane.submitted()),
@@ -150,7 +148,7 @@ impl Lanes {
                 (self.home.timeline.native(), &lane.events, lane.finished() < last)
             {
                 let _current = home.enter()?;
-                self.home.timeline.is_opaque.store(true, Relaxed);
+                lane.mark_launched(last);
                 // A read has its event unless the device has faulted.
                 events.marks.hold(last, home)?;
             }

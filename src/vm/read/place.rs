@@ -42,13 +42,12 @@ pub enum Writes {
 #[derive(Clone, Copy, Debug)]
 pub struct Facts {
     pub kind: Kind,
-    pub adopted: bool,
+    /// Whether the host has the home stream, and so may have put writes there that the scheduler cannot see.
+    pub exposed: bool,
     pub home_runner: Runner,
     pub writes: Writes,
     /// Whether all unfinished writes are on the home stream, with no unfinished op behind them.
     pub nothing_between: bool,
-    /// Whether the home stream may hold work that the scheduler cannot see.
-    pub home_is_opaque: bool,
     /// Whether the caller could take a turn at once: on the home stream, and on the waiting lane.
     pub home_is_free: bool,
     pub lane_is_free: bool,
@@ -62,17 +61,19 @@ pub struct Facts {
 pub fn place(facts: &Facts) -> Place {
     let launchable = facts.writes >= Writes::Ready && facts.lane_is_free;
     match *facts {
-        // The scheduler cannot see what the host has put there.
-        Facts { adopted: true, .. } => Place::Home(Runner::Caller),
+        // The read goes behind all that is on the stream. The worker launches it if the caller would have to wait.
+        Facts { exposed: true, home_runner: Runner::Worker, kind: Kind::Pending | Kind::Blocking, .. }
+            if !facts.home_is_free || facts.writes == Writes::Unready =>
+        {
+            Place::Home(Runner::Worker)
+        }
+        Facts { exposed: true, .. } => Place::Home(Runner::Caller),
         Facts { kind: Kind::Large, patient: true, writes: Writes::Unready | Writes::Ready, .. } => Place::Undecided,
         Facts { kind: Kind::Large, .. } => Place::Lane(Lane::Large, Runner::Caller),
-        Facts {
-            kind: Kind::Blocking,
-            writes: Writes::Finished,
-            home_runner: Runner::Worker,
-            home_is_opaque: true,
-            ..
-        } => Place::Lane(Lane::Ready, Runner::Caller),
+        // The driver's state for a worker's stream is in the cache of the worker's core. Fetching it costs 0.7 µs.
+        Facts { kind: Kind::Blocking, writes: Writes::Finished, home_runner: Runner::Worker, .. } => {
+            Place::Lane(Lane::Ready, Runner::Caller)
+        }
         Facts { nothing_between: true, home_is_free: true, .. } => Place::Home(Runner::Caller),
         Facts { nothing_between: true, writes: Writes::Unready, home_runner: Runner::Worker, .. } => {
             Place::Home(Runner::Worker)
@@ -91,11 +92,10 @@ mod tests {
     /// A blocking read of a finished value, on an idle worker stream.
     const IDLE: Facts = Facts {
         kind: Kind::Blocking,
-        adopted: false,
+        exposed: false,
         home_runner: Worker,
         writes: Writes::Finished,
         nothing_between: true,
-        home_is_opaque: false,
         home_is_free: true,
         lane_is_free: true,
         lane_is_empty: true,
@@ -107,11 +107,14 @@ mod tests {
     #[test]
     fn each_read_gets_its_place() {
         for (facts, expected) in [
-            (IDLE, Place::Home(Caller)),
-            (Facts { home_is_opaque: true, ..IDLE }, Place::Lane(Lane::Ready, Caller)),
+            (IDLE, Place::Lane(Lane::Ready, Caller)),
+            (Facts { home_runner: Caller, ..IDLE }, Place::Home(Caller)),
+            (Facts { exposed: true, ..IDLE }, Place::Home(Caller)),
+            (Facts { exposed: true, ..QUEUED }, Place::Home(Worker)),
+            (Facts { exposed: true, kind: Kind::Large, ..QUEUED }, Place::Home(Caller)),
             (QUEUED, Place::Home(Worker)),
             (Facts { home_runner: Caller, ..QUEUED }, Place::Undecided),
-            (Facts { adopted: true, ..OVERTAKING }, Place::Home(Caller)),
+            (Facts { exposed: true, ..OVERTAKING }, Place::Home(Caller)),
             (OVERTAKING, Place::Lane(Lane::Waiting, Caller)),
             (Facts { writes: Writes::Finished, ..OVERTAKING }, Place::Lane(Lane::Ready, Caller)),
             (Facts { lane_is_empty: false, ..OVERTAKING }, Place::Undecided),
