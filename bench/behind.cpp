@@ -55,7 +55,7 @@ void behind_kernels(const Runner &runner, GpuWays &gpu, const char *name, const 
       {read_call(gpu.plain, by_copies), {}},
       {gpu.read, 0.58},
       {gpu.item_inline, 0.58},
-      {gpu.item_worker, {}},
+      {gpu.item_worker, 0.64},
       {produced.received("fvm_receive", 0), {}},
       {produced.received("fvm_receive, written once", FVM_RECEIVE_WRITTEN_ONCE), 0.55}};
   for (const auto &[way, target] : ways) add_against_first(section, beyond(way), has_targets ? target : std::nullopt);

@@ -14,7 +14,7 @@ void large_group(const Runner &runner);
 void behind_group(const Runner &runner);
 void solver_group(const Runner &runner);
 void read_group(const Runner &runner);
-void causes_group(const Runner &runner);
+void item_group(const Runner &runner);
 void submit_group(const Runner &runner);
 void cpu_group(const Runner &runner);
 void threads_group(const Runner &runner);

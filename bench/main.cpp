@@ -24,9 +24,9 @@ struct Group {
 constexpr Group groups[] = {
     {"load", "64 threads that start at once, and a busy thread on the reader's core", true, load_group},
     {"read", "one value: ready, and behind a tiny kernel", true, read_group},
+    {"item", "a framework's typed scalar: by one call, on each kind of stream, and in pinned memory", true, item_group},
     {"loops", "whole loops of uneven kernels, after idling, and an unlucky value", true, loops_group},
     {"large", "513 bytes to 256 MiB, into pinned and pageable memory", true, large_group},
-    {"causes", "where a read's time goes: in fvm, in the driver, and on the device", true, causes_group},
     {"submit", "the caller's cost of an op, and ops a second", true, submit_group},
     {"threads", "eight threads that read at once", true, threads_group},
     {"ladder", "from a callback on a sleeping worker to fvm's read, step by step", true, ladder_group},

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <stdexcept>
 #include <string>
+#include <utility>
 
 #include "section.hpp"
 
@@ -86,6 +87,12 @@ TensorScalars::TensorScalars(fvm_device device, size_t count, uint32_t stream_fl
   options.flags = stream_flags;
   check(fvm_stream_create(vm_.get(), device, &options, &stream));
   for (fvm_tensor *&tensor : tensors) check(fvm_tensor_create(stream, {FVM_DTYPE_FLOAT, 32, 1}, 0, nullptr, &tensor));
+}
+
+TensorScalars::TensorScalars(float *pinned, uint32_t stream_flags) : TensorScalars(cuda, 1, stream_flags) {
+  fvm_tensor *wrapped;
+  check(fvm_tensor_wrap(stream, pinned, {FVM_DTYPE_FLOAT, 32, 1}, 0, nullptr, nullptr, nullptr, nullptr, &wrapped));
+  fvm_tensor_release(std::exchange(tensors[0], wrapped));
 }
 
 TensorScalars::~TensorScalars() {

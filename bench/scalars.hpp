@@ -70,6 +70,8 @@ Vm make_vm(uint32_t policy = 0, int64_t worker_online_ns = 0);
 class TensorScalars : public Scalars {
  public:
   explicit TensorScalars(fvm_device device, size_t count = 1, uint32_t stream_flags = 0, Vm vm = make_vm());
+  // One scalar in pinned memory, on a CUDA stream.
+  TensorScalars(float *pinned, uint32_t stream_flags);
   ~TensorScalars() override;
   void flush() override;
   void finish() override;
