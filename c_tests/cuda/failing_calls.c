@@ -1,6 +1,13 @@
-// Fails each driver call of a scenario in turn. Each time fvm must report an error, give no wrong value, leak nothing,
-// and work again afterwards.
+// Fails each driver call of a scenario in turn. Whichever call fails, fvm gives no wrong value and works again
+// afterwards. It reports the failure and leaks nothing, with these exceptions:
+//
+// - A failure in clean-up is silent, since the result is already right or nobody is left to tell. Clean-up is putting
+//   back the thread's context or capture mode, and freeing or destroying something, which then leaks.
+// - So is the failure of a call that fvm can do without. Two ask whether an earlier context has gone, and fvm then
+// makes
+//   sure in another way. A worker also enters its context ahead of its ops, each of which enters it again.
 #include <stdio.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "fixture.h"
@@ -8,15 +15,20 @@
 #define CALL_NAME(name, suffix, parameters) "cu" #name,
 static const char *const call_names[] = {DRIVER_FUNCTIONS(CALL_NAME)};
 
-// The exceptions. These calls undo something, when the result is already right or nobody is left to tell.
-static const char clean_up_calls[] =
-    "cuCtxPopCurrent cuThreadExchangeStreamCaptureMode cuMemFreeAsync cuStreamDestroy ";
-// fvm also makes these on its way to a free or a destroy, which it then skips.
-static const char entering_calls[] = "cuCtxGetCurrent cuCtxPushCurrent cuStreamIsCapturing cuCtxGetId ";
-// These also hand on the scalars of a stream that has been released.
+// fvm makes these before it enqueues anything, and so before it frees anything too.
+static const char entering_calls[] =
+    "cuCtxGetCurrent cuCtxPushCurrent cuStreamIsCapturing cuCtxGetId cuThreadExchangeStreamCaptureMode ";
+// These hand on the scalars of a stream that has been released.
 static const char closing_calls[] = "cuEventCreate cuEventRecord ";
-// This one only asks whether an earlier context has gone, so that fvm can forget it.
-static const char asking_calls[] = "cuPointerGetAttribute ";
+
+// Where the scenario is. In the last two, fvm frees tensors: a strided read's temporary, and then the scenario's own.
+typedef enum { AT_LEVEL_ONE, USING_A_VM, READING_A_VIEW, RELEASING } stage;
+static _Atomic stage current_stage;
+
+static struct {
+  stage during;
+  bool as_a_worker_started, was_relaxed;
+} failure;
 
 enum { WORDS = 256, BATCH = 4, LARGE = (1 << 20) + 4 };
 
@@ -74,6 +86,7 @@ static fvm_status use_a_vm(handles *held) {
   const fvm_stream_options options = {sizeof options, .flags = FVM_STREAM_INLINE};
   const fvm_stream_options adopted = {sizeof options, .flags = FVM_STREAM_ADOPT, .native_stream = host.native};
   uint32_t out[WORDS] = {0};
+  current_stage = USING_A_VM;
   STEP(fvm_vm_create(NULL, &held->vm));
   STEP(fvm_stream_create(held->vm, test_device, NULL, &held->first));
   STEP(fvm_stream_create(held->vm, test_device, &adopted, &held->second));
@@ -99,7 +112,9 @@ static fvm_status use_a_vm(handles *held) {
   CHECK_EQ(out[0], host.expected[2]);
   STEP(fvm_tensor_item_many(held->narrow, (fvm_dtype[]){WORD, WORD}, 2, NULL, (void *[]){out, out + 1}));
   CHECK(out[0] == 9 && out[1] == 9);
+  current_stage = READING_A_VIEW;
   STEP(fvm_tensor_read(held->column, 8, NULL, out));
+  current_stage = USING_A_VM;
   CHECK(out[0] == host.expected[2] && out[1] == 7);
   STEP(fvm_stream_synchronize(held->first));
   STEP(fvm_stream_synchronize(held->second));
@@ -107,8 +122,7 @@ static fvm_status use_a_vm(handles *held) {
 }
 
 typedef struct {
-  fvm_status status;  // The first error.
-  bool failed_before_releasing;
+  fvm_status status;      // The first error.
   uint64_t side_streams;  // The context keeps the one that level 1 makes.
 } outcome;
 
@@ -125,7 +139,7 @@ static outcome run_scenario(void) {
     CHECK_EQ(fvm_last_native_error(), CUDA_ERROR_UNKNOWN);
   }
 
-  const bool failed_before_releasing = standin()->failed() != NULL;
+  current_stage = RELEASING;
   fvm_tensor *tensors[] = {held.vector, held.wrapped,   held.remote,   held.scalar,
                            held.column, held.narrow[0], held.narrow[1]};
   fvm_stream *streams[] = {held.first, held.second, held.other_device};
@@ -133,12 +147,37 @@ static outcome run_scenario(void) {
   for (size_t i = 0; i < COUNT(tensors); i++) fvm_tensor_release(tensors[i]);
   for (size_t i = 0; i < COUNT(streams); i++) fvm_stream_release(streams[i]);
   const fvm_status end = held.vm ? fvm_vm_destroy(held.vm) : FVM_OK;
-  return (outcome){status == FVM_OK ? end : status, failed_before_releasing, side_streams};
+  return (outcome){status == FVM_OK ? end : status, side_streams};
 }
 
 static bool is_among(const char *calls, const char *call) {
   const char *found = strstr(calls, call);
   return found && found[strlen(call)] == ' ';
+}
+
+static void note_failure(void *unused) {
+  int mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  (void)unused;
+  GPU_CHECK(cu.ThreadExchangeStreamCaptureMode(&mode));
+  failure.was_relaxed = mode == CU_STREAM_CAPTURE_MODE_RELAXED;
+  GPU_CHECK(cu.ThreadExchangeStreamCaptureMode(&mode));
+  failure.during = current_stage;
+  failure.as_a_worker_started = syscall(SYS_gettid) != getpid() && current_context() == NULL;
+}
+
+static bool was_clean_up(const char *call, uint64_t leaks) {
+  if (is_among("cuCtxPopCurrent cuMemFreeAsync cuStreamDestroy ", call)) return true;
+  if (is_among("cuThreadExchangeStreamCaptureMode ", call) && failure.was_relaxed) return true;
+  // At level 1, only the leak shows that the call was on the way to a free.
+  if (is_among(entering_calls, call)) return leaks == 1 || failure.during >= READING_A_VIEW;
+  return is_among(closing_calls, call) && failure.during == RELEASING;
+}
+
+static bool was_dispensable(const char *call) {
+  // If the primary context does not answer, fvm retains it once more than it does for the scenario's two devices.
+  if (is_among("cuCtxGetId ", call) && standin()->calls("cuDevicePrimaryCtxRetain") > 1 + 2) return true;
+  if (is_among("cuPointerGetAttribute ", call)) return failure.during == USING_A_VM;  // A second context has come.
+  return is_among(entering_calls, call) && failure.as_a_worker_started;
 }
 
 // Returns whether the scenario made that many such calls.
@@ -153,6 +192,7 @@ static bool run_with_failure(const char *call, uint64_t nth) {
   const standin_stats before = standin()->stats();
 
   standin()->fail(call, nth, CUDA_ERROR_UNKNOWN);
+  standin()->while_failing(note_failure, NULL);
   const outcome run = run_scenario();
   const bool failed = standin()->failed() != NULL;
   standin()->fail(NULL, 0, CUDA_SUCCESS);
@@ -165,8 +205,7 @@ static bool run_with_failure(const char *call, uint64_t nth) {
   const uint64_t leaks =
       after.streams - before.streams - run.side_streams + (after.pooled_bytes != before.pooled_bytes);
   if (run.status == FVM_OK) {
-    CHECK(is_among(clean_up_calls, call) || is_among(asking_calls, call) || is_among(entering_calls, call) ||
-          (!run.failed_before_releasing && is_among(closing_calls, call)));
+    CHECK(was_clean_up(call, leaks) || was_dispensable(call));
     CHECK_LE(leaks, 1);
   } else {
     CHECK_EQ(leaks, 0);

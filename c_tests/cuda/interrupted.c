@@ -54,6 +54,11 @@ TEST_WITH(ON_CUDA | ISOLATED, a_capture_that_begins_during_a_large_read_of_the_l
   free(expected);
 }
 
+TEST_WITH(ON_CUDA | ISOLATED, nor_does_it_when_the_read_takes_a_snapshot) {
+  CHECK_OK(fvm_prepare_with(test_device, FVM_PREPARE_KERNEL_BATCHES));
+  a_capture_that_begins_during_a_large_read_of_the_legacy_stream_harms_neither();
+}
+
 TEST_WITH(ON_CUDA | ISOLATED, a_read_that_times_out_after_a_capture_began_spoils_no_later_one) {
   uint32_t *source = upload(scratch(), 64 << 10);
   captured = new_stream();

@@ -173,6 +173,51 @@ TEST_WITH(ON_CUDA, a_large_read_needs_no_multiprocessor) {
   free(expected);
 }
 
+// The uploads keep the stream busy, and need no multiprocessor either.
+typedef struct {
+  CUstream stream;
+  void *target, *pinned;
+} uploads;
+
+static void *upload_more(void *argument) {
+  const uploads *busy = argument;
+  for (int i = 0; i < 20; i++) GPU_CHECK(cu.MemcpyHtoDAsync(busy->target, busy->pinned, LARGE, busy->stream));
+  return NULL;
+}
+
+TEST_WITH(ON_CUDA | ISOLATED, nor_does_one_on_a_busy_stream_with_a_deadline_or_while_more_work_comes) {
+  enum { BEYOND_STAGING = 17 << 20 };
+  const struct {
+    size_t bytes;
+    int64_t timeout;
+  } reads[] = {{64 << 10, 0}, {LARGE, 0}, {BEYOND_STAGING, 0}, {LARGE, 10 * SECOND}};
+  uint8_t *expected = pattern(BEYOND_STAGING, 3), *source = upload(expected, BEYOND_STAGING), *out;
+  uploads busy = {new_stream(), upload(scratch(), LARGE), NULL};
+  GPU_CHECK(cu.MemHostAlloc(&busy.pinned, LARGE, 0));
+  GPU_CHECK(cu.MemHostAlloc((void **)&out, BEYOND_STAGING, 0));
+  gate closed = fill_device(new_stream());
+  for (size_t r = 0; r < COUNT(reads); r++) {
+    memset(out, 0, reads[r].bytes);
+    upload_more(&busy);
+    const fvm_read_options *options = OPTIONS(.timeout_ns = reads[r].timeout, .release_lock = upload_more,
+                                              .retake_lock = retake_nothing, .context = &busy);
+    CHECK_OK(fvm_read_with(test_device, busy.stream, source, reads[r].bytes, options, out));
+    CHECK(!memcmp(out, expected, reads[r].bytes));
+  }
+  if (standin()) CHECK_EQ(standin()->calls("cuMemAllocAsync"), 0);
+  open_gate(closed);
+  free(expected);
+}
+
+TEST_WITH(ON_CUDA | ISOLATED, once_kernels_are_allowed_a_snapshot_keeps_a_large_reads_place_and_pins_nothing) {
+  CHECK_OK(fvm_prepare_with(test_device, FVM_PREPARE_KERNEL_BATCHES));
+  const uint64_t pinned = counters().pinned_bytes;
+  a_large_read_that_timed_out_writes_nothing_later();
+  a_read_with_a_deadline_neither_sees_nor_waits_for_work_that_comes_behind_it();
+  check_never_torn(DEVICE_MEMORY, LARGE, standin() ? 4 : test_rounds(200));
+  CHECK_LE(counters().pinned_bytes - pinned, LARGE - 1);
+}
+
 TEST_WITH(ON_CUDA | ISOLATED, an_output_that_is_partly_pinned_is_not_torn) {
   GPU_CHECK(cu.MemHostRegister(scratch(), LARGE / 2, 0));
   check_never_torn(DEVICE_MEMORY, LARGE, standin() ? 8 : test_rounds(100));

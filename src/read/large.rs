@@ -9,13 +9,20 @@
 //! | staged, through a pinned buffer that can be abandoned | up to 16 KiB; to 1 MiB into pageable memory or with a deadline |
 //! | straight to the caller | the stream is idle, or becomes so for a read with no deadline |
 //! | the same at once, into pinned memory | the caller has asked for no timeout at all |
-//! | straight from a snapshot, on a side stream | otherwise: with a deadline, or if another thread keeps the stream busy |
 //!
-//! A snapshot is the last resort because it needs a multiprocessor, device memory and about 15 µs.
+//! Otherwise the stream is busy, and the read has a deadline or another thread keeps the stream busy. It then needs
+//! room for a whole copy of the source. A snapshot on the device takes only about 15 µs, but the driver makes it with a
+//! kernel, which can deadlock beside one that fills the device. Pinned memory has no such hazard, but is never freed.
+//!
+//! | way | when |
+//! |---|---|
+//! | straight from a snapshot, on a side stream | the program has allowed kernels; or over 16 MiB with a deadline |
+//! | staged | otherwise, up to 16 MiB |
+//! | straight to the caller, behind the other thread's work, as a plain copy would | otherwise |
 
 use super::feed::{self, Feed};
 use super::plan::Timing;
-use super::pool::{LARGEST_BYTES, MEDIUM_BYTES};
+use super::pool::{LARGEST_BYTES, LARGEST_DOWNLOAD_BYTES, MEDIUM_BYTES, Pool};
 use super::reader::Read;
 use super::site::{Access, Site};
 use super::slot::Slot;
@@ -67,11 +74,18 @@ pub unsafe fn download(site: Site, source: Source, memory: Memory, out: *mut u8,
                 idle => return idle.and_then(|_| straight(site, source, memory, out, waiter)),
             }
         }
+        // The snapshot of pinned memory is an upload, which needs no multiprocessor.
+        let may_take_snapshot = memory == Memory::Pinned || context.gather().is_some();
+        if !may_take_snapshot && source.bytes <= LARGEST_DOWNLOAD_BYTES {
+            let mut buffer = Slot::take_from(Pool::fitting(context, source.bytes)?)?;
+            return staged(site, &mut buffer, source, memory, out, waiter);
+        }
         Feed::with(site, Timing::Now, |feed| feed.admit(1, waiter))?;
         // Without a snapshot, device memory is still fetched by one copy in stream order, but pinned memory by the CPU.
         let snapshot = match memory {
             Memory::Pinned if shared => Some(Snapshot::require(site.stream, source)?),
-            _ => Snapshot::take(site.stream, source)?,
+            _ if may_take_snapshot || keeps_its_place => Snapshot::take(site.stream, source)?,
+            _ => None,
         };
         site.barrier(waiter).inspect_err(|_| feed::count_abandoned(site.stream, 0))?;
         let Some(mut snapshot) = snapshot else {

@@ -3,7 +3,7 @@
 //! Pinning can starve for seconds while many threads launch. So a context's first read pins enough for about a hundred
 //! threads, and after that one thread grows the pool early, while the others go on with what is left.
 //!
-//! There is a pool for each power of two from a slot's size to 1 MiB. It asks the driver which buffers have come back
+//! There is a pool for each power of two from a slot's size to 16 MiB. It asks the driver which buffers have come back
 //! only when it runs short, and then grows in proportion to those that have not. So its queries are linear in its reads.
 
 use std::collections::VecDeque;
@@ -22,7 +22,9 @@ pub(crate) const SLOT_BYTES: usize = 512;
 pub(super) const MEDIUM_BYTES: usize = 16 << 10;
 pub(super) const LARGEST_BYTES: usize = 1 << 20;
 
-const SIZES: usize = (LARGEST_BYTES / SLOT_BYTES).ilog2() as usize + 1;
+/// A download that must keep its place in a busy stream takes a larger buffer than any batch, up to this size.
+pub(super) const LARGEST_DOWNLOAD_BYTES: usize = 16 << 20;
+const SIZES: usize = (LARGEST_DOWNLOAD_BYTES / SLOT_BYTES).ilog2() as usize + 1;
 
 #[derive(Clone, Copy)]
 struct Class {
@@ -35,7 +37,7 @@ struct Class {
 
 impl Class {
     fn holding(bytes: usize) -> Self {
-        match bytes.clamp(SLOT_BYTES, LARGEST_BYTES).next_power_of_two() {
+        match bytes.clamp(SLOT_BYTES, LARGEST_DOWNLOAD_BYTES).next_power_of_two() {
             SLOT_BYTES => Self { bytes: SLOT_BYTES, in_a_slab: 256, reserve: 64 },
             bytes => Self { bytes, in_a_slab: (4 * MEDIUM_BYTES).div_ceil(bytes), reserve: 0 },
         }
@@ -81,7 +83,7 @@ impl Pool {
         Self::fitting(context, size)
     }
 
-    /// The pool with the smallest buffers that hold `bytes`, for reads of which any number may be pending.
+    /// The pool with the smallest buffers that hold `bytes`: for pending reads, which may be many, and large downloads.
     pub fn fitting(context: &'static Context, bytes: usize) -> Result<&'static Self> {
         let pools = Pools::of(context.owner());
         let stock = || [SLOT_BYTES, MEDIUM_BYTES].into_iter().try_for_each(|size| pools.holding(size).grow());

@@ -246,11 +246,16 @@ impl SyncRead {
     pub unsafe fn poll(&mut self, effort: Effort) -> Option<Result<()>> {
         let (None, Some(slot)) = (&self.outcome, &mut self.slot) else { return self.outcome.clone() };
         let overtaken = self.previous.as_mut().filter(|previous| previous.is_in_flight_with(slot));
-        // SAFETY: by the contract above. During a sleep the context may have gone, so then it is asked first.
+        // During a sleep the context may have gone, and the slot with it.
+        if effort != Effort::Quick
+            && let Err(error) = slot.context().check_alive()
+        {
+            return self.end_with(error);
+        }
+        // SAFETY: by the contract above, and the check just made.
         let arrival = unsafe {
             match self.sign {
                 Sign::Event => Arrival::Part,
-                _ if effort != Effort::Quick && slot.context().check_alive().is_err() => Arrival::Part,
                 Sign::MirroredSlot => slot.poll_mirrored(self.sentinel, &mut self.bytes),
                 Sign::Slot | Sign::SlotOfProducer => {
                     let last = self.sources.list().iter().map(|source| source.bytes).rfind(|&bytes| bytes != 0);
@@ -262,13 +267,10 @@ impl SyncRead {
             return None;
         }
         if arrival == Arrival::All {
-            if self.awaits_front
-                && !self.front.is_done().unwrap_or_else(|error| {
-                    self.outcome = Some(Err(error));
-                    false
-                })
-            {
-                return self.outcome.clone();
+            match if self.awaits_front { self.front.is_done() } else { Ok(true) } {
+                Ok(true) => {}
+                Ok(false) => return None,
+                Err(error) => return self.end_with(error),
             }
             if let Some(previous) = overtaken.filter(|_| self.sign != Sign::SlotOfProducer) {
                 // SAFETY: its work was ahead of this read on the same stream.
@@ -296,6 +298,12 @@ impl SyncRead {
             }
             Err(error) => self.fail(error),
         }
+        self.outcome.clone()
+    }
+
+    #[cold]
+    fn end_with(&mut self, error: Error) -> Option<Result<()>> {
+        self.fail(error);
         self.outcome.clone()
     }
 
