@@ -22,9 +22,9 @@ pub const FVM_PREPARE_KERNEL_BATCHES: u64 = 2;
 pub const FVM_RECEIVE_WRITTEN_ONCE: u64 = 1;
 
 /// Copies `bytes` from `src` to `out`, behind all that is on `native_stream`. This replaces a copy to the host and a
-/// stream synchronise: on `FVM_OK` all earlier work on the stream has finished and its writes to host memory are
-/// visible. That holds for zero bytes too, with null for `src` and `out`, so such a read replaces a bare synchronise.
-/// Unlike a synchronise, no read flushes a kernel's `printf`.
+/// stream synchronise: on `FVM_OK` all earlier work on the stream has finished, its events are done, and its writes to
+/// host memory are visible. That holds for zero bytes too, with null for `src` and `out`, so such a read replaces a
+/// bare synchronise. Unlike a synchronise, no read flushes a kernel's `printf`.
 ///
 /// `native_stream` is a `CUstream` or `cudaStream_t`. Null is the legacy stream. Null, 1 and 2 name a stream of the
 /// thread's current context if that is on `device`, and of the device's primary context otherwise. `src` is device,
@@ -35,14 +35,15 @@ pub const FVM_RECEIVE_WRITTEN_ONCE: u64 = 1;
 ///
 /// A read of any size is one piece in stream order: work that another thread enqueues meanwhile cannot tear it.
 ///
-/// One of over 512 bytes may go straight into `out` once the stream is idle, and so may have filled a part of `out` if
-/// the device fails. It waits for work that another thread enqueues before then, and if that comes within a microsecond
-/// of the copy, no timeout can end that wait. With a cancel check or a timeout below the default, it keeps its place in
-/// a busy stream instead: up to 1 MiB goes through a pinned buffer, and more through a snapshot on the device, which
-/// needs a free multiprocessor. A source in pinned memory always takes a snapshot, and if the device has no room for
-/// one, the read gives `FVM_ERR_OUT_OF_MEMORY`.
-/// Waiting for an idle stream costs about 5 microseconds. With `FVM_DURATION_FOREVER` and no cancel check, a copy into
-/// pinned memory does not.
+/// A read of over 512 bytes may go straight into `out`, and so may have filled a part of `out` if the device fails.
+/// Such a copy cannot be called back, so the read first waits for an idle stream, which costs about 5 microseconds.
+/// With `FVM_DURATION_FOREVER` and no cancel check, a copy into pinned memory starts at once. If another thread
+/// enqueues work just before the copy, the read waits for that work as a plain copy would, and no timeout ends that wait.
+///
+/// With a cancel check or a timeout below the default, a large read keeps its place in a busy stream instead. It goes
+/// through a pinned buffer. Over 16 MiB, or over 1 MiB if kernels are allowed, it goes through a snapshot on the device,
+/// which has the hazard of `FVM_PREPARE_KERNEL_READS`. A source in pinned memory always takes a snapshot, without that
+/// hazard. If the device has no room for that one, the read gives `FVM_ERR_OUT_OF_MEMORY`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_read(
     device: Device,
