@@ -54,6 +54,13 @@ impl Vm {
     /// The end of a submit or a release on a stream. Runs deleters.
     #[inline]
     pub(super) fn sweep_some(self: &Arc<Self>, own: &Timeline) {
+        if self.graveyard.is_occupied() || ANY_LEFT_BEHIND.load(Relaxed) {
+            self.sweep_now(own);
+        }
+    }
+
+    #[inline(never)]
+    fn sweep_now(self: &Arc<Self>, own: &Timeline) {
         self.graveyard.sweep_some(own);
         self.after_sweep();
     }

@@ -4,6 +4,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::{mem, ptr, slice};
 
+use super::machine::Vm;
 use super::stream::Stream;
 use crate::config::Settings;
 use crate::device::cuda::Locator;
@@ -162,6 +163,12 @@ impl Handle {
         Self(Some(Arc::new(Tensor { view, stream: stream.clone() })))
     }
 
+    fn bury_in(&mut self, vm: &Vm) {
+        if let Some(tensor) = self.0.take() {
+            vm.graveyard.bury(tensor.storage.needs(), tensor.storage.dropping(), tensor);
+        }
+    }
+
     pub fn into_raw(mut self) -> *const Tensor {
         self.0.take().map_or(ptr::null(), Arc::into_raw)
     }
@@ -172,12 +179,12 @@ impl Handle {
     /// `raw` came from [`Self::into_raw`], and is not used again.
     pub unsafe fn release(raw: *const Tensor) {
         // SAFETY: by the contract above.
-        let tensor = Self(Some(unsafe { Arc::from_raw(raw) }));
+        let mut tensor = Self(Some(unsafe { Arc::from_raw(raw) }));
         if !tensor.stream.vm.core.origin.is_here() {
             return mem::forget(tensor);
         }
         let (vm, timeline) = (tensor.stream.vm.clone(), tensor.stream.timeline().clone());
-        drop(tensor);
+        tensor.bury_in(&vm);
         vm.sweep_some(&timeline);
     }
 }
@@ -192,7 +199,8 @@ impl Deref for Handle {
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        let Some(tensor) = self.0.take() else { return };
-        tensor.stream.vm.clone().graveyard.bury(tensor.storage.needs(), tensor.storage.dropping(), tensor);
+        if let Some(vm) = self.0.as_ref().map(|tensor| tensor.stream.vm.clone()) {
+            self.bury_in(&vm);
+        }
     }
 }

@@ -4,6 +4,7 @@
 //! Published regions that overlap, directly or through others, form a *cluster*. The process has one map of clusters,
 //! since regions of different VMs can overlap too. Its lock is taken before a VM's lock, and never under one.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::marker::PhantomPinned;
 use std::ops::Range;
@@ -76,14 +77,21 @@ impl Region {
     /// Call before its memory is given back.
     #[inline]
     pub fn withdraw(&self) {
-        if self.published.load(Relaxed) {
-            let mut clusters = lock(CLUSTERS.get());
-            if let Some((&start, cluster)) = clusters.range_mut(..=self.bytes.start.addr()).next_back()
-                && cluster.members.remove(Member(self))
-            {
-                clusters.remove(&start);
-            }
+        if !self.published.load(Relaxed) {
+            return;
         }
+        let (mut clusters, start) = (lock(CLUSTERS.get()), self.bytes.start.addr());
+        // Most regions are alone, and so start their cluster.
+        let emptied = match clusters.entry(start) {
+            Entry::Occupied(mut cluster) => {
+                return drop(cluster.get_mut().members.remove(Member(self)).then(|| cluster.remove()));
+            }
+            Entry::Vacant(_) => clusters
+                .range_mut(..start)
+                .next_back()
+                .and_then(|(&start, cluster)| cluster.members.remove(Member(self)).then_some(start)),
+        };
+        emptied.and_then(|start| clusters.remove(&start));
     }
 
     #[inline]
@@ -217,7 +225,8 @@ impl Aliases {
 
     fn add(&mut self, member: Member) {
         let region = member.region();
-        region.uses.share(&mut region.home.core.step_even_if_closed(), &self.uses, region.addresses());
+        let core = &region.home.core;
+        region.uses.share(&mut core.step_even_if_closed(), &self.uses, core.id(), region.addresses());
         self.may_have_poison |= region.poisoned.load(Relaxed);
         self.weight += 1;
         self.regions.insert(member);

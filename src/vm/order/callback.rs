@@ -44,8 +44,8 @@ pub struct OpCall {
 
 pub type Run = unsafe extern "C" fn(*const OpCall) -> i32;
 
-/// Tells one VM from another. It is never dereferenced.
-pub type VmId = *const ();
+/// Tells one VM from another: the address of its core.
+pub type VmId = usize;
 
 /// A callback that is running on this thread. Inline ops can nest.
 struct Frame {

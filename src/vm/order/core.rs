@@ -37,14 +37,9 @@ pub struct Step<'a> {
     /// Taken when the step first meets memory that several storages cover, which other VMs may be using too.
     shared: OnceCell<MutexGuard<'static, QCellOwner>>,
     state: MutexGuard<'a, State>,
-    core: &'a Core,
 }
 
 impl Step<'_> {
-    pub fn vm(&self) -> VmId {
-        self.core.id()
-    }
-
     /// Opens the values that VMs share. Its lock is held until the step ends, so the step is atomic in all of them.
     pub fn shared_key(&self) -> &QCellOwner {
         static KEY: PerProcess<Mutex<QCellOwner>> = PerProcess::new();
@@ -85,7 +80,7 @@ impl Core {
 
     #[inline]
     pub fn id(&self) -> VmId {
-        std::ptr::from_ref(self).cast()
+        std::ptr::from_ref(self).addr()
     }
 
     pub fn guard<T>(&self, value: T) -> Guarded<T> {
@@ -108,7 +103,7 @@ impl Core {
 
     #[inline]
     pub fn step_even_if_closed(&self) -> Step<'_> {
-        Step { shared: OnceCell::new(), state: lock(&self.state), core: self }
+        Step { shared: OnceCell::new(), state: lock(&self.state) }
     }
 
     pub fn check_open(&self) -> Result<()> {

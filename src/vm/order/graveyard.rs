@@ -44,6 +44,12 @@ fn is_met((need, ticket): &(Need, Ticket)) -> bool {
     }
 }
 
+fn drop_met(needs: &mut Needs) {
+    while needs.last().is_some_and(is_met) {
+        needs.pop();
+    }
+}
+
 /// What dropping some remains may do.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Dropping {
@@ -103,15 +109,17 @@ pub struct Graveyard {
 
 impl Graveyard {
     /// Keeps `remains` until the needs are met, and then drops them. This call runs no deleter.
-    pub fn bury(&self, needs: Needs, dropping: Dropping, remains: impl Send + 'static) {
-        self.settle(Grave { needs, dropping, remains: ManuallyDrop::new(Box::new(remains)) });
+    #[inline]
+    pub fn bury(&self, mut needs: Needs, dropping: Dropping, remains: impl Send + 'static) {
+        drop_met(&mut needs);
+        if needs.is_empty() && dropping != Dropping::RunsDeleter {
+            return drop(remains);
+        }
+        self.file(Grave { needs, dropping, remains: ManuallyDrop::new(Box::new(remains)) });
     }
 
-    /// Returns whether it now waits for a capture to end.
-    fn settle(&self, mut grave: Grave) -> bool {
-        while grave.needs.last().is_some_and(is_met) {
-            grave.needs.pop();
-        }
+    /// Files a grave whose last need is not met. Returns whether it waits for a capture to end.
+    fn file(&self, grave: Grave) -> bool {
         let is_captured = matches!(grave.needs.last(), Some((Need::Uncaptured, _)));
         match grave.needs.last() {
             Some((_, ticket)) => {
@@ -138,13 +146,16 @@ impl Graveyard {
         self.change(|graves| graves.waiting.is_empty() && graves.due.is_empty())
     }
 
-    /// The end of a submit or a release on a stream. Runs deleters.
+    /// A hint, which costs one load.
     #[inline]
+    pub fn is_occupied(&self) -> bool {
+        self.occupied.load(Relaxed)
+    }
+
+    /// The end of a submit or a release on a stream. Runs deleters.
     pub fn sweep_some(&self, own: &Timeline) {
-        if self.occupied.load(Relaxed) {
-            self.free_some(own);
-            self.run_deleters();
-        }
+        self.free_some(own);
+        self.run_deleters();
     }
 
     /// The same for a read, which frees fvm's own memory and leaves deleters for a later call.
@@ -156,7 +167,7 @@ impl Graveyard {
     /// The end of a synchronise. It goes on through the other streams' rows for as long as that frees something, so
     /// that synchronising each of many busy streams does not ask about all of them each time. Runs deleters.
     pub fn sweep_finished<'a>(&self, finished: impl Iterator<Item = &'a Timeline>) {
-        if self.occupied.load(Relaxed) {
+        if self.is_occupied() {
             finished.flat_map(|own| [2 * own.id, 2 * own.id + 1]).for_each(|row| _ = self.sweep_row(row));
             while self.change(Graves::rotate).into_iter().filter(|&row| self.sweep_row(row)).count() != 0 {}
             self.run_deleters();
@@ -194,7 +205,10 @@ impl Graveyard {
     }
 
     fn exhume(&self, key: Key) -> bool {
-        self.change(|graves| graves.waiting.remove(&key)).is_some_and(|grave| self.settle(grave))
+        self.change(|graves| graves.waiting.remove(&key)).is_some_and(|mut grave| {
+            drop_met(&mut grave.needs);
+            self.file(grave)
+        })
     }
 
     /// A deleter may release a tensor, and so make another deleter due. That one waits its turn in a list, or a queue

@@ -2,44 +2,61 @@
 //!
 //! A stream is in order, so its own tickets are never dependencies.
 
+use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::sync::Arc;
 
+use qcell::QCell;
+
 use super::aliases::{SharedUses, Use};
-use super::core::{Core, Guarded, Step};
+use super::callback::VmId;
+use super::core::{Core, Step};
 use super::timeline::{Ticket, Tickets, Timeline};
 
-pub struct Uses(Guarded<Record>);
+/// The submitter writes the record while workers read the rest of the storage, so it has cache lines of its own. They
+/// come from padding and not from alignment, because an aligned allocation takes several times as long.
+#[repr(C)]
+pub struct Uses {
+    _before: Padding,
+    record: QCell<Record>,
+    _after: Padding,
+}
+
+type Padding = MaybeUninit<[u8; 120]>;
 
 #[derive(Default)]
 struct Record {
     write: Option<Ticket>,
     /// Set once another storage has been found to cover some of the same memory.
-    alias: Option<Alias>,
+    alias: Option<Arc<Alias>>,
     /// Since that write, the last read on each stream.
     reads: Tickets,
 }
 
-#[derive(Clone)]
 struct Alias {
+    vm: VmId,
     shared: Arc<SharedUses>,
     bytes: Range<usize>,
 }
 
 impl Uses {
     pub fn new(core: &Core) -> Self {
-        Self(core.guard(Record::default()))
+        Self {
+            _before: Padding::uninit(),
+            record: core.guard(Record::default()).into_inner(),
+            _after: Padding::uninit(),
+        }
     }
 
     /// The uses that were made through this storage itself.
     pub fn own<'a>(&'a self, step: &'a Step) -> impl Iterator<Item = &'a Ticket> {
-        self.0.ro(&step.key).all()
+        self.record.ro(&step.key).all()
     }
 
     /// Visits the writes that a read must wait for. There are several only if the memory has other storages too.
     #[inline]
     pub fn before_read<'a>(&'a self, step: &'a Step, mut visit: impl FnMut(&'a Ticket)) {
-        let record = self.0.ro(&step.key);
+        let record = self.record.ro(&step.key);
         record.write.iter().for_each(&mut visit);
         record.alias.iter().for_each(|alias| alias.before(step, false, &mut visit));
     }
@@ -47,7 +64,7 @@ impl Uses {
     /// Visits the uses that a write must wait for.
     #[inline]
     pub fn before_write<'a>(&'a self, step: &'a Step, mut visit: impl FnMut(&'a Ticket)) {
-        let record = self.0.ro(&step.key);
+        let record = self.record.ro(&step.key);
         record.all().for_each(&mut visit);
         record.alias.iter().for_each(|alias| alias.before(step, true, &mut visit));
     }
@@ -55,14 +72,14 @@ impl Uses {
     /// One of the writes that a read must wait for, unless all are known to have finished.
     #[inline]
     pub fn unfinished_write<'a>(&'a self, step: &'a Step) -> Option<&'a Ticket> {
-        let mut unfinished = None;
-        self.before_read(step, |write| unfinished = unfinished.or((!write.is_known_finished()).then_some(write)));
-        unfinished
+        let record = self.record.ro(&step.key);
+        let own = record.write.as_ref().filter(|write| !write.is_known_finished());
+        own.or_else(|| record.alias.as_ref()?.unfinished_write(step))
     }
 
     #[inline]
     pub fn add_read(&self, step: &mut Step, on: &Arc<Timeline>, number: u64, dependencies: &mut Tickets) {
-        let record = self.0.rw(&mut step.key);
+        let record = self.record.rw(&mut step.key);
         record.write.iter().filter(|write| !write.is_on(on)).for_each(|write| depend(dependencies, write));
         if let Some(read) = record.reads.iter_mut().find(|read| read.is_on(on)) {
             read.number = number;
@@ -72,13 +89,13 @@ impl Uses {
             record.reads.push(Ticket { on: on.clone(), number });
         }
         if record.alias.is_some() {
-            self.add_shared(step, Ticket { on: on.clone(), number }, false, dependencies);
+            self.add_shared(step, on, number, false, dependencies);
         }
     }
 
     #[inline]
     pub fn add_write(&self, step: &mut Step, on: &Arc<Timeline>, number: u64, dependencies: &mut Tickets) {
-        let record = self.0.rw(&mut step.key);
+        let record = self.record.rw(&mut step.key);
         record.all().filter(|earlier| !earlier.is_on(on)).for_each(|earlier| depend(dependencies, earlier));
         // Tickets on this stream are kept and renumbered, since counting a reference takes a locked instruction.
         record.reads.retain(|read| read.is_on(on));
@@ -87,26 +104,29 @@ impl Uses {
             write => *write = Some(Ticket { on: on.clone(), number }),
         }
         if record.alias.is_some() {
-            self.add_shared(step, Ticket { on: on.clone(), number }, true, dependencies);
+            self.add_shared(step, on, number, true, dependencies);
         }
     }
 
     #[cold]
-    fn add_shared(&self, step: &mut Step, ticket: Ticket, is_write: bool, dependencies: &mut Tickets) {
-        let Some(alias) = self.0.ro(&step.key).alias.clone() else { return };
+    #[inline(never)]
+    fn add_shared(&self, step: &mut Step, on: &Arc<Timeline>, number: u64, is_write: bool, dependencies: &mut Tickets) {
+        let Some(alias) = self.record.ro(&step.key).alias.clone() else { return };
         alias.before(step, is_write, &mut |earlier| {
-            if !earlier.is_on(&ticket.on) {
+            if !earlier.is_on(on) {
                 depend(dependencies, earlier);
             }
         });
-        alias.shared.add_ordered(step, Use { ticket, bytes: alias.bytes, is_write });
+        alias
+            .shared
+            .add_ordered(step, Use { ticket: Ticket { on: on.clone(), number }, bytes: alias.bytes.clone(), is_write });
     }
 
-    /// From now on, orders the uses of this storage, which covers `bytes`, with the others in `shared`.
-    pub fn share(&self, step: &mut Step, shared: &Arc<SharedUses>, bytes: Range<usize>) {
-        let record = self.0.rw(&mut step.key);
+    /// From now on, orders the uses of this storage of `vm`, which covers `bytes`, with the others in `shared`.
+    pub fn share(&self, step: &mut Step, shared: &Arc<SharedUses>, vm: VmId, bytes: Range<usize>) {
+        let record = self.record.rw(&mut step.key);
         let (write, reads) = (record.write.clone(), record.reads.clone());
-        record.alias = Some(Alias { shared: shared.clone(), bytes: bytes.clone() });
+        record.alias = Some(Arc::new(Alias { vm, shared: shared.clone(), bytes: bytes.clone() }));
         let tickets = write.into_iter().map(|write| (write, true)).chain(reads.into_iter().map(|read| (read, false)));
         shared.add_unordered(step, tickets.map(|(ticket, is_write)| Use { ticket, bytes: bytes.clone(), is_write }));
     }
@@ -121,8 +141,15 @@ impl Record {
 
 impl Alias {
     #[cold]
+    #[inline(never)]
+    fn unfinished_write<'a>(&'a self, step: &'a Step) -> Option<&'a Ticket> {
+        self.shared.before(step, (&self.bytes, self.vm), false).find(|write| !write.is_known_finished())
+    }
+
+    #[cold]
+    #[inline(never)]
     fn before<'a>(&'a self, step: &'a Step, is_write: bool, visit: &mut dyn FnMut(&'a Ticket)) {
-        self.shared.before(step, (&self.bytes, step.vm()), is_write).for_each(visit);
+        self.shared.before(step, (&self.bytes, self.vm), is_write).for_each(visit);
     }
 }
 
