@@ -1,5 +1,6 @@
 // A yield hands a busy neighbour a whole time slice. This program replaces sched_yield to count fvm's.
 #include <sched.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -49,27 +50,46 @@ VM_TEST_WITH(ON_CUDA | ISOLATED, a_wait_for_the_device_never_yields_even_on_one_
   }
 }
 
-// A launch takes a few microseconds, and so does this op on any device.
+// This op takes about as long as launching a kernel and its read.
 static int32_t take_ten_microseconds(const fvm_op_call *call) {
   const int64_t end = clock_ns(CLOCK_MONOTONIC) + 10 * MICROSECOND;
   while (!time_has_come((void *)&end)) continue;
   return do_nothing(call);
 }
 
-static bool round_trip_needs_no_system_call(fvm_tensor *x) {
+static long preemptions(void) {
+  struct rusage usage;
+  CHECK_EQ(getrusage(RUSAGE_THREAD, &usage), 0);
+  return usage.ru_nivcsw;
+}
+
+static fvm_tensor *result;
+static bool needed_no_system_call;
+
+// Each attempt has a new thread, because a thread that has met a busy neighbour stops yielding for a while.
+static void attempt_round_trip(void *unused) {
+  atomic_int runs = 0;
+  RUN(stream, .name = "bring the worker online", .runs = &runs);
+  while (runs == 0) (void)unused;
+
   const fvm_counters before = counters();
+  const long preemptions_before = preemptions();
   const int yields_before = yields_of_all_threads;
-  CHECK_OK(fvm_submit(stream, OP(.run = take_ten_microseconds, .writes = &x, .write_count = 1)));
-  CHECK_WORD(x, 7);
-  return GROWTH(before, spins) > 0 && GROWTH(before, sleeps) == 0 && GROWTH(before, wake_ups) == 0 &&
-         yields_of_all_threads == yields_before;
+  CHECK_OK(fvm_submit(stream, OP(.run = take_ten_microseconds, .writes = &result, .write_count = 1)));
+  CHECK_WORD(result, 7);
+  needed_no_system_call = GROWTH(before, spins) > 0 && GROWTH(before, sleeps) == 0 && GROWTH(before, wake_ups) == 0 &&
+                          yields_of_all_threads == yields_before;
+  // A reader that lost its core may have missed the whole wait.
+  needed_no_system_call &= preemptions() == preemptions_before;
 }
 
 // A busy machine spoils most attempts, but a design that yields, sleeps or wakes would spoil them all.
-VM_TEST_WITH(ON_CPU | ON_GPU | ISOLATED, an_op_and_its_read_need_no_yield_no_sleep_and_no_wake_up) {
-  test_skip_if_kernels_are_serial(fixture_stop);
+VM_TEST_WITH(ON_CPU | ISOLATED, an_op_and_its_read_need_no_yield_no_sleep_and_no_wake_up) {
   if (core_count() == 1) test_skip("on one core, the two threads must take turns");
   restart_vm(VM_OPTIONS(.defaults = OPTIONS(.policy = FVM_WAIT_ADAPTIVE), .worker_online_ns = 200 * MICROSECOND));
-  fvm_tensor *x = ready_word(stream, 7);
-  for (int attempt = 0; !round_trip_needs_no_system_call(x); attempt++) CHECK_LE(attempt, 500000);
+  result = ready_word(stream, 7);
+  for (int attempt = 0; !needed_no_system_call; attempt++) {
+    CHECK_LE(attempt, 20000);
+    join(spawn(attempt_round_trip, NULL));
+  }
 }

@@ -98,26 +98,6 @@ ASYNC_TEST(only_the_spin_policy_spins_through_a_long_wait) {
   CHECK(!sleeps_in_a_long_wait(FVM_WAIT_SPIN));
 }
 
-static int32_t take_five_milliseconds(const fvm_op_call *call) {
-  const int64_t end = clock_ns(CLOCK_MONOTONIC) + 5 * MILLISECOND;
-  while (clock_ns(CLOCK_MONOTONIC) < end) continue;
-  return do_nothing(call);
-}
-
-// The reader slept through most of the op, and yet the worker did not have to wake it.
-static bool reader_wakes_before_its_value(fvm_tensor *x) {
-  CHECK_OK(fvm_submit(stream, OP(.run = take_five_milliseconds, .writes = &x, .write_count = 1)));
-  fvm_counters before = counters();
-  CHECK_WORD(x, 1);
-  return GROWTH(before, sleeps) > 0 && GROWTH(before, wake_ups) == 0;
-}
-
-VM_TEST_WITH(ON_CPU, a_reader_behind_steady_ops_is_awake_when_its_value_is_due) {
-  restart_vm(VM_OPTIONS(.defaults = OPTIONS(.policy = FVM_WAIT_ADAPTIVE)));
-  fvm_tensor *x = ready_word(stream, 1);
-  CHECK_SOMETIMES(reader_wakes_before_its_value(x));
-}
-
 WORKER_TEST(a_worker_that_is_online_needs_no_wake_up) {
   restart_vm(VM_OPTIONS(.defaults = OPTIONS(.policy = FVM_WAIT_SPIN), .worker_online_ns = FVM_DURATION_FOREVER));
   fvm_tensor *x = ready_word(stream, 0);

@@ -16,3 +16,6 @@ pub use hooks::{InHook, as_hook, in_hook};
 pub use parker::{Counter, Raised};
 pub use policy::{Expect, LONG};
 pub use waiter::{Effort, Subject, Waiter, Watch};
+
+#[cfg(all(test, not(loom)))]
+mod tests;
