@@ -1,8 +1,8 @@
-//! Links `libfvm_cudart.so` so that it finds `libfvm` in its own folder.
+//! Sets how `libfvm_cudart.so` is linked.
 
 fn main() {
-    // Redirected imports and the exit handler outlive a `dlclose`, hence `nodelete`.
-    for flag in ["-soname,libfvm_cudart.so", "-rpath,$ORIGIN", "-z,nodelete", "--exclude-libs,ALL"] {
+    // The functions that the swap hands out and its exit handler outlive a `dlclose`, hence `nodelete`.
+    for flag in ["-soname,libfvm_cudart.so", "-z,nodelete", "--exclude-libs,ALL"] {
         println!("cargo::rustc-cdylib-link-arg=-Wl,{flag}");
     }
     println!("cargo::rerun-if-changed=build.rs");

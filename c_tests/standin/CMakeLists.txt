@@ -5,10 +5,11 @@ add_library(fvm_standin_controls INTERFACE)
 target_include_directories(fvm_standin_controls INTERFACE "${CMAKE_CURRENT_SOURCE_DIR}")
 target_link_libraries(fvm_standin_controls INTERFACE fvm_support)
 
-add_library(fvm_standin SHARED calls.cpp capture.cpp context.cpp copy.cpp kernel.cpp memory.cpp stream.cpp twins.cpp)
+add_library(fvm_standin SHARED calls.cpp capture.cpp context.cpp copy.cpp kernel.cpp lookup.cpp memory.cpp
+                               printing.cpp stream.cpp twins.cpp)
 target_compile_features(fvm_standin PRIVATE cxx_std_17)
 target_include_directories(fvm_standin PRIVATE $<TARGET_PROPERTY:fvm_support,INTERFACE_INCLUDE_DIRECTORIES>)
-target_link_libraries(fvm_standin PRIVATE Threads::Threads)
+target_link_libraries(fvm_standin PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(fvm_standin PRIVATE LINKER:-z,nodelete)
 set_target_properties(
   fvm_standin

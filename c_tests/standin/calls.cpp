@@ -52,6 +52,7 @@ Driver::Driver()
       concurrent_managed_access(setting("STANDIN_CONCURRENT_MANAGED_ACCESS", 1)),
       capability(setting("STANDIN_CAPABILITY", 9)),
       memory_pools(setting("STANDIN_MEMORY_POOLS", 1)),
+      host_page_tables(setting("STANDIN_HOST_PAGE_TABLES", 0)),
       twins(built_in_twins()) {
   for (int device = 0; device < devices; ++device) contexts.push_back({device, true});
   pthread_atfork([] { driver.mutex.lock(); }, [] { driver.mutex.unlock(); },

@@ -26,6 +26,7 @@ CUcontext bring_up(Context &context) {
   if (!context.id) {
     context.id = ++last_id;
     context.fault = CUDA_SUCCESS;
+    context.can_print = false;
     context.legacy = &open_stream(context, true);
   }
   return reinterpret_cast<CUcontext>(&context);
@@ -116,6 +117,9 @@ CUresult cuDeviceGetAttribute(int *value, int attribute, CUdevice device) {
       return CUDA_SUCCESS;
     case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
       *value = driver.memory_pools;
+      return CUDA_SUCCESS;
+    case CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES:
+      *value = driver.host_page_tables;
       return CUDA_SUCCESS;
     default:
       misuse("device attribute %d is not modelled", attribute);

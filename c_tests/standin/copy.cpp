@@ -126,17 +126,26 @@ void deliver(char *target, const std::vector<char> &bytes) {
   if (!bytes.empty()) trickle(target, {target, bytes.size()}, bytes);
 }
 
-CUresult cuMemcpyDtoH_v2(void *target, const void *source, size_t bytes) {
-  ENTER();
-  if (bytes) TRY(check_known({source, bytes}));
-  return copy({target, bytes}, {source, bytes}, CU_STREAM_LEGACY, true);
-}
+// The blocking copies, with the suffix of their names and the default stream that they use.
+#define BLOCKING_COPIES(suffix, stream)                                                           \
+  EXPORT CUresult cuMemcpyDtoH_v2##suffix(void *target, const void *source, size_t bytes) {       \
+    ENTER();                                                                                      \
+    if (bytes) TRY(check_known({source, bytes}));                                                 \
+    return copy({target, bytes}, {source, bytes}, stream, true);                                  \
+  }                                                                                               \
+  EXPORT CUresult cuMemcpyHtoD_v2##suffix(CUdeviceptr target, const void *source, size_t bytes) { \
+    ENTER();                                                                                      \
+    if (bytes) TRY(check_known({target, bytes}));                                                 \
+    return copy({target, bytes}, {source, bytes}, stream, true);                                  \
+  }                                                                                               \
+  EXPORT CUresult cuMemcpy##suffix(CUdeviceptr target, const void *source, size_t bytes) {        \
+    ENTER();                                                                                      \
+    const bool on_device = is_device_address(target) && is_device_address(source);                \
+    return copy({target, bytes}, {source, bytes}, stream, !on_device);                            \
+  }
 
-CUresult cuMemcpyHtoD_v2(CUdeviceptr target, const void *source, size_t bytes) {
-  ENTER();
-  if (bytes) TRY(check_known({target, bytes}));
-  return copy({target, bytes}, {source, bytes}, CU_STREAM_LEGACY, true);
-}
+BLOCKING_COPIES(, CU_STREAM_LEGACY)
+BLOCKING_COPIES(_ptds, CU_STREAM_PER_THREAD)
 
 CUresult cuMemcpyDtoHAsync_v2(void *target, const void *source, size_t bytes, CUstream stream) {
   ENTER();

@@ -69,6 +69,7 @@ struct Event {
   Context *context;
   Point point = {};
   bool captured = false;
+  std::vector<Point> others = {};  // An event of a whole context has a point on each stream.
 };
 
 struct Module {
@@ -109,6 +110,7 @@ struct Context {
   Context *parent = nullptr;                          // Of a green context.
   bool engine_full[engine_count] = {};
   unsigned flags = 0;
+  bool can_print = false;
   uint64_t holder = 0, holds = 0;  // The thread that has a green context current, and how often.
 
   // The context that holds its memory, events and modules.
@@ -143,7 +145,7 @@ struct Driver {
   Driver();
 
   Mode mode;
-  int seed, devices, version, concurrent_managed_access, capability, memory_pools;
+  int seed, devices, version, concurrent_managed_access, capability, memory_pools, host_page_tables;
 
   std::mutex mutex;
   std::condition_variable progress;  // Some stream has finished a piece of work.
@@ -220,6 +222,9 @@ void free_allocations(const Context &context);
 
 // copy.cpp
 void deliver(char *target, const std::vector<char> &bytes);
+
+// printing.cpp
+void print_ring();
 
 // kernel.cpp and twins.cpp
 void fault(CUresult code);

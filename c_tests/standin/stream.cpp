@@ -180,6 +180,7 @@ CUresult wait_for(Point point) {
 
 CUresult block_for(Point point) {
   block_until(point);
+  print_ring();
   return point.stream ? point.stream->context->fault : CUDA_SUCCESS;
 }
 
@@ -255,7 +256,9 @@ CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned) {
   ENTER();
   Stream *stream;
   TRY(find_stream(handle, stream));
-  return enqueue(*stream, {[] {}, {driver.events[event].point}});
+  std::vector<Point> points = driver.events[event].others;
+  points.push_back(driver.events[event].point);
+  return enqueue(*stream, {[] {}, points});
 }
 
 CUresult cuEventCreate(CUevent *event, unsigned) {
@@ -283,9 +286,20 @@ CUresult cuEventRecord(CUevent event, CUstream handle) {
   return CUDA_SUCCESS;
 }
 
+EXPORT CUresult cuCtxRecordEvent(CUcontext handle, CUevent event) {
+  ENTER();
+  Context &context = *reinterpret_cast<Context *>(handle);
+  TRY(usable(&context));
+  TRY(check_unsafe_call());
+  driver.events[event] = {&context.owner()};
+  for (const auto &stream : context.streams) driver.events[event].others.push_back(tail(*stream));
+  return CUDA_SUCCESS;
+}
+
 CUresult cuEventQuery(CUevent event) {
   ENTER();
   TRY(check_observable(driver.events[event]));
+  for (const Point &other : std::vector(driver.events[event].others)) TRY(query(other));
   const Point point = driver.events[event].point;
   TRY(query(point));
   if (Stream *stream = point.stream.get(); stream && point.ticket > stream->late_after) {
@@ -298,5 +312,6 @@ CUresult cuEventQuery(CUevent event) {
 CUresult cuEventSynchronize(CUevent event) {
   ENTER();
   TRY(check_observable(driver.events[event]));
+  for (const Point &other : std::vector(driver.events[event].others)) TRY(wait_for(other));
   return wait_for(driver.events[event].point);
 }

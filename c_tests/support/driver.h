@@ -67,6 +67,7 @@ enum {
   CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR = 39,
   CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
   CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS = 89,
+  CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES = 100,
   CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED = 115
 };
 enum { CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6 };
@@ -195,6 +196,7 @@ typedef struct {
   X(MemSetAccess, , (CUdeviceptr pointer, size_t bytes, const CUmemAccessDesc *access, size_t count)) \
   X(PointerGetAttribute, , (void *value, int attribute, const void *pointer)) \
   X(PointerGetAttributes, , (unsigned count, int *attributes, void **values, const void *pointer)) \
+  X(Memcpy, , (CUdeviceptr target, const void *source, size_t bytes)) \
   X(MemcpyDtoH, _v2, (void *target, const void *source, size_t bytes)) \
   X(MemcpyHtoD, _v2, (CUdeviceptr target, const void *source, size_t bytes)) \
   X(MemcpyAsync, , (CUdeviceptr target, const void *source, size_t bytes, CUstream stream)) \

@@ -1,4 +1,4 @@
-// libfvm_cudart.so puts fvm under the CUDA runtime's copies and syncs. A program that preloads or links it needs
+// libfvm_cudart.so puts fvm under a CUDA program's copies and syncs. A program that preloads or links it needs
 // nothing from this header. It is for a host that turns the swap on and off in a running process, as fvm.torch does.
 //
 // Any thread may call any of these, at any time. SPDX-License-Identifier: Apache-2.0
@@ -14,13 +14,15 @@ extern "C" {
 
 // Sends one library's own calls of the shared runtime through the swap. `library` is the soname or path of a library
 // that is loaded already, such as "libtorch_cuda.so". It stays loaded from then on. No context is prepared, and CUDA is
-// not started.
+// not started. A call that is served here is not served again by a preloaded swap, whose reads then use no kernel and
+// whose lazy syncs end.
 //
 // `stand_aside` may be null. It is asked on the calling thread before each call, and must stay callable. If it returns
 // true, as it might under a profiler, the call goes straight to the runtime, unobserved. The latest one serves for all
 // libraries, and so does FVM_UPLOADS, which is read anew.
 //
-// Returns NULL, also if it was redirected before. Otherwise it returns a static sentence that says why not.
+// Returns NULL, also if it was redirected before. Otherwise it returns a static sentence that says why not, and
+// the imports and settings are as they were.
 const char *fvm_cudart_redirect(const char *library, bool (*stand_aside)(void));
 
 // Puts back what every fvm_cudart_redirect changed. Calls that are under way finish in the swap.
@@ -37,7 +39,7 @@ const char *fvm_cudart_replace_import(const char *library, const char *name, voi
 #define FVM_CUDART_WAIT_DEVICE 4
 #define FVM_CUDART_WAIT_EVENT 5
 
-// Runs on the thread that waits, whether fvm or the runtime serves it: before the wait, and again with `ended` just
+// Runs on the thread that waits, whether fvm or CUDA serves it: before the wait, and again with `ended` just
 // before a call that succeeded returns. `native_stream` is the call's, with 2 for the per-thread default stream. It is
 // null for a device or an event.
 // The observer may use CUDA: its own calls go straight to the runtime, unobserved. It must return, and not unwind.
@@ -46,15 +48,6 @@ typedef void (*fvm_cudart_observer)(uint32_t kind, void *native_stream, bool end
 // Sets the process's one observer, or none for NULL, and returns the previous one. Another thread may still be about
 // to call that one, so it must stay callable.
 fvm_cudart_observer fvm_cudart_observe(fvm_cudart_observer observer);
-
-// A function of the runtime. Each takes at most six integers or pointers, and ignores the rest.
-typedef int (*fvm_cudart_function)(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t);
-
-// How libfvm_cudart_wrap.a, which is linked into programs, reaches the swap. `original` is the function called `name`
-// in the program's runtime, and the last two are its cudaGetSymbolAddress and cudaGetSymbolSize. Only the name and
-// `original` may not be null. A name that this library is too old to know goes to `original`.
-int fvm_cudart_call(const char *name, const uintptr_t arguments[6], const void *return_address,
-                    fvm_cudart_function original, fvm_cudart_function symbol_address, fvm_cudart_function symbol_size);
 
 #ifdef __cplusplus
 }

@@ -1,65 +1,91 @@
-//! What the swap asks the CUDA driver. Asking the runtime could start it, or change its last error.
+//! The swap's own calls of the CUDA driver. They never go through a stub.
+//!
+//! A stream, event or context is an integer here. Each that is passed in is either the swap's own, or one that the
+//! program is handing to the driver or has not destroyed yet.
 
 #![allow(non_snake_case)]
 
-use std::ffi::CString;
-use std::ptr;
+use std::ffi::{CStr, CString, c_char};
 use std::sync::OnceLock;
 
-use crate::function::{Code, SUCCESS, Stream};
-use crate::lookup;
+use crate::loader::{self, Handle};
 
-const NOT_READY: Code = 600;
-const STREAM_NON_BLOCKING: u32 = 1;
+/// A `CUresult`, or a redirected call's `cudaError_t`. The codes below are the same in both.
+pub type Code = i32;
+pub const SUCCESS: Code = 0;
+const INVALID_VALUE: Code = 1;
+pub const DEINITIALIZED: Code = 4;
+pub const NOT_READY: Code = 600;
+
+pub type Stream = usize;
+pub const LEGACY: Stream = 1;
+pub const PER_THREAD: Stream = 2;
+
+pub type Event = usize;
+pub const EVENT_BLOCKING_SYNC: u32 = 1;
+pub const EVENT_DISABLE_TIMING: u32 = 2;
 
 macro_rules! functions {
     ($($name:ident($($type:ty),*);)*) => {
         pub struct Driver {
+            library: usize,
+            /// Since CUDA 12.5.
+            cuCtxRecordEvent: Option<unsafe extern "C" fn(usize, Event) -> Code>,
             $($name: unsafe extern "C" fn($($type),*) -> Code,)*
         }
 
         impl Driver {
             fn resolve() -> Option<Self> {
-                let library = lookup::loaded(c"libcuda.so.1")?;
-                // SAFETY: the driver exports each name with the signature declared for it below.
-                unsafe { Some(Self { $($name: lookup::function(library, &CString::new(stringify!($name)).ok()?)?,)* }) }
+                let library = loader::loaded(c"libcuda.so.1")?;
+                // SAFETY: the driver exports each name with the signature declared for it here.
+                unsafe {
+                    Some(Self {
+                        library: library as usize,
+                        cuCtxRecordEvent: loader::function(library, c"cuCtxRecordEvent"),
+                        $($name: loader::function(library, &CString::new(stringify!($name)).ok()?)?,)*
+                    })
+                }
             }
         }
     };
 }
 
 functions! {
+    cuGetErrorName(Code, &mut usize);
+    cuDeviceGetAttribute(&mut i32, u32, i32);
     cuCtxGetCurrent(&mut usize);
     cuCtxGetId(usize, &mut u64);
     cuCtxGetDevice(&mut i32);
     cuCtxGetFlags(&mut u32);
-    cuCtxPushCurrent_v2(usize);
-    cuCtxPopCurrent_v2(&mut usize);
+    cuCtxGetLimit(&mut usize, u32);
+    cuCtxSetLimit(u32, usize);
+    cuThreadExchangeStreamCaptureMode(&mut u32);
     cuPointerGetAttributes(u32, *const u32, *const *mut usize, usize);
-    cuStreamCreate(&mut Stream, u32);
-    cuStreamDestroy_v2(Stream);
     cuStreamIsCapturing(Stream, &mut u32);
     cuStreamQuery(Stream);
-    cuStreamSynchronize(Stream);
+    cuStreamWaitEvent(Stream, Event, u32);
+    cuEventCreate(&mut Event, u32);
+    cuEventDestroy_v2(Event);
+    cuEventRecord(Event, Stream);
+    cuEventQuery(Event);
+    cuEventSynchronize(Event);
 }
 
 /// Where some bytes are.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Memory {
     /// Or at any other address that the driver does not know.
     Pageable,
     Pinned,
-    /// `context` is 0 for memory from a pool or the virtual memory API.
-    Device {
-        ordinal: i32,
-        context: usize,
-    },
-    /// Managed, null, or running past their allocation.
+    Managed,
+    /// Plain device memory of the current context.
+    Device,
+    /// Null, another context's, or running past their allocation.
     Other,
 }
 
 /// How the program has asked a context's waits to wait.
-#[derive(PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scheduling {
     Auto,
     Spin,
@@ -72,11 +98,33 @@ fn output<T: Default>(call: impl FnOnce(&mut T) -> Code) -> Option<T> {
     (call(&mut value) == SUCCESS).then_some(value)
 }
 
+static DRIVER: OnceLock<Driver> = OnceLock::new();
+
 impl Driver {
-    /// `None` until something else has loaded the driver.
+    /// `None` until something else has loaded the driver, and for a driver before 12.0.
     pub fn get() -> Option<&'static Self> {
-        static DRIVER: OnceLock<Driver> = OnceLock::new();
         DRIVER.get().or_else(|| Self::resolve().map(|driver| DRIVER.get_or_init(|| driver)))
+    }
+
+    pub fn library(&self) -> Handle {
+        self.library as Handle
+    }
+
+    pub fn error_name(&self, code: Code) -> String {
+        // SAFETY: the output is a static C string.
+        let name = output(|name| unsafe { (self.cuGetErrorName)(code, name) })
+            .map(|name| unsafe { CStr::from_ptr(name as *const c_char) });
+        name.map_or_else(|| format!("error {code}"), |name| name.to_string_lossy().into_owned())
+    }
+
+    /// Whether kernels on the device can use any of the host's memory, as they can on Grace Hopper.
+    pub fn uses_host_page_tables(&self, ordinal: i32) -> bool {
+        const PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES: u32 = 100;
+        // SAFETY: no precondition.
+        let ask = |value: &mut i32| unsafe {
+            (self.cuDeviceGetAttribute)(value, PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES, ordinal)
+        };
+        output(ask) != Some(0)
     }
 
     pub fn current_context(&self) -> Option<usize> {
@@ -85,9 +133,9 @@ impl Driver {
     }
 
     /// A reset keeps a context's handle, and changes this.
-    pub fn context_id(&self, context: usize) -> Option<u64> {
-        // SAFETY: the driver checks the handle.
-        output(|id| unsafe { (self.cuCtxGetId)(context, id) })
+    pub fn current_context_id(&self) -> Option<u64> {
+        // SAFETY: null means the current context.
+        output(|id| unsafe { (self.cuCtxGetId)(0, id) })
     }
 
     pub fn current_device(&self) -> Option<i32> {
@@ -104,7 +152,36 @@ impl Driver {
         })
     }
 
-    pub fn memory(&self, address: usize, bytes: usize) -> Memory {
+    /// Whether the current context has launched a kernel that can print or assert. `cuda.h` says that the size of the
+    /// `printf` buffer cannot be set after that, so this sets it to the size that it has. `None` if that did not tell.
+    pub fn has_launched_a_printing_kernel(&self) -> Option<bool> {
+        const PRINTF_FIFO_SIZE: u32 = 1;
+        // SAFETY: no precondition.
+        let bytes = output(|bytes| unsafe { (self.cuCtxGetLimit)(bytes, PRINTF_FIFO_SIZE) })?;
+        // SAFETY: no precondition.
+        match self.relaxed(|| unsafe { (self.cuCtxSetLimit)(PRINTF_FIFO_SIZE, bytes) }) {
+            SUCCESS => Some(false),
+            INVALID_VALUE => Some(true),
+            _ => None,
+        }
+    }
+
+    /// Runs calls that must not break a capture which some thread has under way.
+    pub fn relaxed<T>(&self, run: impl FnOnce() -> T) -> T {
+        const CAPTURE_MODE_RELAXED: u32 = 2;
+        let mut mode = CAPTURE_MODE_RELAXED;
+        // SAFETY: no precondition.
+        let mut exchange = || unsafe { (self.cuThreadExchangeStreamCaptureMode)(&mut mode) } == SUCCESS;
+        let is_relaxed = exchange();
+        let result = run();
+        if is_relaxed {
+            exchange();
+        }
+        result
+    }
+
+    /// `context` and `ordinal` are the thread's current ones.
+    pub fn memory(&self, address: usize, bytes: usize, context: usize, ordinal: i32) -> Memory {
         // `CU_POINTER_ATTRIBUTE_` CONTEXT, MEMORY_TYPE, HOST_POINTER, IS_MANAGED, DEVICE_ORDINAL, and the range's two.
         const ATTRIBUTES: [u32; 7] = [1, 2, 4, 8, 9, 11, 12];
         const HOST: usize = 1;
@@ -115,52 +192,64 @@ impl Driver {
         let code = unsafe {
             (self.cuPointerGetAttributes)(ATTRIBUTES.len() as u32, ATTRIBUTES.as_ptr(), outputs.as_ptr(), address)
         };
-        let [context, kind, for_host, managed, ordinal, start, size] = values;
+        let [owner, kind, for_host, managed, device, start, size] = values;
         match kind {
             _ if code != SUCCESS || address == 0 => Memory::Other,
             0 => Memory::Pageable,
-            _ if managed != 0 || address.saturating_add(bytes) > start.saturating_add(size) => Memory::Other,
+            _ if managed != 0 => Memory::Managed,
+            _ if address.saturating_add(bytes) > start.saturating_add(size) => Memory::Other,
             HOST if for_host == address => Memory::Pinned,
-            DEVICE => Memory::Device { ordinal: ordinal as i32, context },
+            // Memory from a pool or from the virtual memory API has no context.
+            DEVICE if device as i32 == ordinal && [0, context].contains(&owner) => Memory::Device,
             _ => Memory::Other,
         }
     }
 
-    /// Quicker than `memory`.
-    pub fn is_pageable(&self, address: usize) -> bool {
-        const MEMORY_TYPE: u32 = 2;
-        // SAFETY: the output is wider than the attribute.
-        let ask =
-            |kind: &mut usize| unsafe { (self.cuPointerGetAttributes)(1, &MEMORY_TYPE, &ptr::from_mut(kind), address) };
-        address != 0 && output(ask) == Some(0)
-    }
-
     /// `None` if the stream cannot be used now, as the legacy stream cannot while a blocking one captures.
     pub fn is_capturing(&self, stream: Stream) -> Option<bool> {
-        // SAFETY: the stream is one that the program is handing to the runtime.
+        // SAFETY: see the top of the file.
         output(|status| unsafe { (self.cuStreamIsCapturing)(stream, status) }).map(|status| status != 0)
     }
 
-    pub fn is_busy(&self, stream: Stream) -> bool {
-        // SAFETY: the stream is one that the program is handing to the runtime.
-        unsafe { (self.cuStreamQuery)(stream) == NOT_READY }
+    pub fn query_stream(&self, stream: Stream) -> Code {
+        // SAFETY: see the top of the file.
+        unsafe { (self.cuStreamQuery)(stream) }
     }
 
-    /// Has the driver print what kernels have. It syncs a new stream, since the program's may be stuck or destroyed.
-    ///
-    /// # Safety
-    /// The context is alive.
-    pub unsafe fn flush_output(&self, context: usize) {
-        // SAFETY: by the contract above, and the stream is this function's own.
-        unsafe {
-            if (self.cuCtxPushCurrent_v2)(context) != SUCCESS {
-                return;
-            }
-            if let Some(stream) = output(|stream| (self.cuStreamCreate)(stream, STREAM_NON_BLOCKING)) {
-                (self.cuStreamSynchronize)(stream);
-                (self.cuStreamDestroy_v2)(stream);
-            }
-            (self.cuCtxPopCurrent_v2)(&mut 0);
-        }
+    /// Makes what is enqueued on `stream` from now on wait for `event`, and says whether that worked.
+    pub fn order_behind(&self, stream: Stream, event: Event) -> bool {
+        // SAFETY: see the top of the file.
+        unsafe { (self.cuStreamWaitEvent)(stream, event, 0) == SUCCESS }
+    }
+
+    pub fn new_event(&self) -> Option<Event> {
+        // SAFETY: no precondition.
+        output(|event| unsafe { (self.cuEventCreate)(event, EVENT_DISABLE_TIMING) })
+    }
+
+    pub fn destroy_event(&self, event: Event) {
+        // SAFETY: see the top of the file.
+        unsafe { (self.cuEventDestroy_v2)(event) };
+    }
+
+    pub fn record(&self, event: Event, stream: Stream) -> bool {
+        // SAFETY: see the top of the file.
+        unsafe { (self.cuEventRecord)(event, stream) == SUCCESS }
+    }
+
+    /// Records all the work of a context in `event`, and says whether that worked. It needs driver 12.5.
+    pub fn record_context(&self, event: Event, context: usize) -> bool {
+        // SAFETY: see the top of the file.
+        self.cuCtxRecordEvent.is_some_and(|record| unsafe { record(context, event) } == SUCCESS)
+    }
+
+    pub fn query_event(&self, event: Event) -> Code {
+        // SAFETY: see the top of the file.
+        unsafe { (self.cuEventQuery)(event) }
+    }
+
+    pub fn synchronize_event(&self, event: Event) -> Code {
+        // SAFETY: see the top of the file.
+        unsafe { (self.cuEventSynchronize)(event) }
     }
 }

@@ -1,11 +1,15 @@
 //! The objects that the dynamic loader has mapped, and the slots through which one of them calls the others.
 
-use std::ffi::{CStr, CString, c_int, c_void};
+use std::ffi::{CStr, CString, OsStr, c_int, c_void};
 use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::{io, slice};
 
 use libc::{Elf64_Phdr, Elf64_Sym, PT_DYNAMIC, PT_GNU_RELRO, PT_LOAD, dl_phdr_info};
+
+use crate::loader;
 
 const DT_PLTRELSZ: usize = 2;
 const DT_STRTAB: usize = 5;
@@ -13,8 +17,9 @@ const DT_SYMTAB: usize = 6;
 const DT_RELA: usize = 7;
 const DT_RELASZ: usize = 8;
 const DT_JMPREL: usize = 23;
-/// The relocations `GLOB_DAT` and `JUMP_SLOT`.
-const SLOT_KINDS: [u32; 2] = if cfg!(target_arch = "x86_64") { [6, 7] } else { [1025, 1026] };
+/// The relocations that put a symbol's address in a slot: a pointer in data, `GLOB_DAT` and `JUMP_SLOT`.
+const SLOT_KINDS: [u32; 3] = if cfg!(target_arch = "x86_64") { [1, 6, 7] } else { [257, 1025, 1026] };
+const UNDEFINED: u16 = 0;
 
 /// `Elf64_Rela`, little-endian.
 #[repr(C)]
@@ -39,23 +44,45 @@ pub struct Import {
     pub slot: &'static AtomicUsize,
 }
 
+/// Calls `visit` for each loaded object until it returns false. It gets the loader's counts of loads and unloads, and
+/// a function that describes the object. No object is loaded or unloaded meanwhile.
+pub fn each_object<F: FnMut((u64, u64), &dyn Fn() -> Object) -> bool>(mut visit: F) {
+    unsafe extern "C" fn next<F>(info: *mut dl_phdr_info, _: usize, visit: *mut c_void) -> c_int
+    where
+        F: FnMut((u64, u64), &dyn Fn() -> Object) -> bool,
+    {
+        // SAFETY: the loader describes a live object, and `visit` is the closure below.
+        unsafe {
+            let info = &*info;
+            let describe = || Object {
+                path: CStr::from_ptr(info.dlpi_name).into(),
+                base: info.dlpi_addr as usize,
+                headers: slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()).into(),
+            };
+            c_int::from(!(*visit.cast::<F>())((info.dlpi_adds, info.dlpi_subs), &describe))
+        }
+    }
+    // SAFETY: the callback takes this closure.
+    unsafe { libc::dl_iterate_phdr(Some(next::<F>), (&raw mut visit).cast()) };
+}
+
+/// The swap's own file, with symbolic links followed. The program may have changed its folder since it was loaded.
+pub fn own_file() -> Option<PathBuf> {
+    let own = Object::at(own_file as *const () as usize)?;
+    let mut folder = [0u8; libc::PATH_MAX as usize];
+    // SAFETY: the handle is open, and the buffer has room for any path.
+    unsafe { libc::dlinfo(loader::loaded(&own.path)?, libc::RTLD_DI_ORIGIN, folder.as_mut_ptr().cast()) };
+    let path = |text: &CStr| PathBuf::from(OsStr::from_bytes(text.to_bytes()));
+    path(CStr::from_bytes_until_nul(&folder).ok()?).join(path(&own.path).file_name()?).canonicalize().ok()
+}
+
 impl Object {
     pub fn all() -> Vec<Self> {
-        unsafe extern "C" fn add(info: *mut dl_phdr_info, _: usize, objects: *mut c_void) -> c_int {
-            // SAFETY: the loader describes a live object, and `objects` is the list below.
-            unsafe {
-                let info = &*info;
-                (*objects.cast::<Vec<Object>>()).push(Object {
-                    path: CStr::from_ptr(info.dlpi_name).into(),
-                    base: info.dlpi_addr as usize,
-                    headers: slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()).into(),
-                });
-            }
-            0
-        }
         let mut objects = Vec::new();
-        // SAFETY: the callback takes this list.
-        unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut objects).cast()) };
+        each_object(|_, object| {
+            objects.push(object());
+            true
+        });
         objects
     }
 
@@ -75,16 +102,36 @@ impl Object {
         Self::at(map?[2])
     }
 
-    pub fn is_the_swap(&self) -> bool {
-        self.segment_at(Self::all as *const () as usize).is_some()
+    /// Whether this is `libfvm` or the swap.
+    pub fn is_fvms(&self) -> bool {
+        self.file_name().starts_with("libfvm.so") || self.segment_at(Self::all as *const () as usize).is_some()
+    }
+
+    /// Whether this is the CUDA driver, or a library that it loads for itself.
+    pub fn is_the_drivers(&self) -> bool {
+        self.is_named(&["libcuda.so", "libcudadebugger", "libnvidia-"])
+    }
+
+    pub fn is_named(&self, prefixes: &[&str]) -> bool {
+        let name = self.file_name();
+        prefixes.iter().any(|prefix| name.starts_with(prefix))
     }
 
     pub fn file_name(&self) -> String {
-        self.path.to_string_lossy().rsplit('/').next().unwrap_or_default().into()
+        let path = if self.path.is_empty() {
+            std::env::current_exe().unwrap_or_default()
+        } else {
+            OsStr::from_bytes(self.path.to_bytes()).into()
+        };
+        path.file_name().unwrap_or_default().to_string_lossy().into()
+    }
+
+    pub fn code_and_data(&self) -> impl Iterator<Item = Range<usize>> {
+        self.segments(PT_LOAD)
     }
 
     pub fn segment_at(&self, address: usize) -> Option<Range<usize>> {
-        self.segments(PT_LOAD).find(|segment| segment.contains(&address))
+        self.code_and_data().find(|segment| segment.contains(&address))
     }
 
     fn segments(&self, kind: u32) -> impl Iterator<Item = Range<usize>> {
@@ -95,7 +142,7 @@ impl Object {
     }
 
     /// # Safety
-    /// The object stays loaded for good.
+    /// The object stays loaded for as long as the result is used.
     pub unsafe fn imports(&self) -> impl Iterator<Item = Import> {
         // SAFETY: the dynamic section is pairs of a tag and a value.
         let tags = self.segments(PT_DYNAMIC).next().map_or(&[][..], |dynamic| unsafe {
@@ -116,9 +163,10 @@ impl Object {
             // SAFETY: the loader has read the same symbol, and written the same slot.
             unsafe {
                 let symbol = &*(symbols as *const Elf64_Sym).add(relocation.symbol as usize);
-                Some(Import {
+                let slot = (self.base + relocation.offset) as *mut usize;
+                (symbol.st_shndx == UNDEFINED && slot.is_aligned()).then(|| Import {
                     name: CStr::from_ptr((strings + symbol.st_name as usize) as *const _),
-                    slot: AtomicUsize::from_ptr((self.base + relocation.offset) as *mut usize),
+                    slot: AtomicUsize::from_ptr(slot),
                 })
             }
         })

@@ -1,21 +1,37 @@
-//! `libfvm_cudart.so`: fvm under the CUDA runtime's copies and syncs. It may change nothing but time.
+//! `libfvm_cudart.so`, the swap: fvm under the copies and syncs of an unchanged CUDA program. By default it may change
+//! nothing but wall time and CPU time.
 //!
-//! A call comes by one of three ways in, and becomes a [`function::Call`]. [`swap`] serves it by `libfvm`'s C ABI,
-//! or passes it to the runtime that it was meant for. Loading this library does nothing.
+//! Every CUDA runtime finds the driver's functions by `dlsym` and `cuGetProcAddress`. [`entry`] answers those look-ups
+//! with stubs, and each call of a stub becomes a [`call::Call`] with a [`role::Role`]. [`serve`] then makes the call by
+//! `libfvm`'s C ABI, or passes it to the driver. [`lazy`] puts needless syncs off, if the user has asked for that.
+//! `docs/cudart-internals.md` explains the design.
 
+mod arch;
+mod call;
+mod captures;
 mod context;
 mod driver;
+mod ease;
 mod elf;
-mod function;
+mod entry;
+mod events;
+mod lazy;
+mod ledger;
 mod libfvm;
-mod lookup;
+mod loader;
 mod observe;
 mod pace;
 mod pair;
+mod pools;
+mod printing;
+mod process;
 mod report;
+mod role;
+mod serve;
 mod settings;
-mod swap;
-mod way_in;
+mod thread;
+mod unfinished;
+mod unseen;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

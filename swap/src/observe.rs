@@ -5,8 +5,9 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::time::{Duration, Instant};
 
-use crate::function::{Call, Function, Stream};
-use crate::report;
+use crate::call::{Call, Entry};
+use crate::driver::{LEGACY, Stream};
+use crate::report::{self, Service};
 
 type Observer = Option<unsafe extern "C" fn(kind: Kind, stream: Stream, ended: bool)>;
 static OBSERVER: AtomicUsize = AtomicUsize::new(0);
@@ -22,24 +23,27 @@ pub enum Kind {
     Event = 5,
 }
 
+/// A wait that has begun.
 #[derive(Clone, Copy)]
 pub struct Wait {
     pub kind: Kind,
-    pub stream: Stream,
-    pub function: Function,
-    pub caller: usize,
+    pub stream: Option<Stream>,
+    pub entry: &'static Entry,
     pub start: Instant,
-    pub is_a_read: bool,
+    pub service: Service,
 }
 
 impl Wait {
-    pub fn new(call: &Call, kind: Kind, stream: Stream) -> Self {
-        Self { kind, stream, function: call.function, caller: call.caller, start: Instant::now(), is_a_read: false }
+    pub fn begin(call: &Call, kind: Kind) -> Self {
+        let stream = call.stream();
+        tell_the_observer(kind, stream, false);
+        Self { kind, stream, entry: call.entry, start: Instant::now(), service: Service::Driver }
     }
 
-    pub fn begin(call: &Call, kind: Kind, stream: Stream) -> Self {
-        tell_the_observer(kind, stream, false);
-        Self::new(call, kind, stream)
+    /// Call this only if the wait has succeeded.
+    pub fn end(&self, waited: Duration) {
+        report::add(self.entry, self.service, waited);
+        tell_the_observer(self.kind, self.stream, true);
     }
 }
 
@@ -49,21 +53,10 @@ pub unsafe extern "C" fn fvm_cudart_observe(observer: Observer) -> Observer {
     from_address(OBSERVER.swap(observer.map_or(0, |observer| observer as usize), AcqRel))
 }
 
-pub fn is_on() -> bool {
-    OBSERVER.load(Acquire) != 0 || report::is_on()
-}
-
-pub fn tell(wait: &Wait, waited: Duration) {
-    if report::is_on() {
-        report::add(wait.caller, wait.function, wait.is_a_read, waited);
-    }
-    tell_the_observer(wait.kind, wait.stream, true);
-}
-
-fn tell_the_observer(kind: Kind, stream: Stream, ended: bool) {
+fn tell_the_observer(kind: Kind, stream: Option<Stream>, ended: bool) {
     if let Some(observer) = from_address(OBSERVER.load(Acquire)) {
         // SAFETY: the header has the host keep it callable.
-        unsafe { observer(kind, stream, ended) };
+        unsafe { observer(kind, stream.filter(|&stream| stream != LEGACY).unwrap_or(0), ended) };
     }
 }
 

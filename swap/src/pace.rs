@@ -1,59 +1,55 @@
-//! The swap's two policies: when a wait goes to fvm's waiter first, and when a copy is left to the runtime.
+//! When a wait goes to fvm's waiter before it goes to the driver. It is pure.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// Waiting with fvm first costs a few microseconds. It is done once for each `LONG` that the thread has waited.
 const LONG: Duration = Duration::from_millis(2);
 /// So at most this many short waits pay for the long ones before them.
 const MOST_SAVED: i32 = 8;
-/// In units of `LONG`: how much a thread waits as stock does, after fvm's waiter has cost it its place in the stream.
-const PENALTY: i32 = 200;
+/// After fvm's waiter has lost some time, the thread waits as stock does for this many times as long.
+const PENALTY: u32 = 100;
 
-/// How many of a thread's next waits go to fvm's waiter first.
+/// How many of a thread's next waits go to fvm's waiter first, and for how long.
 #[derive(Clone, Copy)]
-pub struct Credit(i32);
+pub struct Credit {
+    waits: i32,
+    /// The longest of the thread's recent waits.
+    longest: Duration,
+}
 
 impl Credit {
-    pub const NONE: Self = Self(0);
+    pub const NONE: Self = Self { waits: 0, longest: Duration::ZERO };
+
+    pub fn expects_long_waits(self) -> bool {
+        self.waits > 0
+    }
 
     pub fn spend(self) -> Option<Self> {
-        (self.0 > 0).then(|| Self(self.0 - 1))
+        self.expects_long_waits().then(|| Self { waits: self.waits - 1, ..self })
+    }
+
+    /// How long fvm's waiter may take. It waits until a stream is idle, which may never happen if another thread keeps
+    /// that stream busy, whereas the driver waits only for the work that it found there.
+    pub fn patience(self) -> Duration {
+        self.longest.saturating_mul(2)
     }
 
     pub fn after_waiting(self, waited: Duration) -> Self {
-        let earned = (waited.as_nanos() / LONG.as_nanos()).min(PENALTY as u128) as i32;
-        Self((self.0 + earned).min(MOST_SAVED))
-    }
-
-    /// After fvm's waiter, the runtime's own call took `rest` and copied `bytes`. If that was long too, another
-    /// thread got its work into the stream meanwhile, which the call alone would not have waited for.
-    pub fn after_the_rest(self, rest: Duration, bytes: usize) -> Self {
-        if rest > LONG + Duration::from_nanos(bytes as u64) { Self(-PENALTY) } else { self }
-    }
-}
-
-/// With the runtime's turn that makes a prime period, so each of a loop's copies gets that turn in time.
-const MOST_READS: u32 = 16;
-const LONGEST: Duration = Duration::from_millis(5);
-
-/// The reads in a context since the runtime last made a copy there. The runtime's own waits also flush kernels'
-/// `printf` and trim pools, so it gets a turn now and then.
-#[derive(Default)]
-pub struct Streak {
-    reads: u32,
-    since: Option<Instant>,
-}
-
-impl Streak {
-    /// Whether the copy that starts `now` may be a read.
-    pub fn goes_on(&mut self, now: Instant) -> bool {
-        self.reads += 1;
-        let goes_on = self.reads <= MOST_READS && now - *self.since.get_or_insert(now) < LONGEST;
-        if !goes_on {
-            *self = Self::default();
+        if waited < LONG {
+            return self;
         }
-        goes_on
+        let waits = self.waits.saturating_add(in_longs(waited)).min(MOST_SAVED);
+        Self { waits, longest: waited.max(self.longest - self.longest / 16) }
     }
+
+    /// fvm's waiter ran out of patience, and the stream was busy even after the driver's wait.
+    pub fn after_losing_time(self) -> Self {
+        Self { waits: -in_longs(self.patience().saturating_mul(PENALTY)), longest: Duration::ZERO }
+    }
+}
+
+fn in_longs(time: Duration) -> i32 {
+    (time.as_nanos() / LONG.as_nanos()).try_into().unwrap_or(i32::MAX)
 }
 
 #[cfg(test)]
@@ -88,18 +84,14 @@ mod tests {
     }
 
     #[test]
-    fn a_shared_stream_is_left_to_the_runtime_for_a_while() {
-        let (credit, rest) = (Credit(1), Duration::from_millis(10));
-        assert_eq!(eased(credit.after_the_rest(rest, 0), &[10_000; 50]).iter().position(|&eased| eased), Some(41));
-        assert_eq!(eased(credit.after_the_rest(rest, 100 << 20), &[10_000]), [true]);
+    fn the_waiter_outlasts_the_longest_of_waits_that_vary() {
+        let after = |credit: Credit, &ms| credit.after_waiting(Duration::from_millis(ms));
+        assert!([50, 3, 3, 0, 3, 3].iter().fold(Credit::NONE, after).patience() > Duration::from_millis(50));
     }
 
     #[test]
-    fn the_runtime_gets_a_turn_after_many_reads_or_a_while() {
-        let turns = |step: u64| {
-            let (mut streak, start) = (Streak::default(), Instant::now());
-            (0..40).filter(|i| !streak.goes_on(start + Duration::from_micros(i * step))).take(2).collect::<Vec<_>>()
-        };
-        assert_eq!([turns(10), turns(1000), turns(1_000_000)], [[16, 33], [5, 11], [1, 3]]);
+    fn a_stream_that_never_falls_idle_is_left_to_the_driver_for_a_while() {
+        let credit = Credit::NONE.after_waiting(Duration::from_millis(10)).after_losing_time();
+        assert_eq!(eased(credit, &[10_000; 300]).iter().position(|&eased| eased), Some(201));
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! The copy must be known for a blocking one before the sync is called. Nearness would only be a guess, so this reads
 //! the code that the copy returns to. It is a pair only if that runs straight into the sync, with no branch, and calls
-//! nothing on the way but PyTorch's error check. Other code, and other processors than x86-64, have no pairs.
+//! nothing on the way but PyTorch's error check. Only PyTorch's own libraries are read, since only their helper is known to
+//! sync the stream that it copied on. Other processors than x86-64 have no pairs.
 
 use std::collections::BTreeMap;
 use std::slice;
@@ -12,6 +13,7 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
 
 use crate::elf::Object;
 
+const PYTORCHS_LIBRARIES: [&str; 2] = ["libtorch_", "libc10_"];
 const MOST_BYTES: usize = 256;
 /// Room for a stub's `endbr64` and jump.
 const STUB_BYTES: usize = 16;
@@ -28,8 +30,9 @@ pub unsafe fn sync_after(copy: usize) -> Option<usize> {
     if let Some(&known) = SITES.read().unwrap_or_else(PoisonError::into_inner).get(&copy) {
         return known;
     }
+    let library = Object::at(copy).filter(|at| cfg!(target_arch = "x86_64") && at.is_named(&PYTORCHS_LIBRARIES));
     // SAFETY: by the contract above.
-    let sync = Object::at(copy).filter(|_| cfg!(target_arch = "x86_64")).and_then(|at| unsafe { follow(&at, copy) });
+    let sync = library.and_then(|library| unsafe { follow(&library, copy) });
     SITES.write().unwrap_or_else(PoisonError::into_inner).insert(copy, sync);
     sync
 }

@@ -1,23 +1,46 @@
-//! The swap's environment variables, which are read as `libfvm` reads its own, and its one way to complain.
+//! The swap's environment variables, and its one way to tell the user something.
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-/// Whether `FVM_UPLOADS` leaves an upload a barrier.
+use fvm_settings::{LAZY_SYNCS, REPORT, SWAP, TRANSPORT, Transport, UPLOADS, Uploads, Variable};
+
+pub struct Settings {
+    /// If this is off, calls are at most timed for the report.
+    pub swap: bool,
+    pub lazy_syncs: bool,
+    pub report: bool,
+    pub transport: Transport,
+}
+
+/// They are read when the program first looks for the driver, so a process that never uses CUDA hears of no bad value.
+pub fn get() -> &'static Settings {
+    static SETTINGS: LazyLock<Settings> = LazyLock::new(|| {
+        // Only a redirection acts on this one, but any program is told of a bad value.
+        uploads_wait();
+        let swap = switch(&SWAP, true);
+        Settings {
+            swap,
+            lazy_syncs: switch(&LAZY_SYNCS, false) && swap,
+            report: switch(&REPORT, false),
+            // `libfvm` complains of a bad value.
+            transport: TRANSPORT.get().ok().flatten().unwrap_or(Transport::Auto),
+        }
+    });
+    &SETTINGS
+}
+
+/// Whether `FVM_UPLOADS`, which is read anew, leaves an upload a barrier.
 pub fn uploads_wait() -> bool {
-    static WARNED: AtomicBool = AtomicBool::new(false);
-    !is_on("FVM_UPLOADS", ["wait", "nowait"], &WARNED)
-}
-
-pub fn report() -> bool {
-    static WARNED: AtomicBool = AtomicBool::new(false);
-    is_on("FVM_REPORT", ["0", "1"], &WARNED)
-}
-
-/// `libfvm` checks this one's spelling.
-pub fn kernel_reads() -> bool {
-    !variable("FVM_TRANSPORT").trim().eq_ignore_ascii_case("copy")
+    static HAS_WARNED: AtomicBool = AtomicBool::new(false);
+    let uploads = UPLOADS.get().inspect_err(|bad| {
+        if !HAS_WARNED.swap(true, Relaxed) {
+            say(format_args!("{bad}. Going on with wait."));
+        }
+    });
+    uploads != Ok(Some(Uploads::NoWait))
 }
 
 /// Unlike `eprintln`, this does not mind a closed standard error.
@@ -25,15 +48,8 @@ pub fn say(message: impl Display) {
     let _ = io::stderr().write_all(format!("fvm: {message}\n").as_bytes());
 }
 
-fn is_on(name: &str, [off, on]: [&str; 2], warned: &AtomicBool) -> bool {
-    let value = variable(name);
-    let text = value.trim().to_lowercase();
-    if !["", off, on].contains(&text.as_str()) && !warned.swap(true, Relaxed) {
-        say(format_args!("{name} is {value:?}: use {off} or {on}. Going on with {off}."));
-    }
-    text == on
-}
-
-fn variable(name: &str) -> String {
-    std::env::var_os(name).unwrap_or_default().to_string_lossy().into_owned()
+/// A bad value counts as off, which is the safe choice for every switch.
+fn switch(variable: &Variable<bool>, default: bool) -> bool {
+    let value = variable.get().inspect_err(|bad| say(format_args!("{bad}. Going on with 0.")));
+    value.is_ok_and(|value| value.unwrap_or(default))
 }

@@ -1,6 +1,5 @@
-# The runtime swap's tests: on a mock runtime over the stand-in driver, and with nvcc on the real one.
-# They preload libraries and fork, which sanitizers do not take well.
-if(NOT TARGET fvm::cudart OR FVM_SANITIZER)
+# The swap's tests: on a mock runtime over the stand-in driver, and with nvcc on the real one.
+if(NOT TARGET fvm::cudart)
   return()
 endif()
 
@@ -49,7 +48,8 @@ foreach(streams legacy per_thread)
   program(${streams}_static cudart_${streams} cudart_mock)
   program(${streams}_linked cudart_${streams} fvm::cudart cudart_mock)
   fvm_add_test(cudart.random.${streams}.linked PROGRAM "${here}/same.sh" ON prompt lazy
-               ARGS $<TARGET_FILE:cudart_${streams}_static> $<TARGET_FILE:cudart_${streams}_linked> 3 4)
+               ARGS $<TARGET_FILE:cudart_${streams}_static> $<TARGET_FILE:cudart_${streams}_linked> 3 4
+               ENVIRONMENT FVM_TRANSPORT=kernel MOCK_RUNTIME_VERSION=13000)
 endforeach()
 target_compile_definitions(cudart_per_thread PRIVATE CUDA_API_PER_THREAD_DEFAULT_STREAM)
 
@@ -60,38 +60,54 @@ foreach(streams legacy per_thread)
                ARGS $<TARGET_FILE:cudart_${streams}_shared> ${fvm_cudart_library} 1 2)
 endforeach()
 
-add_library(cudart_calls OBJECT calls.cpp)
+# A plugin that calls the driver unseen. It names libcuda.so.1 without a folder, so it uses the program's own driver.
+add_library(cudart_direct MODULE direct.c)
+target_link_libraries(cudart_direct PRIVATE fvm_standin)
+set_target_properties(cudart_direct PROPERTIES SKIP_BUILD_RPATH ON)
+set(direct DIRECT_PLUGIN=$<TARGET_FILE:cudart_direct>)
+
+set(cases calls.cpp kernel_reads.cpp process.cpp)
+add_library(cudart_calls OBJECT ${cases})
+add_dependencies(cudart_calls cudart_direct)
 target_include_directories(cudart_calls PRIVATE mock)
 target_link_libraries(cudart_calls PRIVATE fvm_harness)
 program(calls_shared cudart_calls fvm_harness cudart_mock13)
 program(calls_linked cudart_calls fvm_harness fvm::cudart cudart_mock)
 program(calls_linked_shared cudart_calls fvm_harness fvm::cudart cudart_mock12)
-fvm_add_test(cudart.calls.preloaded PROGRAM cudart_calls_shared ON slow lazy ENVIRONMENT ${preload})
-fvm_add_test(cudart.calls.linked PROGRAM cudart_calls_linked ON scrambled)
-fvm_add_test(cudart.calls.linked_to_a_shared_runtime PROGRAM cudart_calls_linked_shared ON prompt)
+fvm_add_test(cudart.calls.preloaded PROGRAM cudart_calls_shared ON slow lazy ENVIRONMENT ${preload} ${direct})
+fvm_add_test(cudart.calls.linked PROGRAM cudart_calls_linked ON scrambled ENVIRONMENT ${direct} MOCK_RUNTIME_VERSION=13000)
+fvm_add_test(cudart.calls.linked_to_a_shared_runtime PROGRAM cudart_calls_linked_shared ON prompt
+             ENVIRONMENT ${direct} MOCK_RUNTIME_VERSION=11030)
 
 add_executable(cudart_solver solver.c)
 target_compile_options(cudart_solver PRIVATE -g)
 target_link_libraries(cudart_solver PRIVATE cudart_mock13)
 fvm_add_test(cudart.preload PROGRAM "${here}/preload.sh" ON prompt ARGS ${fvm_cudart_library} $<TARGET_FILE:cudart_solver>)
+fvm_add_test(cudart.link PROGRAM "${here}/link.sh" ON prompt
+             ARGS "${PROJECT_BINARY_DIR}/lib" $<TARGET_FILE:cudart_mock> $<TARGET_FILE:fvm_support>)
+# They start programs that have no sanitizer's runtime, which an instrumented swap needs.
+set_property(TEST cudart.preload.prompt cudart.link.prompt APPEND PROPERTY LABELS nosanitize)
 
 # A program that loads libraries as Python does. host.hpp says how they differ.
 fvm_test_program(cudart_host plugins.cpp redirect.cpp)
 target_include_directories(cudart_host PRIVATE mock ../include)
-set_target_properties(cudart_host PROPERTIES BUILD_RPATH "${CMAKE_CURRENT_BINARY_DIR}")
+set_target_properties(cudart_host PROPERTIES BUILD_RPATH "${CMAKE_CURRENT_BINARY_DIR}" ENABLE_EXPORTS ON)
 add_library(cudart_c10 SHARED mock/c10.cpp)
 
 function(framework build runtime)
   add_library(framework_${build} MODULE mock/framework.cpp)
   target_link_libraries(framework_${build} PRIVATE cudart_c10 cudart_mock${runtime})
-  # Optimised as PyTorch is, whatever the build's type. A tail call would hide which runtime's caller this is.
-  target_compile_options(framework_${build} PRIVATE -O2 -fno-optimize-sibling-calls)
+  set_target_properties(framework_${build} PROPERTIES OUTPUT_NAME torch_${build})
+  # Optimised and uninstrumented as PyTorch is, whatever the build's type.
+  target_compile_options(framework_${build} PRIVATE -O2 -fno-sanitize=all)
   target_link_options(framework_${build} PRIVATE LINKER:-Bsymbolic ${ARGN})
   add_dependencies(cudart_host framework_${build})
 endfunction()
 
 framework(lazy 12 LINKER:-z,lazy)
 framework(newer 13)
+framework(extension 12)
+set_target_properties(framework_extension PROPERTIES OUTPUT_NAME extension)
 framework(sealed 12 LINKER:-z,now,-z,relro)
 target_compile_options(framework_sealed PRIVATE -fno-plt)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
@@ -101,6 +117,8 @@ endif()
 fvm_add_test(cudart.plugins PROGRAM cudart_host ON prompt ARGS plugins ENVIRONMENT ${preload})
 fvm_add_test(cudart.redirect PROGRAM cudart_host ON scrambled lazy ARGS redirect)
 fvm_add_test(cudart.redirect_and_preload PROGRAM cudart_host ON prompt ENVIRONMENT ${preload}
-             ARGS the_observer_hears_of_each_wait_once_on_its_thread a_pair_fails_as_under_stock)
+             ARGS the_observer_hears_of_each_wait_once_on_its_thread a_call_is_served_once a_pair_fails_as_under_stock)
 
-include(nvcc.cmake)
+if(NOT FVM_SANITIZER)
+  include(nvcc.cmake)
+endif()

@@ -1,60 +1,12 @@
-// Which of a program's calls become fvm's, and which stay the runtime's. The program preloads the swap, or links it.
+// Which of a program's calls become fvm's, and which stay the driver's. The program preloads the swap, or links it.
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <functional>
-#include <thread>
-
-#include "device.hpp"
-#include "harness.h"
-#include "standin.h"
+#include "swapped.hpp"
 
 extern "C" cudaError_t cudaMemcpy_ptds(void *dst, const void *src, size_t bytes, cudaMemcpyKind kind);
 
 namespace {
-
-constexpr cudaMemcpyKind kDown = cudaMemcpyDeviceToHost;
-constexpr uint64_t kLongNs = 5'000'000;
-uint32_t pageable[1024];
-
-// A wait with fvm's waiter counts too.
-uint64_t reads_in(const std::function<void()> &run) {
-  const fvm_counters before = counters();
-  // A new thread has had no long waits.
-  std::thread([&] {
-    MUST(cudaSetDevice(0));
-    run();
-  }).join();
-  const fvm_counters after = counters();
-  return after.reads_polled + after.reads_synced - before.reads_polled - before.reads_synced;
-}
-
-// Twice, since any one copy may be the runtime's turn.
-#define IS_A_READ(call) (reads_in([&] { MUST(call); }) + reads_in([&] { MUST(call); }) > 0)
-
-uint32_t *new_words(uint32_t first, Memory memory = Memory::device) {
-  uint32_t *words = allocate(memory, 1024);
-  MUST(store(nullptr, words, first));
-  MUST(cudaDeviceSynchronize());
-  return words;
-}
-
-// Holds a stream until it is opened. Make it while the device is idle.
-struct Gate {
-  uint32_t *const word = new_words(0, Memory::pinned);
-  explicit Gate(cudaStream_t stream) { MUST(launch(KERNEL(gate), 1, stream, word)); }
-  void open() const { __atomic_store_n(word, 1, __ATOMIC_RELEASE); }
-};
-
-uint64_t eased_long_syncs() {
-  uint32_t *word = new_words(0);
-  return reads_in([&] {
-    for (int i = 0; i < 4; ++i) {
-      MUST(store(nullptr, word, 1, kLongNs));
-      MUST(cudaStreamSynchronize(nullptr));
-    }
-  });
-}
 
 TEST(small_copies_that_block_are_reads) {
   uint32_t *source = new_words(7), *pinned = new_words(0, Memory::pinned);
@@ -67,7 +19,7 @@ TEST(small_copies_that_block_are_reads) {
   CHECK(IS_A_READ(cudaMemcpyFromSymbolAsync(pageable, kTable, 8, 4, kDown, stream)));
 }
 
-TEST(other_copies_are_the_runtimes) {
+TEST(other_copies_are_the_drivers) {
   uint32_t *device = new_words(1), *pinned = new_words(2, Memory::pinned), *managed = new_words(3, Memory::managed);
   CHECK(!IS_A_READ(cudaMemcpy(pageable, device, 513, kDown)));
   CHECK(!IS_A_READ(cudaMemcpy(pageable, device, 0, kDown)));
@@ -78,7 +30,7 @@ TEST(other_copies_are_the_runtimes) {
   CHECK(!IS_A_READ(cudaMemcpy(device + 1, device, 4, cudaMemcpyDefault)));
 }
 
-TEST_WITH(ON_STANDIN, another_devices_memory_is_the_runtimes) {
+TEST_WITH(ON_STANDIN, another_devices_memory_is_the_drivers) {
   MUST(cudaSetDevice(1));
   const uint32_t *remote = allocate(Memory::device, 1);
   MUST(cudaSetDevice(0));
@@ -121,57 +73,120 @@ TEST(reads_stop_for_a_capture_and_go_on_after_it) {
   CHECK(IS_A_READ(cudaMemcpy(pageable, source, 4, kDown)));
 }
 
-TEST_WITH(ON_STANDIN, the_runtime_gets_a_turn_now_and_then) {
+TEST(the_copy_after_a_free_to_a_pool_is_the_drivers) {
   const uint32_t *source = new_words(7);
-  const uint64_t before = standin()->calls("cuStreamSynchronize");
-  for (int i = 0; i < 170; ++i) MUST(cudaMemcpy(pageable, source, 4, kDown));
-  CHECK_GE(standin()->calls("cuStreamSynchronize") - before, 10);
-  CHECK_LE(standin()->calls("cuStreamSynchronize") - before, 85);
+  const cudaStream_t freeing = new_stream(cudaStreamNonBlocking);
+  void *pooled;
+  MUST(cudaMallocAsync(&pooled, 4, freeing));
+  MUST(cudaFreeAsync(pooled, freeing));
+  CHECK(!IS_A_READ(cudaMemcpyAsync(pageable, source, 4, kDown, freeing)));
+  CHECK(IS_A_READ(cudaMemcpyAsync(pageable, source, 4, kDown, freeing)));
 }
 
-TEST(syncs_after_long_ones_wait_with_fvm_first) {
-  CHECK_GE(eased_long_syncs(), 1);
-  CHECK(!IS_A_READ(cudaStreamSynchronize(nullptr)));
+TEST_WITH(ON_STANDIN, every_sync_reaches_the_driver) {
+  uint32_t *source = new_words(7);
+  const auto syncs = [] { return standin()->calls("cuStreamSynchronize") + standin()->calls("cuCtxSynchronize"); };
+  const uint64_t before = syncs();
+  for (int i = 0; i < 100; ++i) {
+    MUST(cudaMemcpyAsync(pageable, source, 4, kDown, nullptr));
+    MUST(cudaStreamSynchronize(nullptr));
+    MUST(cudaDeviceSynchronize());
+  }
+  CHECK_EQ(syncs() - before, 200);
 }
 
-TEST(a_large_copy_after_a_long_wait_waits_with_fvm_first) {
-  uint32_t *source = new_words(0);
-  const auto copy_twice = [&] {
-    for (uint32_t value : {1, 2}) {
-      MUST(store(nullptr, source, value, 4 * kLongNs));
-      MUST(cudaMemcpy(pageable, source, sizeof pageable, kDown));
-      CHECK_EQ(pageable[0], value);
-    }
-  };
-  CHECK_EQ(reads_in(copy_twice), 1);
+// How often fvm's waiter sleeps in steady long waits, each of which is `wait` behind a kernel on `stream`.
+uint64_t sleeps_in(cudaStream_t stream, const std::function<cudaError_t()> &wait) {
+  uint32_t *done = new_words(0, Memory::pinned);
+  const uint64_t before = counters().sleeps;
+  for (uint32_t i = 1; i <= 6; ++i) {
+    MUST(store(stream, done, i, 8 * kLongNs));
+    MUST(wait());
+    CHECK_EQ(*done, i);
+  }
+  return counters().sleeps - before;
+}
+
+cudaError_t wait_for_an_event(cudaStream_t stream, unsigned flags) {
+  cudaEvent_t event;
+  MUST(cudaEventCreateWithFlags(&event, flags));
+  MUST(cudaEventRecord(event, stream));
+  return cudaEventSynchronize(event);
+}
+
+TEST(every_kind_of_steady_long_wait_sleeps) {
+  uint32_t *device = new_words(0), *pinned = new_words(0, Memory::pinned);
+  const cudaStream_t stream = new_stream(cudaStreamNonBlocking);
+  CHECK_GE(sleeps_in(stream, [&] { return cudaStreamSynchronize(stream); }), 1);
+  CHECK_GE(sleeps_in(stream, [&] { return cudaDeviceSynchronize(); }), 1);
+  CHECK_GE(sleeps_in(stream, [&] { return wait_for_an_event(stream, cudaEventDisableTiming); }), 1);
+  CHECK_GE(sleeps_in(stream, [&] { return cudaMemcpyAsync(pageable, device, 8, kDown, stream); }), 1);
+  CHECK_GE(sleeps_in(nullptr, [&] { return cudaMemcpy(pageable, device, sizeof pageable, kDown); }), 1);
+  CHECK_GE(sleeps_in(nullptr, [&] { return cudaMemcpy(device, pinned + 1, 4, cudaMemcpyHostToDevice); }), 1);
+}
+
+TEST(a_wait_that_the_driver_sleeps_in_is_left_alone) {
+  uint32_t *word = new_words(0);
+  const uint64_t before = waiter_uses();
+  for (int i = 0; i < 4; ++i) {
+    MUST(store(nullptr, word, 1, kLongNs));
+    MUST(wait_for_an_event(nullptr, cudaEventBlockingSync));
+  }
+  CHECK_EQ(waiter_uses(), before);
+}
+
+TEST_WITH(UNOPENED, the_spin_policy_keeps_the_cpu_time_of_stock) {
+  open_device_with("FVM_WAIT", "spin");
+  const uint32_t *source = new_words(0);
+  CHECK_EQ(sleeps_in(nullptr, cudaDeviceSynchronize), 0);
+  CHECK_EQ(sleeps_in(nullptr, [&] { return cudaMemcpy(pageable, source, 4, kDown); }), 0);
+}
+
+TEST_WITH(UNOPENED, with_the_swap_off_every_call_is_the_drivers) {
+  open_device_with("FVM_SWAP", " Off");
+  const uint32_t *source = new_words(7);
+  CHECK(!IS_A_READ(cudaMemcpy(pageable, source, 4, kDown)));
+  CHECK_EQ(sleeps_in(nullptr, cudaDeviceSynchronize), 0);
+  CHECK_EQ(counters().pinned_bytes, 0);
 }
 
 TEST_WITH(ISOLATED, a_programs_own_scheduling_flag_holds) {
   uint32_t *source = new_words(7);
+  const uint64_t before = counters().sleeps;
   MUST(cudaSetDeviceFlags(cudaDeviceScheduleBlockingSync));
-  CHECK_EQ(eased_long_syncs(), 0);
+  CHECK_EQ(sleeps_in(nullptr, cudaDeviceSynchronize), 0);
   CHECK(!IS_A_READ(cudaMemcpy(pageable, source, 4, kDown)));
 
   MUST(cudaSetDeviceFlags(cudaDeviceScheduleSpin));
-  CHECK_EQ(eased_long_syncs(), 0);
+  CHECK_EQ(sleeps_in(nullptr, cudaDeviceSynchronize), 0);
   MUST(store(nullptr, source, 8, 20 * kLongNs));
   CHECK(IS_A_READ(cudaMemcpy(pageable, source, 4, kDown)));
-  CHECK_EQ(counters().sleeps, 0);
+  CHECK_EQ(counters().sleeps, before);
 }
 
 TEST_WITH(ISOLATED, a_stream_is_idle_after_a_blocking_copy) {
   uint32_t *source = new_words(0);
-  MUST(cudaStreamQuery(nullptr));
+  // On a busy machine the stand-in can finish later than any GPU, so there the program first shows that it asks.
+  if (standin()) {
+    const cudaStream_t stream = new_stream(cudaStreamNonBlocking);
+    const Gate closed(stream);
+    for (int i = 0; i < 20; ++i) {
+      MUST(cudaMemcpy(pageable, source, 4, kDown));
+      CHECK_EQ(cudaStreamQuery(stream), cudaErrorNotReady);
+    }
+    closed.open();
+  }
+  const uint64_t polled = counters().reads_polled;
   for (uint32_t i = 0; i < 200; ++i) {
     MUST(store(nullptr, source, i, 20'000));
     MUST(cudaMemcpy(pageable, source, 4, kDown));
     MUST(cudaStreamQuery(nullptr));
   }
-  CHECK_GE(counters().reads_synced, 60);
+  if (standin()) CHECK_EQ(counters().reads_polled, polled);
 }
 
-TEST_WITH(ISOLATED, a_read_never_times_out) {
-  setenv("FVM_TIMEOUT_SECONDS", "0.001", 1);
+TEST_WITH(UNOPENED, a_read_never_times_out) {
+  open_device_with("FVM_TIMEOUT_SECONDS", "0.001");
   uint32_t *source = new_words(0);
   MUST(store(nullptr, source, 9, 10 * kLongNs));
   CHECK(IS_A_READ(cudaMemcpy(pageable, source, 4, kDown)));
@@ -179,44 +194,7 @@ TEST_WITH(ISOLATED, a_read_never_times_out) {
   CHECK_EQ(counters().reads_abandoned, 0);
 }
 
-TEST_WITH(ON_STANDIN | ISOLATED, each_context_is_prepared_at_its_first_allocation) {
-  for (int contexts = 1; contexts <= 2; ++contexts) {
-    allocate(contexts == 1 ? Memory::device : Memory::pinned, 1);
-    CHECK_EQ(standin()->calls("cuModuleLoadData"), contexts);
-    standin()->forbid_waits(true);
-    allocate(Memory::device, 1);
-    standin()->forbid_waits(false);
-    MUST(cudaDeviceReset());
-  }
-}
-
-TEST_WITH(ISOLATED, reads_behind_running_work_come_by_kernel) {
-  uint32_t *source = new_words(0);
-  for (uint32_t i = 0; i < 200 && counters().reads_by_kernel == 0; ++i) {
-    MUST(store(nullptr, source, i, 500'000));
-    MUST(cudaMemcpy(pageable, source, 4, kDown));
-    CHECK_EQ(pageable[0], i);
-  }
-  CHECK_GE(counters().reads_by_kernel, 1);
-}
-
-TEST_WITH(ISOLATED, a_kernel_can_read_a_symbol) {
-  setenv("FVM_TRANSPORT", "kernel", 1);
-  new_words(0);
-  MUST(store(nullptr, table_address() + 1, 9));
-  CHECK(IS_A_READ(cudaMemcpyFromSymbol(pageable, kTable, 4, 4, kDown)));
-  CHECK_EQ(pageable[0], 9);
-  CHECK_GE(counters().reads_by_kernel, 1);
-}
-
-TEST_WITH(ON_STANDIN | ISOLATED, the_copy_transport_prepares_nothing) {
-  setenv("FVM_TRANSPORT", " Copy ", 1);
-  const uint32_t *source = allocate(Memory::device, 1);
-  CHECK(IS_A_READ(cudaMemcpy(pageable, source, 4, kDown)));
-  CHECK_EQ(standin()->calls("cuModuleLoadData"), 0);
-}
-
-TEST_WITH(ON_STANDIN | ISOLATED, a_read_that_fails_is_made_by_the_runtime) {
+TEST_WITH(ON_STANDIN | ISOLATED, a_read_that_fails_is_made_by_the_driver) {
   const uint32_t *source = new_words(7);
   standin()->fail("cuMemcpyDtoHAsync", 1, CUDA_ERROR_UNKNOWN);
   MUST(cudaMemcpy(pageable, source, 4, kDown));
@@ -225,7 +203,7 @@ TEST_WITH(ON_STANDIN | ISOLATED, a_read_that_fails_is_made_by_the_runtime) {
   MUST(cudaGetLastError());
 }
 
-TEST_WITH(ISOLATED, a_forked_child_gets_the_runtimes_answer_and_exits) {
+TEST_WITH(ISOLATED, a_forked_child_gets_the_drivers_answer_and_exits) {
   const uint32_t *source = new_words(7);
   CHECK(IS_A_READ(cudaMemcpy(pageable, source, 4, kDown)));
   const pid_t child = fork();
@@ -235,16 +213,6 @@ TEST_WITH(ISOLATED, a_forked_child_gets_the_runtimes_answer_and_exits) {
   CHECK_EQ(waitpid(child, &status, 0), child);
   CHECK_EQ(status, 0);
   CHECK(IS_A_READ(cudaMemcpy(pageable, source, 4, kDown)));
-}
-
-TEST_WITH(ON_STANDIN | ISOLATED, the_exit_syncs_for_printf_without_waiting_for_the_programs_work) {
-  static uint64_t syncs;
-  atexit([] { CHECK_EQ(standin()->calls("cuStreamSynchronize"), syncs + 1); });
-  const uint32_t *source = new_words(7);
-  MUST(cudaMemcpy(pageable, source, 4, kDown));
-  const Gate never_opened(nullptr);
-  syncs = standin()->calls("cuStreamSynchronize");
-  alarm(10);
 }
 
 }  // namespace

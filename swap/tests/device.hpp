@@ -15,7 +15,7 @@ constexpr size_t kTableWords = 1024;
 __device__ uint32_t table[kTableWords];
 #else
 #define KERNEL(name) #name
-static uint32_t table[kTableWords];
+inline uint32_t table[kTableWords];
 __attribute__((constructor)) static void register_table() { mock_register_symbol(table, sizeof table); }
 #endif
 

@@ -11,7 +11,9 @@
 
 // Of mock/framework.cpp: `lazy` binds at the first call, `sealed` has read-only slots and no stubs, and `marked` has
 // stubs that start with endbr64. They use runtime 12, and `newer` uses 13.
-#define LIBRARY(build) "libframework_" build ".so"
+#define LIBRARY(build) "libtorch_" build ".so"
+// The same code as `lazy`, in a library that is not named as one of PyTorch's own.
+#define EXTENSION "libextension.so"
 
 inline const Framework &load(const char *library, int scope = RTLD_LOCAL) {
   void *handle = dlopen(library, RTLD_LAZY | scope);

@@ -9,7 +9,7 @@ endif()
 set(built "${CMAKE_CURRENT_BINARY_DIR}/nvcc")
 set(lib "${PROJECT_BINARY_DIR}/lib")
 file(MAKE_DIRECTORY "${built}")
-file(READ "${lib}/fvm_cudart.flags" linked_flags)
+file(READ ../fvm_cudart.flags linked_flags)
 separate_arguments(linked_flags UNIX_COMMAND "${linked_flags}")
 
 # The toolkit from PyPI has lib/ where nvcc expects lib64/, and its shared runtime has only the versioned name.
@@ -30,7 +30,7 @@ function(nvcc_programs name source)
     OUTPUT "${stem}.o"
     COMMAND "${FVM_NVCC}" -std=c++17 -x cu ${_OPTIONS} "-I${PROJECT_SOURCE_DIR}/c_tests/support" -c "${here}/${source}"
             -o "${stem}.o"
-    DEPENDS "${source}" device.hpp
+    DEPENDS "${source}" device.hpp swapped.hpp ${cases}
     VERBATIM)
   list(TRANSFORM _LIBRARIES REPLACE "(.+)" "-Xlinker=$<TARGET_FILE:\\1>" OUTPUT_VARIABLE libraries)
   foreach(way shared static linked)
@@ -38,29 +38,36 @@ function(nvcc_programs name source)
       OUTPUT "${stem}.${way}"
       COMMAND "${FVM_NVCC}" "${stem}.o" ${libraries} ${${way}_flags} "-L${lib}" "-L${toolkit}/lib" -lpthread -ldl
               "-Xlinker=-rpath=${lib}:${toolkit}/lib64:${toolkit}/lib" -o "${stem}.${way}"
-      DEPENDS "${stem}.o" fvm_cudart_wrap fvm_library ${_LIBRARIES}
+      DEPENDS "${stem}.o" fvm_library ${_LIBRARIES}
       VERBATIM)
   endforeach()
   add_custom_target(cudart_nvcc_${name} DEPENDS "${stem}.shared" "${stem}.static" "${stem}.linked")
 endfunction()
 
-nvcc_programs(legacy random.cpp)
-nvcc_programs(per_thread random.cpp OPTIONS --default-stream per-thread)
+if(TARGET CUDA::cublas)
+  set(cublas -DHAVE_CUBLAS LIBRARIES CUDA::cublas)
+endif()
+nvcc_programs(legacy random.cpp OPTIONS ${cublas})
+nvcc_programs(per_thread random.cpp OPTIONS --default-stream per-thread ${cublas})
 nvcc_programs(printing printing.cu)
 set(folders "${PROJECT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}/c_tests" "${PROJECT_SOURCE_DIR}/c_tests/standin")
 list(TRANSFORM folders PREPEND -I)
-nvcc_programs(calls calls.cpp OPTIONS ${folders} LIBRARIES fvm_harness fvm_support fvm::fvm)
+nvcc_programs(calls calls.cu OPTIONS ${folders} LIBRARIES fvm_harness fvm_support fvm::fvm)
 
 add_custom_target(cudart_nvcc ALL)
 add_dependencies(cudart_nvcc cudart_nvcc_legacy cudart_nvcc_per_thread cudart_nvcc_printing cudart_nvcc_calls)
 
-foreach(name legacy per_thread printing)
+foreach(name legacy per_thread)
   fvm_add_test(cudart.${name}.preloaded PROGRAM "${here}/same.sh" ON gpu
                ARGS "${built}/${name}.shared" ${fvm_cudart_library} 1 2)
+  fvm_add_test(cudart.${name}.static PROGRAM "${here}/same.sh" ON gpu
+               ARGS "${built}/${name}.static" ${fvm_cudart_library} 3 4)
   fvm_add_test(cudart.${name}.linked PROGRAM "${here}/same.sh" ON gpu
-               ARGS "${built}/${name}.static" "${built}/${name}.linked" 3 4)
-  set_property(TEST cudart.${name}.preloaded.gpu cudart.${name}.linked.gpu APPEND PROPERTY LABELS faults)
+               ARGS "${built}/${name}.static" "${built}/${name}.linked" 5 6)
+  set_property(TEST cudart.${name}.preloaded.gpu cudart.${name}.static.gpu cudart.${name}.linked.gpu
+               APPEND PROPERTY LABELS faults)
 endforeach()
-fvm_add_test(cudart.calls.preloaded PROGRAM "${built}/calls.shared" ON gpu ENVIRONMENT ${preload})
-fvm_add_test(cudart.calls.linked PROGRAM "${built}/calls.linked" ON gpu)
+fvm_add_test(cudart.printing PROGRAM "${here}/printing.sh" ON gpu ARGS ${fvm_cudart_library} "${built}/printing.static")
+fvm_add_test(cudart.calls.preloaded PROGRAM "${built}/calls.shared" ON gpu ENVIRONMENT ${preload} ${direct})
+fvm_add_test(cudart.calls.linked PROGRAM "${built}/calls.linked" ON gpu ENVIRONMENT ${direct})
 set_property(TEST cudart.calls.preloaded.gpu cudart.calls.linked.gpu APPEND PROPERTY LABELS nosanitize)

@@ -26,27 +26,50 @@ run 4950 0 FVM_REPORT=0 "$solver"
 run 4950 4 'FVM_REPORT= 1' "$solver"
 says '^fvm: waits of cudart_solver '
 line=$(grep -n 'return cudaMemcpy' "$here/solver.c" | cut -d: -f1)
-says "% +100 +[5-9]\d  cudaMemcpy +cudart_solver\+0x\w+  fetch_residual at solver\.c:$line$"
+says "% +100 +100  cudaMemcpy +cudart_solver\+0x\w+  fetch_residual at solver\.c:$line$"
 says '% +1 +0  cudaDeviceSynchronize  cudart_solver\+0x\w+  main '
 
+# The swap reaches the runtimes of CUDA 11.3 to 13, and can be turned off.
+for version in 11030 13000; do
+  run 4950 4 FVM_REPORT=yes MOCK_RUNTIME_VERSION=$version "$solver"
+  says '% +100 +100  cudaMemcpy '
+  says '% +1 +0  cudaDeviceSynchronize '
+done
+run 4950 4 FVM_REPORT=1 FVM_SWAP=0 "$solver"
+says '% +100 +0  cudaMemcpy '
+
+# It finds libfvm when it is preloaded through a symbolic link in another folder, or by a relative path.
+mkdir "$work/elsewhere"
+ln -s "$library" "$work/elsewhere/swap.so"
+(cd "$work" && run 4950 4 FVM_REPORT=1 LD_PRELOAD=elsewhere/swap.so "$solver" && says '% +100 +100  cudaMemcpy ')
+
+# Another library that overrides dlsym sees the look-ups too, before the swap or behind it, and its RTLD_NEXT works.
+cc -shared -fPIC -o "$work/tool.so" "$here/tool.c" -ldl
+for order in "$work/tool.so:$library" "$library:$work/tool.so"; do
+  run 4950 5 FVM_REPORT=1 "LD_PRELOAD=$order" "$solver"
+  says '% +100 +100  cudaMemcpy '
+  says "^the tool saw the driver's look-up, and printf$"
+done
+
 # A mistyped setting warns once.
-run 4950 1 FVM_REPORT=yes "$solver"
-says 'FVM_REPORT is "yes": use 0 or 1'
+run 4950 1 FVM_REPORT=maybe "$solver"
+says 'FVM_REPORT is "maybe": use 1 or 0'
 run 4950 1 FVM_UPLOADS=later "$solver"
 says 'FVM_UPLOADS is "later": use wait or nowait'
 run 4950 1 FVM_WAIT=soon "$solver"
 says 'FVM_WAIT is "soon"'
 
-# A program with no runtime comes to no harm, and the report says so.
-run hello 0 FVM_WAIT=soon sh -c 'echo hello'
-run hello 1 FVM_REPORT=1 bash -c 'echo hello'
-says '^fvm: no call of bash .* reached'
+# A program that never uses CUDA comes to no harm, and says nothing.
+run hello 0 FVM_WAIT=soon FVM_LAZY_SYNCS=perhaps sh -c 'echo hello'
+run hello 0 FVM_REPORT=1 FVM_LAZY_SYNCS=1 bash -c 'hostname >/dev/null; echo hello'
 
 # Nor does one whose swap has lost libfvm.
 cp "$library" "$work"
 run 4950 1 "LD_PRELOAD=$work/libfvm_cudart.so" "$solver"
 says 'keep it beside'
 
-wrapped=$(grep -oP '^WRAP\(\K\w+' "$here/../wrap.c")
+# It exports what its header declares, some functions of libc, and no name of CUDA's.
+overridden=(__asan_default_options dlopen dlsym _Exit _exit quick_exit exec{l,le,lp,v,ve,vp,vpe}
+  clock clock_gettime getrusage gettimeofday time times timespec_get)
 declared=$(grep -oP '^\w.*\b\Kfvm_cudart_\w+(?=\()' "$here/../include/fvm_cudart.h")
-diff <(sort <<<"$wrapped"$'\n'"$declared") <(nm --dynamic --defined-only --format=posix "$library" | cut -d' ' -f1 | sort)
+diff <(printf '%s\n' "${overridden[@]}" "$declared" | sort) <(nm --dynamic --defined-only --format=posix "$library" | cut -d' ' -f1 | sort)

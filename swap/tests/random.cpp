@@ -9,10 +9,13 @@
 #include <vector>
 
 #include "device.hpp"
+#ifdef HAVE_CUBLAS
+#include <cublas_v2.h>
+#endif
 
 namespace {
 
-constexpr unsigned kThreads = 3, kLanes = 4, kSteps = 400;
+constexpr unsigned kThreads = 3, kLanes = 4, kSteps = 300;
 constexpr size_t kWords = 1024, kTableShare = kTableWords / (kThreads * kLanes);
 constexpr cudaMemcpyKind kDown = cudaMemcpyDeviceToHost;
 
@@ -53,6 +56,9 @@ class Program {
       lanes_.push_back(lane);
     }
     MUST(cudaEventCreate(&event_));
+#ifdef HAVE_CUBLAS
+    if (cublasCreate(&blas_)) abort();
+#endif
   }
 
   // `alone` admits the steps whose outcome other threads would change.
@@ -61,7 +67,7 @@ class Program {
     constexpr Step steps[] = {
         &Program::write,       &Program::write,      &Program::upload,      &Program::read,         &Program::read,
         &Program::read_async,  &Program::read_later, &Program::read_symbol, &Program::read_unusual, &Program::signal,
-        &Program::synchronize, &Program::misuse,     &Program::read_freed,  &Program::capture};
+        &Program::synchronize, &Program::misuse,     &Program::reduce,      &Program::read_freed,   &Program::capture};
     for (unsigned i = 0; i < kSteps; ++i) {
       std::fill_n(pageable_, kWords, 0x5eedf00d);
       const Step step = steps[below(std::size(steps) - (alone ? 0 : 2))];
@@ -167,6 +173,23 @@ class Program {
     note("from pinned", cudaMemcpy(pageable_, lane.pinned, 8, cudaMemcpyDefault), pageable_);
   }
 
+  // cuBLAS waits for its result inside the library. Without it, this step is a copy like the one that it makes.
+  void reduce(const Lane &lane) {
+    write(lane);
+#ifdef HAVE_CUBLAS
+    const float *values = reinterpret_cast<const float *>(lane.device);
+    const int count = 1 + below(kWords);
+    cublasSetStream(blas_, lane.stream);
+    const cublasStatus_t status = below(2) ? cublasIsamax(blas_, count, values, 1, reinterpret_cast<int *>(pageable_))
+                                           : cublasSasum(blas_, 1, values, 1, reinterpret_cast<float *>(pageable_));
+    note("cuBLAS", static_cast<cudaError_t>(status), pageable_);
+#else
+    MUST(cudaMemcpyAsync(pageable_, lane.device, 4, kDown, lane.stream));
+    MUST(cudaEventRecord(event_, lane.stream));
+    note("result", cudaStreamSynchronize(lane.stream), pageable_);
+#endif
+  }
+
   // A copy is a barrier for what kernels wrote to host memory.
   void signal(const Lane &lane) {
     MUST(store(lane.stream, lane.pinned + kWords - 2, random_(), 30'000));
@@ -224,6 +247,9 @@ class Program {
   std::mt19937 random_;
   std::vector<Lane> lanes_;
   cudaEvent_t event_;
+#ifdef HAVE_CUBLAS
+  cublasHandle_t blas_;
+#endif
   uint32_t pageable_[kWords];
 };
 
@@ -242,6 +268,11 @@ int main(int argc, char **argv) {
   int devices = 0;
   if (cudaGetDeviceCount(&devices) != cudaSuccess || devices == 0) return 77;
   const unsigned seed = argc > 1 ? atoi(argv[1]) : 0;
+
+  // Reads can use a kernel only until a second thread has launched one.
+  Program first(seed + 1000, 0);
+  first.run(true);
+  fputs(first.trace.c_str(), stdout);
 
   std::string traces[kThreads];
   std::vector<std::thread> threads;

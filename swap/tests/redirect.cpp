@@ -1,5 +1,8 @@
 // Redirecting a library's imports, its copy-and-sync pairs, and the observer.
 #include <fvm_cudart.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <chrono>
@@ -9,6 +12,13 @@
 #include <vector>
 
 #include "host.hpp"
+
+// The swap calls this for each read-only slot that it writes. When this count runs out, one call fails.
+static std::atomic<int> protections_left = -1;
+extern "C" int mprotect(void *address, size_t bytes, int access) {
+  if (access & PROT_WRITE && protections_left >= 0 && protections_left-- == 0) return errno = EACCES, -1;
+  return syscall(SYS_mprotect, address, bytes, access);
+}
 
 namespace {
 
@@ -91,6 +101,58 @@ TEST_WITH(ISOLATED, a_copy_whose_sync_is_not_certain_does_not_block) {
   CHECK_EQ(syncs(), 4);
 }
 
+TEST_WITH(ISOLATED, a_copy_to_pinned_memory_does_not_block_if_another_stream_is_synced) {
+  const Framework &extension = redirected(EXTENSION);
+  const gpu_kernels kernels = kernels_load();
+  uint32_t *source = device_words(7), *pinned = pinned_word(), *open = pinned_word();
+  CUstream another;
+  GPU_CHECK(cu.StreamCreate(&another, CU_STREAM_NON_BLOCKING));
+  GPU_CHECK(launch_gate(&kernels, nullptr, open));
+  extension.copy_and_sync_another(download(pinned, source), another);
+  CHECK_EQ(*pinned, 0);
+  __atomic_store_n(open, 1, __ATOMIC_RELEASE);
+  extension.sync_device();
+  CHECK_EQ(*pinned, 7);
+}
+
+PAIR_TEST(once_a_kernel_can_print_a_wait_of_the_drivers_follows_each_read) {
+  const Framework &framework = redirected();
+  uint32_t *source = device_words(7), *pinned = pinned_word();
+  for (int i = 0; i < 40; ++i) framework.copy_and_sync(download(pinned, source));
+  CHECK_EQ(syncs() + standin()->calls("cuEventSynchronize"), 0);
+  reinterpret_cast<void (*)()>(driver_symbol("standin_kernel_printf"))();
+  for (int i = 0; i < 40; ++i) framework.copy_and_sync(download(pinned, source));
+  CHECK_EQ(standin()->calls("cuEventSynchronize"), 40);
+  CHECK_EQ(reads(), 80);
+}
+
+TEST_WITH(UNOPENED, with_the_swap_off_a_redirected_call_is_only_observed) {
+  setenv("FVM_SWAP", "0", 1);
+  test_open_device();
+  SWAP(fvm_cudart_observe)(observer);
+  uint32_t word = 0;
+  CHECK_EQ(redirected().blocking_copy(download(&word, device_words(7))), cudaSuccess);
+  CHECK_EQ(word, 7);
+  CHECK_EQ(reads(), 0);
+  CHECK_EQ(told.size(), 1);
+}
+
+PAIR_TEST(a_redirect_that_is_refused_half_way_changes_nothing) {
+  const Framework &first = redirected(), &sealed = load(LIBRARY("sealed"));
+  uint32_t *source = device_words(7), *pinned = pinned_word();
+  for (int written = 0; written < 5; ++written) {
+    protections_left = written;
+    CHECK(strstr(SWAP(fvm_cudart_redirect)(LIBRARY("sealed"), [] { return true; }), "cannot be written"));
+    SWAP(fvm_cudart_observe)(observer);
+    sealed.copy_and_sync(download(pinned, source));
+    sealed.blocking_copy(download(pinned, source));
+    sealed.sync_device();
+    CHECK_EQ(told.size(), written);
+    first.copy_and_sync(download(pinned, source));
+    CHECK_EQ(reads(), written + 1);
+  }
+}
+
 TEST_WITH(ISOLATED, a_sync_is_made_if_it_could_have_more_to_wait_for) {
   const Framework &framework = redirected();
   uint32_t *source = device_words(7), *pinned = pinned_word(), word = 0, value = 9;
@@ -140,7 +202,7 @@ TEST_WITH(ISOLATED, an_upload_is_a_barrier_that_waits_with_fvm_after_long_waits)
     framework.copy_and_sync(upload(target, &value));
     CHECK_EQ(*pinned, value);
   }
-  CHECK_EQ(reads(), 1);
+  CHECK_GE(counters().spins + counters().sleeps, 1);
 }
 
 PAIR_TEST(nowait_skips_the_sync_of_small_pageable_uploads_only) {
@@ -169,9 +231,25 @@ TEST_WITH(ISOLATED, a_library_that_cannot_be_redirected_gets_a_reason) {
   CHECK(strstr(redirect(nullptr), "null"));
   CHECK(strstr(redirect(LIBRARY("lazy")), "not loaded"));
   CHECK(strstr(redirect("libc.so.6"), "imports no"));
-  redirected();
-  load(LIBRARY("newer"));
-  CHECK(strstr(redirect(LIBRARY("newer")), "another CUDA runtime"));
+}
+
+TEST_WITH(ISOLATED, each_redirected_library_keeps_its_own_runtime) {
+  const Framework &older = redirected(), &newer = redirected(LIBRARY("newer"));
+  uint32_t word = 0;
+  CHECK_EQ(newer.blocking_copy(download(&word, nullptr)), cudaErrorInvalidValue);
+  CHECK_EQ(older.last_error(), cudaSuccess);
+  CHECK_EQ(newer.last_error(), cudaErrorInvalidValue);
+}
+
+PAIR_TEST(a_call_is_served_once) {
+  const Framework &framework = redirected();
+  uint32_t *source = device_words(7), word = 0;
+  SWAP(fvm_cudart_observe)(observer);
+  standin()->fail("cuMemcpyDtoHAsync", 1, CUDA_ERROR_UNKNOWN);
+  framework.copy_and_sync(download(&word, source));
+  CHECK_EQ(word, 7);
+  CHECK_EQ(reads(), 0);
+  CHECK_EQ(told.size(), 1);
 }
 
 PAIR_TEST(while_the_host_has_it_stand_aside_calls_are_the_runtimes_and_unobserved) {

@@ -10,7 +10,7 @@ trap 'rm -rf "$work"' EXIT
 for seed in "${@:4}"; do
   "$stock" "$seed" >"$work/stock"
   FVM_REPORT=1 "${swapped[@]}" "$seed" >"$work/swapped" 2>"$work/report" || { cat "$work/report" && exit 1; }
-  reads=$(awk '$5 ~ /^cudaMemcpy/ { reads += $4 } END { print reads + 0 }' "$work/report")
+  reads=$(awk '$5 ~ /^cu/ { reads += $4 } END { print reads + 0 }' "$work/report")
   echo "seed $seed: $(wc -l <"$work/stock") lines, $reads reads"
   diff "$work/stock" "$work/swapped" | head -20
   ((reads >= 50)) || { cat "$work/report" && exit 1; }

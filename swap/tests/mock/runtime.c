@@ -1,13 +1,14 @@
-// A mock CUDA runtime on the stand-in driver. Like the real one it starts at its first call, keeps a last error for
-// each thread, and refuses every call once its exit handler has run. The driver's codes are the runtime's too.
+// A mock CUDA runtime on the stand-in driver. Like the real one it starts at its first call, finds the driver's
+// functions by cuGetProcAddress, keeps a last error for each thread, and refuses every call once its exit handler has
+// run. It asks for them as the CUDA version in MOCK_RUNTIME_VERSION would (12000). The driver's codes are its own too.
 // Preloaded, it lets real PyTorch make tensors, copy them and read them. PyTorch's own kernels cannot run.
 #include <pthread.h>
 #include <stdbool.h>
-#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "cuda_runtime.h"
-#include "gpu.h"
+#include "driver.h"
 #include "kernels_ptx.h"
 
 #define TRY(call)                    \
@@ -38,8 +39,26 @@ static cudaError_t remember(cudaError_t code) { return code == cudaErrorNotReady
 
 static void unload(void) { unloading = true; }
 
+// The second is for code that was compiled for per-thread default streams.
+static driver_table legacy, per_thread;
+static int version;
+
+static bool find_functions(driver_table *table, uint64_t flags) {
+  // The older signature ignores the last argument.
+  CUresult (*find)(const char *name, void *function, int version, uint64_t flags, int *status);
+  void *symbol = driver_symbol(version >= 12000 ? "cuGetProcAddress_v2" : "cuGetProcAddress");
+  memcpy(&find, &symbol, sizeof find);
+  if (!find || find("cuGetProcAddress", &find, version, 0, NULL)) return false;
+#define FIND(name, suffix, parameters) \
+  if (find("cu" #name, &table->name, version, flags, NULL)) return false;
+  DRIVER_FUNCTIONS(FIND)
+  return true;
+}
+
 static void load(void) {
-  has_driver = !driver_load() && !cu.Init(0);
+  const char *setting = getenv("MOCK_RUNTIME_VERSION");
+  version = setting ? atoi(setting) : 12000;
+  has_driver = !driver_load() && find_functions(&legacy, 0) && find_functions(&per_thread, 2) && !legacy.Init(0);
   atexit(unload);
 }
 
@@ -52,36 +71,40 @@ static cudaError_t start(void) {
 cudaError_t cudaSetDevice(int ordinal) {
   CUcontext context;
   TRY(start());
-  TRY(cu.DevicePrimaryCtxRetain(&context, ordinal));
+  TRY(legacy.DevicePrimaryCtxRetain(&context, ordinal));
   device = ordinal;
-  return cu.CtxSetCurrent(context);
+  return legacy.CtxSetCurrent(context);
 }
 
 static cudaError_t enter(void) {
   CUdevice current;
   TRY(start());
-  return cu.CtxGetDevice(&current) ? cudaSetDevice(device) : cudaSuccess;
+  return legacy.CtxGetDevice(&current) ? cudaSetDevice(device) : cudaSuccess;
 }
 
 static cudaError_t load_module(void) {
   pthread_mutex_lock(&mutex);
-  cudaError_t code = module ? cudaSuccess : cu.ModuleLoadData(&module, kernels_ptx);
-  if (!code && variable.name && !variable.address) code = cu.MemAlloc(&variable.address, variable.bytes + 256);
+  cudaError_t code = module ? cudaSuccess : legacy.ModuleLoadData(&module, kernels_ptx);
+  if (!code && variable.name && !variable.address) code = legacy.MemAlloc(&variable.address, variable.bytes + 256);
   pthread_mutex_unlock(&mutex);
   return code;
 }
 
 void mock_register_symbol(const void *symbol, size_t bytes) { variable.name = symbol, variable.bytes = bytes; }
 
-// Like a kernel's printf: the line goes to a ring, which only a synchronise empties.
-enum { RING_LINES = 100 };
-static int unprinted;
+void mock_kernel_printf(void) {
+  void (*print)(void);
+  void *symbol = start() ? NULL : driver_symbol("standin_kernel_printf");
+  memcpy(&print, &symbol, sizeof print);
+  if (print) print();
+}
 
-void mock_kernel_printf(void) { unprinted += unprinted < RING_LINES; }
-
-static cudaError_t print_ring(cudaError_t code) {
-  for (; unprinted > 0; unprinted--) puts("printed");
-  return code;
+// From CUDA 13 on, the driver's function takes the context.
+static cudaError_t synchronize_device(void) {
+  CUcontext context;
+  if (version < 13000) return legacy.CtxSynchronize();
+  TRY(legacy.CtxGetCurrent(&context));
+  return ((CUresult (*)(CUcontext))(void (*)(void))legacy.CtxSynchronize)(context);
 }
 
 cudaError_t cudaPeekAtLastError(void) { return last_error; }
@@ -94,40 +117,46 @@ cudaError_t cudaGetLastError(void) {
 
 cudaError_t cudaGetDeviceCount(int *count) {
   TRY(start());
-  return cu.DeviceGetCount(count);
+  return legacy.DeviceGetCount(count);
 }
 
 cudaError_t cudaDeviceReset(void) {
   module = NULL, variable.address = NULL;
-  RUN(cu.DevicePrimaryCtxReset(device));
+  RUN(legacy.DevicePrimaryCtxReset(device));
 }
 
-cudaError_t cudaSetDeviceFlags(unsigned flags) { RUN(cu.DevicePrimaryCtxSetFlags(device, flags)); }
-cudaError_t cudaDeviceSynchronize(void) { RUN(print_ring(cu.CtxSynchronize())); }
-cudaError_t cudaMalloc(void **pointer, size_t bytes) { RUN(cu.MemAlloc(pointer, bytes)); }
-cudaError_t cudaMallocHost(void **pointer, size_t bytes) { RUN(cu.MemHostAlloc(pointer, bytes, 0)); }
+cudaError_t cudaSetDeviceFlags(unsigned flags) { RUN(legacy.DevicePrimaryCtxSetFlags(device, flags)); }
+cudaError_t cudaDeviceSynchronize(void) { RUN(synchronize_device()); }
+cudaError_t cudaMalloc(void **pointer, size_t bytes) { RUN(legacy.MemAlloc(pointer, bytes)); }
+cudaError_t cudaMallocHost(void **pointer, size_t bytes) { RUN(legacy.MemHostAlloc(pointer, bytes, 0)); }
 cudaError_t cudaMallocManaged(void **pointer, size_t bytes, unsigned how) {
-  RUN(cu.MemAllocManaged(pointer, bytes, how));
+  RUN(legacy.MemAllocManaged(pointer, bytes, how));
 }
-cudaError_t cudaFree(void *pointer) { RUN(pointer ? cu.MemFree(pointer) : cudaSuccess); }
-cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags) { RUN(cu.StreamCreate(stream, flags)); }
-cudaError_t cudaStreamDestroy(cudaStream_t stream) { RUN(cu.StreamDestroy(stream)); }
-cudaError_t cudaEventCreate(cudaEvent_t *event) { RUN(cu.EventCreate(event, 0)); }
-cudaError_t cudaEventSynchronize(cudaEvent_t event) { RUN(cu.EventSynchronize(event)); }
+cudaError_t cudaFree(void *pointer) { RUN(pointer ? legacy.MemFree(pointer) : cudaSuccess); }
+cudaError_t cudaMallocAsync(void **pointer, size_t bytes, CUstream stream) {
+  RUN(legacy.MemAllocAsync(pointer, bytes, stream));
+}
+cudaError_t cudaFreeAsync(void *pointer, CUstream stream) { RUN(legacy.MemFreeAsync(pointer, stream)); }
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags) { RUN(legacy.StreamCreate(stream, flags)); }
+cudaError_t cudaStreamDestroy(cudaStream_t stream) { RUN(legacy.StreamDestroy(stream)); }
+cudaError_t cudaEventCreate(cudaEvent_t *event) { RUN(legacy.EventCreate(event, 0)); }
+cudaError_t cudaEventSynchronize(cudaEvent_t event) { RUN(legacy.EventSynchronize(event)); }
 
 // What only PyTorch calls. Last parameters that are not used are left out.
 cudaError_t cudaGetDevice(int *ordinal) { return *ordinal = device, cudaSuccess; }
 cudaError_t cudaDeviceGetStreamPriorityRange(int *least, int *greatest) { return *least = *greatest = 0; }
-cudaError_t cudaHostAlloc(void **pointer, size_t bytes, unsigned flags) { RUN(cu.MemHostAlloc(pointer, bytes, flags)); }
-cudaError_t cudaStreamCreateWithPriority(CUstream *stream, unsigned flags) { RUN(cu.StreamCreate(stream, flags)); }
-cudaError_t cudaStreamIsCapturing(CUstream stream, int *status) { RUN(cu.StreamIsCapturing(stream, status)); }
-cudaError_t cudaStreamGetCaptureInfo(CUstream stream, int *status) { RUN(cu.StreamIsCapturing(stream, status)); }
-cudaError_t cudaThreadExchangeStreamCaptureMode(int *mode) { RUN(cu.ThreadExchangeStreamCaptureMode(mode)); }
-cudaError_t cudaEventCreateWithFlags(CUevent *event, unsigned flags) { RUN(cu.EventCreate(event, flags)); }
-cudaError_t cudaEventRecordWithFlags(CUevent event, CUstream stream) { RUN(cu.EventRecord(event, stream)); }
-cudaError_t cudaEventQuery(CUevent event) { RUN(cu.EventQuery(event)); }
-cudaError_t cudaEventDestroy(CUevent event) { RUN(cu.EventDestroy(event)); }
-cudaError_t cudaStreamWaitEvent(CUstream stream, CUevent event) { RUN(cu.StreamWaitEvent(stream, event, 0)); }
+cudaError_t cudaHostAlloc(void **pointer, size_t bytes, unsigned flags) {
+  RUN(legacy.MemHostAlloc(pointer, bytes, flags));
+}
+cudaError_t cudaStreamCreateWithPriority(CUstream *stream, unsigned flags) { RUN(legacy.StreamCreate(stream, flags)); }
+cudaError_t cudaStreamIsCapturing(CUstream stream, int *status) { RUN(legacy.StreamIsCapturing(stream, status)); }
+cudaError_t cudaStreamGetCaptureInfo(CUstream stream, int *status) { RUN(legacy.StreamIsCapturing(stream, status)); }
+cudaError_t cudaThreadExchangeStreamCaptureMode(int *mode) { RUN(legacy.ThreadExchangeStreamCaptureMode(mode)); }
+cudaError_t cudaEventCreateWithFlags(CUevent *event, unsigned flags) { RUN(legacy.EventCreate(event, flags)); }
+cudaError_t cudaEventRecordWithFlags(CUevent event, CUstream stream) { RUN(legacy.EventRecord(event, stream)); }
+cudaError_t cudaEventQuery(CUevent event) { RUN(legacy.EventQuery(event)); }
+cudaError_t cudaEventDestroy(CUevent event) { RUN(legacy.EventDestroy(event)); }
+cudaError_t cudaStreamWaitEvent(CUstream stream, CUevent event) { RUN(legacy.StreamWaitEvent(stream, event, 0)); }
 
 // The first step of a launch with <<< >>>, which is skipped if this fails.
 cudaError_t __cudaPushCallConfiguration(void) { return remember(CUDA_ERROR_NOT_SUPPORTED); }
@@ -157,56 +186,61 @@ cudaError_t cudaGetSymbolSize(size_t *bytes, const void *symbol) {
   RUN(find_symbol(symbol));
 }
 
-static cudaError_t copy(void *dst, const void *src, size_t bytes, cudaMemcpyKind kind, CUstream stream, bool blocks) {
-  if (kind > cudaMemcpyDefault) return cudaErrorInvalidMemcpyDirection;
-  TRY((kind == cudaMemcpyDeviceToHost ? cu.MemcpyDtoHAsync : cu.MemcpyAsync)(dst, src, bytes, stream));
-  return blocks && bytes ? cu.StreamSynchronize(stream) : cudaSuccess;
+// `stream` is null for a copy that blocks.
+static cudaError_t copy(const driver_table *table, void *dst, const void *src, size_t bytes, cudaMemcpyKind kind,
+                        const CUstream *stream) {
+  switch (kind) {
+    case cudaMemcpyDeviceToHost:
+      return stream ? table->MemcpyDtoHAsync(dst, src, bytes, *stream) : table->MemcpyDtoH(dst, src, bytes);
+    case cudaMemcpyHostToDevice:
+      return stream ? table->MemcpyHtoDAsync(dst, src, bytes, *stream) : table->MemcpyHtoD(dst, src, bytes);
+    default:
+      if (kind > cudaMemcpyDefault) return cudaErrorInvalidMemcpyDirection;
+      return stream ? table->MemcpyAsync(dst, src, bytes, *stream) : table->Memcpy(dst, src, bytes);
+  }
 }
 
-static cudaError_t copy_symbol(void *dst, const void *symbol, size_t bytes, size_t offset, cudaMemcpyKind kind,
-                               CUstream stream, bool blocks) {
+static cudaError_t copy_symbol(const driver_table *table, void *dst, const void *symbol, size_t bytes, size_t offset,
+                               cudaMemcpyKind kind, const CUstream *stream) {
   TRY(find_symbol(symbol));
   if (offset + bytes > variable.bytes) return cudaErrorInvalidValue;
-  return copy(dst, (char *)variable.address + offset, bytes, kind, stream, blocks);
+  return copy(table, dst, (char *)variable.address + offset, bytes, kind, stream);
 }
 
-static cudaError_t launch(const char *name, dim3 grid, dim3 block, void **arguments, CUstream stream) {
+static cudaError_t launch(const driver_table *table, const char *name, dim3 grid, dim3 block, void **arguments,
+                          CUstream stream) {
+  CUfunction kernel;
   TRY(load_module());
-  return gpu_launch(gpu_kernel(module, name), grid.x, block.x, stream, arguments);
+  TRY(legacy.ModuleGetFunction(&kernel, module, name));
+  return table->LaunchKernel(kernel, grid.x, 1, 1, block.x, 1, 1, 0, stream, arguments, NULL);
 }
 
 // The functions that depend on what the null stream means, with the suffixes of their names.
-#define ON_STREAMS(ptds, ptsz, null)                                                                                  \
-  cudaError_t cudaMemcpy##ptds(void *dst, const void *src, size_t bytes, cudaMemcpyKind kind) {                       \
-    RUN(copy(dst, src, bytes, kind, null, true));                                                                     \
-  }                                                                                                                   \
-  cudaError_t cudaMemcpyAsync##ptsz(void *dst, const void *src, size_t bytes, cudaMemcpyKind kind, CUstream stream) { \
-    RUN(copy(dst, src, bytes, kind, stream ? stream : null, false));                                                  \
-  }                                                                                                                   \
-  cudaError_t cudaMemcpyFromSymbol##ptds(void *dst, const void *symbol, size_t bytes, size_t offset, int kind) {      \
-    RUN(copy_symbol(dst, symbol, bytes, offset, kind, null, true));                                                   \
-  }                                                                                                                   \
-  cudaError_t cudaMemcpyFromSymbolAsync##ptsz(void *dst, const void *symbol, size_t bytes, size_t offset, int kind,   \
-                                              CUstream stream) {                                                      \
-    RUN(copy_symbol(dst, symbol, bytes, offset, kind, stream ? stream : null, false));                                \
-  }                                                                                                                   \
-  cudaError_t cudaStreamSynchronize##ptsz(CUstream stream) {                                                          \
-    RUN(print_ring(cu.StreamSynchronize(stream ? stream : null)));                                                    \
-  }                                                                                                                   \
-  cudaError_t cudaStreamQuery##ptsz(CUstream stream) { RUN(cu.StreamQuery(stream ? stream : null)); }                 \
-  cudaError_t cudaStreamBeginCapture##ptsz(CUstream stream, int mode) {                                               \
-    RUN(cu.StreamBeginCapture(stream ? stream : null, mode));                                                         \
-  }                                                                                                                   \
-  cudaError_t cudaStreamEndCapture##ptsz(CUstream stream, CUgraph *graph) {                                           \
-    RUN(cu.StreamEndCapture(stream ? stream : null, graph));                                                          \
-  }                                                                                                                   \
-  cudaError_t cudaEventRecord##ptsz(CUevent event, CUstream stream) {                                                 \
-    RUN(cu.EventRecord(event, stream ? stream : null));                                                               \
-  }                                                                                                                   \
-  cudaError_t cudaLaunchKernel##ptsz(const void *kernel, dim3 grid, dim3 block, void **arguments, size_t shared,      \
-                                     CUstream stream) {                                                               \
-    RUN(shared ? cudaErrorInvalidValue : launch(kernel, grid, block, arguments, stream ? stream : null));             \
+#define ON_STREAMS(ptds, ptsz, table)                                                                                  \
+  cudaError_t cudaMemcpy##ptds(void *dst, const void *src, size_t bytes, cudaMemcpyKind kind) {                        \
+    RUN(copy(&table, dst, src, bytes, kind, NULL));                                                                    \
+  }                                                                                                                    \
+  cudaError_t cudaMemcpyAsync##ptsz(void *dst, const void *src, size_t bytes, cudaMemcpyKind kind, CUstream stream) {  \
+    RUN(copy(&table, dst, src, bytes, kind, &stream));                                                                 \
+  }                                                                                                                    \
+  cudaError_t cudaMemcpyFromSymbol##ptds(void *dst, const void *symbol, size_t bytes, size_t offset, int kind) {       \
+    RUN(copy_symbol(&table, dst, symbol, bytes, offset, kind, NULL));                                                  \
+  }                                                                                                                    \
+  cudaError_t cudaMemcpyFromSymbolAsync##ptsz(void *dst, const void *symbol, size_t bytes, size_t offset, int kind,    \
+                                              CUstream stream) {                                                       \
+    RUN(copy_symbol(&table, dst, symbol, bytes, offset, kind, &stream));                                               \
+  }                                                                                                                    \
+  cudaError_t cudaStreamSynchronize##ptsz(CUstream stream) { RUN(table.StreamSynchronize(stream)); }                   \
+  cudaError_t cudaStreamQuery##ptsz(CUstream stream) { RUN(table.StreamQuery(stream)); }                               \
+  cudaError_t cudaStreamBeginCapture##ptsz(CUstream stream, int mode) { RUN(table.StreamBeginCapture(stream, mode)); } \
+  cudaError_t cudaStreamEndCapture##ptsz(CUstream stream, CUgraph *graph) {                                            \
+    RUN(table.StreamEndCapture(stream, graph));                                                                        \
+  }                                                                                                                    \
+  cudaError_t cudaEventRecord##ptsz(CUevent event, CUstream stream) { RUN(table.EventRecord(event, stream)); }         \
+  cudaError_t cudaLaunchKernel##ptsz(const void *kernel, dim3 grid, dim3 block, void **arguments, size_t shared,       \
+                                     CUstream stream) {                                                                \
+    RUN(shared ? cudaErrorInvalidValue : launch(&table, kernel, grid, block, arguments, stream));                      \
   }
 
-ON_STREAMS(, , CU_STREAM_LEGACY)
-ON_STREAMS(_ptds, _ptsz, CU_STREAM_PER_THREAD)
+ON_STREAMS(, , legacy)
+ON_STREAMS(_ptds, _ptsz, per_thread)

@@ -1,0 +1,90 @@
+//! The wait that the swap owes, as one event on the device.
+//!
+//! A stream follows the debt before the event is recorded on it again. So the event always covers every earlier debt.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Instant;
+
+use crate::context::Context;
+use crate::driver::{DEINITIALIZED, Event, SUCCESS, Stream};
+use crate::ease::{self, Target};
+use crate::settings;
+use crate::thread::Thread;
+
+/// Whether anything is owed. It is read without a lock, by each of libc's functions that the swap overrides.
+pub static IS_OWED: AtomicBool = AtomicBool::new(false);
+
+/// All its methods but `pay` are called in the one context that laziness allows.
+pub struct Debt {
+    event: Option<(Event, Context)>,
+    /// The streams that are known to be behind the event.
+    followers: Vec<Stream>,
+}
+
+impl Debt {
+    pub const NONE: Self = Self { event: None, followers: Vec::new() };
+
+    fn owed(&self) -> Option<(Event, Context)> {
+        self.event.filter(|_| IS_OWED.load(SeqCst))
+    }
+
+    /// Adds the work that is now on `streams`. If that fails, the caller must pay and make the sync.
+    #[must_use]
+    pub fn add(&mut self, context: Context, streams: &[Stream]) -> bool {
+        let Some((&last, others)) = streams.split_last() else { return true };
+        let driver = context.driver;
+        self.event = self.event.or_else(|| Some((driver.new_event()?, context)));
+        let Some((event, _)) = self.event.filter(|_| self.follow(last)) else { return false };
+        let is_marked = others.iter().all(|&other| driver.record(event, other) && driver.order_behind(last, event))
+            && driver.record(event, last);
+        if is_marked {
+            self.followers.clear();
+            self.followers.push(last);
+            IS_OWED.store(true, SeqCst);
+        }
+        is_marked
+    }
+
+    /// Orders what is enqueued on `stream` from now on behind the debt. If that fails, the caller must pay.
+    #[must_use]
+    pub fn follow(&mut self, stream: Stream) -> bool {
+        let Some((event, context)) = self.owed().filter(|_| !self.followers.contains(&stream)) else { return true };
+        context.driver.order_behind(stream, event) && {
+            self.followers.push(stream);
+            true
+        }
+    }
+
+    /// Call this when the host has seen a stream that followed the debt get past it.
+    pub fn cancel(&mut self) {
+        IS_OWED.store(false, SeqCst);
+    }
+
+    /// Waits for the debt, on any thread. It does not return if the device has faulted, since the program may have
+    /// checked only the sync that was put off.
+    pub fn pay(&mut self, thread: &Thread) {
+        let Some((event, context)) = self.owed() else { return };
+        let (start, current) = (Instant::now(), Some(context).filter(Context::seems_current));
+        let code = ease::wait(thread, current, Target::Event(event), || context.driver.synchronize_event(event));
+        self.cancel();
+        if code != SUCCESS && code != DEINITIALIZED {
+            fail(&context.driver.error_name(code));
+        }
+        thread.credit.set(thread.credit.get().after_waiting(start.elapsed()));
+    }
+}
+
+fn fail(error: &str) -> ! {
+    unsafe extern "C" {
+        static stdout: *mut libc::FILE;
+    }
+    // SAFETY: no precondition. Exit handlers are skipped, since they might save results as if all had gone well.
+    unsafe {
+        libc::fflush(stdout);
+        settings::say(format_args!(
+            "a kernel failed with {error}. Lazy syncs had already told the program that a sync succeeded, so the \
+             process ends here. Run it without lazy syncs to see which sync fails."
+        ));
+        libc::_exit(1)
+    }
+}

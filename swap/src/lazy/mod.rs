@@ -1,0 +1,250 @@
+//! Lazy syncs: `FVM_LAZY_SYNCS=1` returns from a needless sync at once, and really waits before the host could tell.
+//!
+//! [`rule`] decides and holds the argument for safety, and [`debt`] acts on the device. This file gathers the facts for
+//! the one, and hands its decisions to the other.
+
+mod debt;
+mod rule;
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::time::Duration;
+
+use self::debt::Debt;
+pub use self::debt::IS_OWED;
+pub use self::rule::{Ends, Reason};
+use self::rule::{Facts, History, ORDERLY_ATTRIBUTES, Step};
+use crate::call::{Call, Entry};
+use crate::context::Context;
+use crate::driver::{Code, SUCCESS, Stream};
+use crate::elf::Object;
+use crate::libfvm::Libfvm;
+use crate::printing::Printing;
+use crate::role::{Opaque, Role, Scope};
+use crate::thread::{self, Thread};
+use crate::{events, ledger, lock, printing, process, report, settings, unseen};
+
+static STATE: Mutex<State> = Mutex::new(State { history: History::NEW, context: None, debt: Debt::NONE });
+static HAS_ENDED: AtomicBool = AtomicBool::new(false);
+/// The one thread that has enqueued work, or 0.
+static WORKER: AtomicU64 = AtomicU64::new(0);
+/// The process in which laziness has started. A child of `vfork` shares this memory, but owes nothing.
+static PROCESS: AtomicU32 = AtomicU32::new(0);
+/// Where the driver's code is.
+static DRIVERS_CODE: OnceLock<Vec<Range<usize>>> = OnceLock::new();
+
+struct State {
+    history: History,
+    /// The id of the one context that has been used.
+    context: Option<u64>,
+    debt: Debt,
+}
+
+/// Whether syncs may be put off, now or later.
+pub fn is_on() -> bool {
+    settings::get().lazy_syncs && !HAS_ENDED.load(SeqCst)
+}
+
+fn state() -> Option<MutexGuard<'static, State>> {
+    is_on().then(|| lock(&STATE)).filter(|_| is_on())
+}
+
+/// Call this before passing on any call that is not a copy. Returns true if the call is a sync that has been put off.
+pub fn before(call: &Call, thread: &Thread, context: Option<Context>) -> bool {
+    before_copy(call, thread, context, Ends::Other)
+}
+
+/// The same for a copy. If it is a download that then succeeds, call [`after_download`].
+pub fn before_copy(call: &Call, thread: &Thread, context: Option<Context>, ends: Ends) -> bool {
+    let Some(mut state) = state() else { return false };
+    let (role, stream) = (call.role(), call.stream());
+    let mut facts = Facts {
+        is_second_thread: ![0, thread.id()].contains(&WORKER.load(Relaxed)),
+        is_second_context: context.is_some_and(|context| *state.context.get_or_insert(context.id) != context.id),
+        has_stream: stream.is_some(),
+        may_overlap: call.launch_attributes().any(|id| !ORDERLY_ATTRIBUTES.contains(&id)),
+        is_timed: role == Role::Record && events::may_be_timed(call.arguments[0]),
+        ends,
+        ..Facts::default()
+    };
+    if rule::enqueues(role, &facts) && !facts.is_second_thread {
+        WORKER.store(thread.id(), Relaxed);
+    }
+    let mut marks = None;
+    if let (Role::Sync(scope), Some(context)) = (role, context)
+        && scope != Scope::Event
+        && state.history.has_started()
+        && !facts.is_second_thread
+        && !facts.is_second_context
+    {
+        facts.obstacle = obstacle(context);
+        let is_valid = |stream: Stream| context.driver.is_capturing(stream) == Some(false);
+        if facts.obstacle.is_none() && stream.is_none_or(is_valid) {
+            marks = ledger::marks_for(thread, context, stream).map(|marks| (context, marks));
+        }
+        facts.can_be_marked = marks.is_some();
+    }
+
+    match (rule::decide(role, &facts, state.history), marks) {
+        (Step::Pass, _) => {}
+        (Step::Follow, _) if context.and(stream).is_some_and(|stream| state.debt.follow(stream)) => {}
+        (Step::PutOff, Some((context, marks))) if state.debt.add(context, &marks) => {
+            state.history = state.history.after_putting_off();
+            // Whatever comes next follows the debt or pays it, so the sync's work is as good as finished.
+            ledger::finish(thread, context, stream, false);
+            return true;
+        }
+        (Step::End(reason), _) => {
+            let is_the_cause = facts.obstacle.is_none();
+            state.end(thread, reason, is_the_cause.then_some(call.entry));
+        }
+        (Step::Pay | Step::Follow | Step::PutOff, _) => state.pay(thread),
+    }
+    false
+}
+
+fn obstacle(context: Context) -> Option<Reason> {
+    static USES_HOST_PAGE_TABLES: OnceLock<bool> = OnceLock::new();
+    if *USES_HOST_PAGE_TABLES.get_or_init(|| context.driver.uses_host_page_tables(context.ordinal)) {
+        Some(Reason::HostPageTables)
+    } else if unseen::any() {
+        Some(Reason::Unseen)
+    } else {
+        (printing::ask(context) != Printing::No).then_some(Reason::Printing)
+    }
+}
+
+/// Call this after a download that followed the debt has delivered its bytes.
+pub fn after_download() {
+    if let Some(mut state) = state() {
+        state.debt.cancel();
+        state.history = state.history.after_paying();
+    }
+}
+
+/// Call this after the driver has made a stream or device sync.
+pub fn after_sync(call: &Call, thread: &Thread, code: Code, waited: Duration) {
+    let Some(mut state) = state() else { return };
+    if code != SUCCESS {
+        return state.end(thread, Reason::FailedSync, Some(call.entry));
+    }
+    // Without `libfvm`, the user has been told that every call goes to the driver.
+    if [0, thread.id()].contains(&WORKER.load(Relaxed)) && Libfvm::get().is_some() {
+        state.history = state.history.after_a_sync(waited);
+    }
+    if state.history.has_started() {
+        DRIVERS_CODE.get_or_init(watch_the_process);
+    }
+}
+
+/// Pays, and says whether anything was owed.
+pub fn pay(thread: &Thread) -> bool {
+    IS_OWED.load(SeqCst) && {
+        lock(&STATE).pay(thread);
+        true
+    }
+}
+
+/// Pays, and puts no later sync off. `cause` is the call that this thread is making, if that is to blame.
+pub fn end(thread: &Thread, reason: Reason, cause: Option<&'static Entry>) {
+    if let Some(mut state) = state() {
+        state.end(thread, reason, cause);
+    }
+}
+
+/// Which threads pay in one of libc's functions.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Payer {
+    AnyThread,
+    /// Only the thread whose sync was put off has been told that the work is done.
+    Worker,
+}
+
+/// Call this before a function of libc's through which the program could tell that a sync was put off.
+pub fn before_libc(return_address: usize, payer: Payer) {
+    // The driver reads clocks and loads libraries while it holds its own locks.
+    if process::is_retired() || DRIVERS_CODE.get().into_iter().flatten().any(|code| code.contains(&return_address)) {
+        return;
+    }
+    thread::enter(|thread| {
+        let pays = match payer {
+            Payer::AnyThread => PROCESS.load(Relaxed) == std::process::id(),
+            Payer::Worker => WORKER.load(Relaxed) == thread.id(),
+        };
+        if pays {
+            preserving_errno(|| process::uncancellable(|| pay(thread)));
+        }
+    });
+}
+
+fn preserving_errno(run: impl FnOnce() -> bool) {
+    // SAFETY: the location is this thread's own.
+    unsafe {
+        let errno = *libc::__errno_location();
+        run();
+        *libc::__errno_location() = errno;
+    }
+}
+
+/// Has a fork and the exit pay, and returns where the driver's code is.
+fn watch_the_process() -> Vec<Range<usize>> {
+    extern "C" fn before_fork() {
+        before_libc(0, Payer::AnyThread);
+    }
+    extern "C" fn at_exit() {
+        if !process::is_retired() {
+            thread::enter(|thread| process::uncancellable(|| lock(&STATE).stop(thread)));
+        }
+    }
+    PROCESS.store(std::process::id(), Relaxed);
+    // SAFETY: `-z nodelete` keeps the handlers mapped. CUDA has registered its own by now, so they run later.
+    unsafe {
+        libc::pthread_atfork(Some(before_fork), None, None);
+        libc::atexit(at_exit);
+    }
+    Object::all().iter().filter(|object| object.is_the_drivers()).flat_map(Object::code_and_data).collect()
+}
+
+impl State {
+    fn pay(&mut self, thread: &Thread) {
+        self.debt.pay(thread);
+        self.history = self.history.after_paying();
+    }
+
+    fn stop(&mut self, thread: &Thread) {
+        self.pay(thread);
+        HAS_ENDED.store(true, SeqCst);
+    }
+
+    fn end(&mut self, thread: &Thread, reason: Reason, cause: Option<&'static Entry>) {
+        self.stop(thread);
+        report::note_end_of_laziness(explain(reason, cause), cause);
+    }
+}
+
+fn explain(reason: Reason, cause: Option<&Entry>) -> String {
+    let text = match reason {
+        Reason::Call(Opaque::PinnedMemory) => "the program allocated pinned memory",
+        Reason::Call(Opaque::ManagedMemory) => "the program has managed memory",
+        Reason::Call(Opaque::SharedMemory) => "the program shared device memory with another device or process",
+        Reason::Call(Opaque::HostFunction) => "the program enqueued a host function",
+        Reason::Call(Opaque::Launch | Opaque::Unknown) => {
+            let name = cause.map_or("a function", |entry| &entry.name);
+            return format!("the program called {name}, which fvm does not know to be safe");
+        }
+        Reason::Graph => "the program used a graph",
+        Reason::SecondThread => "a second thread enqueued work",
+        Reason::SecondContext => "the program used a second context or device",
+        Reason::ContextEnds => "the program released or reset its context",
+        Reason::Unseen => {
+            let culprit = unseen::culprit().unwrap_or("some code".into());
+            return format!("{} can call the driver directly, where fvm cannot see it", culprit.escape_debug());
+        }
+        Reason::HostPageTables => "kernels on this device can use any of the host's memory",
+        Reason::Printing => "a kernel can print or assert, and its output could be lost (-DNDEBUG removes asserts)",
+        Reason::FailedSync => "a sync failed",
+    };
+    text.into()
+}

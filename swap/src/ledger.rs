@@ -1,0 +1,179 @@
+//! What the swap knows of the work on the device, and whether a read may therefore use a kernel.
+//!
+//! fvm's kernel needs a free multiprocessor. If another stream's kernel filled the device and waited for the host, a
+//! read by kernel would deadlock where the driver's copy does not. So a read uses a kernel only while one thread has
+//! made every launch, nothing can launch unseen, and no other stream has a kernel that may be unfinished. Loading the
+//! kernel waits for the whole device, so it is loaded before a context's first work, or never.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use fvm_settings::Transport;
+
+use crate::context::Context;
+use crate::driver::{PER_THREAD, SUCCESS, Stream};
+use crate::libfvm::Libfvm;
+use crate::thread::Thread;
+use crate::unfinished::{Lane, Unfinished, Work};
+use crate::{lock, settings, unseen};
+
+static LEDGER: Mutex<Ledger> = Mutex::new(Ledger {
+    owner: 0,
+    has_launched: false,
+    unfinished: Unfinished::new(),
+    contexts: Vec::new(),
+    refusals: 0,
+    has_starved: false,
+});
+/// Set for good once a second thread has launched, or some code can work unseen. Nothing is recorded after that.
+static IS_CLOSED: AtomicBool = AtomicBool::new(false);
+static IS_READING_BY_KERNEL: AtomicBool = AtomicBool::new(false);
+
+struct Ledger {
+    /// The thread that has launched, or before any launch the first that enqueued something. Only its streams have
+    /// names here, and only its waits take a stream off the list, so no launch can slip in during such a wait.
+    owner: u64,
+    has_launched: bool,
+    unfinished: Unfinished,
+    /// The id of each context that has been met.
+    contexts: Vec<u64>,
+    /// Counts the times that the list has stood in the way of a kernel or of a lazy sync.
+    refusals: u32,
+    has_starved: bool,
+}
+
+fn open() -> Option<MutexGuard<'static, Ledger>> {
+    (!IS_CLOSED.load(SeqCst)).then(|| lock(&LEDGER)).filter(|_| !IS_CLOSED.load(SeqCst))
+}
+
+fn owned_by(thread: &Thread) -> Option<MutexGuard<'static, Ledger>> {
+    open().filter(|ledger| [0, thread.id()].contains(&ledger.owner))
+}
+
+fn lane(context: Context, stream: Stream) -> Lane {
+    Lane { context: context.id, stream: Some(stream) }
+}
+
+/// Call this before a thread's first call in a context. Other threads' work waits until it returns.
+pub fn meet(context: Context) {
+    if unseen::any() {
+        return IS_CLOSED.store(true, SeqCst);
+    }
+    let libfvm = Libfvm::get().filter(|_| settings::get().transport != Transport::Copy);
+    let Some(mut ledger) = open().filter(|ledger| !ledger.contexts.contains(&context.id)) else { return };
+    if let Some(libfvm) = libfvm.filter(|_| ledger.contexts.is_empty() || ledger.unfinished.lanes().is_empty()) {
+        libfvm.load_the_kernel();
+    }
+    ledger.contexts.push(context.id);
+}
+
+/// Call this before enqueuing `work`. `stream` is `None` if it is not known.
+pub fn add(thread: &Thread, context: Option<Context>, stream: Option<Stream>, work: Work) {
+    let Some(mut ledger) = open().filter(|ledger| !ledger.contexts.is_empty()) else { return };
+    if ledger.owner != thread.id() && (work.kernel || ledger.owner == 0) {
+        if ledger.has_launched {
+            return close_for_a_second_thread();
+        }
+        ledger.owner = thread.id();
+        ledger.unfinished.lose_names(|stream| stream == PER_THREAD);
+    }
+    ledger.has_launched |= work.kernel;
+    let stream = stream.filter(|_| ledger.owner == thread.id());
+    ledger.unfinished.add(Lane { context: context.map_or(0, |context| context.id), stream }, work);
+}
+
+/// The second thread's first kernel must not take the device from a read that is under way. The wait is bounded, since
+/// that read may itself be behind a kernel that waits for this launch. The caller holds the lock, which keeps other
+/// threads' launches back too.
+fn close_for_a_second_thread() {
+    const PATIENCE: Duration = Duration::from_millis(250);
+    let start = Instant::now();
+    while IS_READING_BY_KERNEL.load(SeqCst) && start.elapsed() < PATIENCE {
+        std::thread::yield_now();
+    }
+    IS_CLOSED.store(true, SeqCst);
+}
+
+/// Call this when all the work on `stream` has finished, or on the context for `None`. `by_sync` says that the driver's
+/// own sync has seen that.
+pub fn finish(thread: &Thread, context: Context, stream: Option<Stream>, by_sync: bool) {
+    let Some(mut ledger) = owned_by(thread) else { return };
+    // With several contexts, a created stream may belong to another than the one that was current.
+    let is_alone = ledger.contexts.len() == 1;
+    let is_its_own = |lane: Lane| is_alone || (lane.context == context.id && lane.stream <= Some(PER_THREAD));
+    match stream {
+        Some(stream) => ledger.unfinished.finish_lane(lane(context, stream), by_sync),
+        None => ledger.unfinished.finish(by_sync, is_its_own),
+    }
+}
+
+/// Call this before `stream` is destroyed, or with `None` before any stream may be.
+pub fn forget_stream(stream: Option<Stream>) {
+    if let Some(mut ledger) = open() {
+        ledger.unfinished.lose_names(|other| stream.map_or(other > PER_THREAD, |stream| stream == other));
+    }
+}
+
+/// Call this once `context` is known to be dead.
+pub fn forget_context(context: Context) {
+    if let Some(mut ledger) = open() {
+        ledger.unfinished.finish(true, |lane| lane.context == context.id);
+        ledger.contexts.retain(|&id| id != context.id);
+    }
+}
+
+/// See [`Unfinished::marks_for`]. Nothing may be unseen, and no capture may be under way.
+pub fn marks_for(thread: &Thread, context: Context, stream: Option<Stream>) -> Option<Vec<Stream>> {
+    let mut ledger = owned_by(thread)?;
+    let marks = ledger.unfinished.marks_for(stream);
+    if marks.is_none() {
+        ledger.note_a_refusal(context);
+    }
+    marks
+}
+
+impl Ledger {
+    /// A stream that the program never syncs would stay on the list for ever, so now and then the driver is asked.
+    fn note_a_refusal(&mut self, context: Context) {
+        self.refusals = self.refusals.wrapping_add(1);
+        if self.refusals % 32 == 0 {
+            let is_idle = |stream| context.driver.query_stream(stream) == SUCCESS;
+            self.unfinished.finish(false, |lane| lane.context == context.id && lane.stream.is_some_and(is_idle));
+        }
+    }
+}
+
+/// While this lives, its thread's read may use a kernel.
+pub struct KernelRead(());
+
+impl KernelRead {
+    /// Nothing may be unseen, and no capture may be under way.
+    pub fn begin(thread: &Thread, context: Context, stream: Stream) -> Option<Self> {
+        let mut ledger = open().filter(|ledger| ledger.owner == thread.id() && !ledger.has_starved)?;
+        if ledger.unfinished.has_a_kernel_beside(lane(context, stream)) {
+            ledger.note_a_refusal(context);
+            return None;
+        }
+        IS_READING_BY_KERNEL.store(true, Relaxed);
+        Some(Self(()))
+    }
+
+    /// If fvm's kernel had to wait for a multiprocessor, another process is using the device, and could cost each read
+    /// a time slice. So no later read uses a kernel.
+    pub fn end(self, libfvm: &Libfvm, waited: Duration) {
+        // `libfvm` counts no shorter wait as starved.
+        const STARVED: Duration = Duration::from_micros(100);
+        drop(self);
+        if waited >= STARVED && libfvm.has_a_kernel_starved() {
+            lock(&LEDGER).has_starved = true;
+        }
+    }
+}
+
+impl Drop for KernelRead {
+    fn drop(&mut self) {
+        IS_READING_BY_KERNEL.store(false, SeqCst);
+    }
+}

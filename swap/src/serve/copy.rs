@@ -1,0 +1,196 @@
+//! Copies. A small one to the host that blocks anyway becomes a read, and one that would not have blocked never starts to.
+
+use std::cell::LazyCell;
+use std::time::Instant;
+
+use super::plan::{self, Circumstances, Class, Shape};
+use super::query;
+use super::sync::{self, Pair, Rest};
+use crate::call::Call;
+use crate::context::Context;
+use crate::driver::{Code, LEGACY, Memory, SUCCESS, Stream};
+use crate::ease::{self, Target};
+use crate::lazy::{self, Ends};
+use crate::ledger::{self, KernelRead};
+use crate::libfvm::Libfvm;
+use crate::observe::{Kind, Wait};
+use crate::printing::Printing;
+use crate::report::Service;
+use crate::role::{Direction, Opaque};
+use crate::thread::Thread;
+use crate::unfinished::Work;
+use crate::{captures, pair, pools, printing, settings, unseen};
+
+/// The driver stages an upload from pageable memory of up to this size, so its source may be changed at once.
+const MOST_NOWAIT: usize = 64 << 10;
+
+struct Copy<'a> {
+    call: &'a Call<'a>,
+    thread: &'a Thread,
+    context: Option<Context>,
+    stream: Stream,
+    /// The return address of the sync that is sure to follow, in PyTorch's blocking copy.
+    paired_sync: Option<usize>,
+}
+
+pub fn run(call: &Call, thread: &Thread, context: Option<Context>, direction: Direction) -> Code {
+    let [dst, src, bytes, kind, ..] = *call.arguments;
+    // The numbers are those of `cudaMemcpyKind`.
+    let direction = match (direction, kind as u32) {
+        (Direction::ByKind, 1) => Direction::Up,
+        (Direction::ByKind, 2) => Direction::Down,
+        (Direction::ByKind, 4) => Direction::Any,
+        _ => direction,
+    };
+    let may_be_paired = call.redirect.is_some() && call.is_async();
+    // SAFETY: a redirected library stays loaded.
+    let paired_sync = may_be_paired.then(|| unsafe { pair::sync_after(call.return_address) }).flatten();
+    let copy = Copy { call, thread, context, stream: call.stream().unwrap_or(LEGACY), paired_sync };
+
+    let locate = |address| context.map_or(Memory::Other, |context| context.memory(address, bytes));
+    let (to, from) = (LazyCell::new(|| locate(dst)), LazyCell::new(|| locate(src)));
+    let shape = Shape { direction, bytes, is_async: call.is_async() && paired_sync.is_none() };
+    let class = plan::classify(shape, || *to, || *from);
+    let ends = || match (*to, *from) {
+        (Memory::Device, Memory::Device) => Ends::OnDevice,
+        (Memory::Pinned, _) | (_, Memory::Pinned) => Ends::Shared(Opaque::PinnedMemory),
+        (Memory::Managed, _) | (_, Memory::Managed) => Ends::Shared(Opaque::ManagedMemory),
+        _ if matches!(class, Class::Download { .. }) => Ends::Download,
+        _ => Ends::Other,
+    };
+    let ends = if lazy::is_on() { ends() } else { Ends::Other };
+
+    let is_staged = || bytes <= MOST_NOWAIT && *from == Memory::Pageable;
+    match class {
+        Class::Enqueued => {
+            lazy::before_copy(call, thread, context, ends);
+            copy.enqueue(ends)
+        }
+        Class::Upload { .. } if copy.need_not_wait(is_staged) => copy.leave(call.forward(), Rest::NoWait),
+        Class::Upload { waits_for_its_stream } => {
+            let wait = Wait::begin(call, Kind::Upload);
+            lazy::before_copy(call, thread, context, ends);
+            // A pair's own sync is the call that waits.
+            let is_eased = waits_for_its_stream && paired_sync.is_none();
+            copy.finish(wait, if is_eased { copy.eased(|| copy.enqueue(ends)) } else { copy.enqueue(ends) }, Rest::Wait)
+        }
+        Class::OddDownload => {
+            let wait = Wait::begin(call, Kind::Download);
+            lazy::before_copy(call, thread, context, ends);
+            copy.finish(wait, copy.enqueue(ends), Rest::Wait)
+        }
+        Class::Download { fits_a_read } => {
+            let wait = Wait::begin(call, Kind::Download);
+            lazy::before_copy(call, thread, context, ends);
+            copy.download(wait, fits_a_read, *to)
+        }
+    }
+}
+
+impl Copy<'_> {
+    /// Passes the call on as one that may leave work on its stream.
+    fn enqueue(&self, ends: Ends) -> Code {
+        let work = if self.call.is_async() && ends != Ends::OnDevice { Work::HOST_MEMORY } else { Work::PLAIN };
+        ledger::add(self.thread, self.context, Some(self.stream), work);
+        let code = self.call.forward();
+        if code != SUCCESS {
+            lazy::pay(self.thread);
+        }
+        code
+    }
+
+    fn eased(&self, call: impl FnOnce() -> Code) -> Code {
+        ease::wait(self.thread, self.context, Target::Stream(self.stream), call)
+    }
+
+    fn download(&self, wait: Wait, fits_a_read: bool, to: Memory) -> Code {
+        let Some(context) = self.context else { return self.call.forward() };
+        let has_arrived = || {
+            lazy::after_download();
+            ledger::finish(self.thread, context, Some(self.stream), false);
+        };
+        if fits_a_read && self.read(context, wait.start) {
+            has_arrived();
+            return self.finish(Wait { service: Service::Read, ..wait }, SUCCESS, Rest::Nothing);
+        }
+        if self.call.is_async() {
+            // The driver does not promise that such a copy has finished when it returns.
+            lazy::pay(self.thread);
+            let enqueue = || self.enqueue(Ends::Other);
+            return match to {
+                Memory::Pageable => self.finish(wait, self.eased(enqueue), Rest::Confirm),
+                _ => self.finish(wait, enqueue(), Rest::Wait),
+            };
+        }
+        let code = self.eased(|| self.call.forward());
+        match code {
+            SUCCESS => has_arrived(),
+            _ => _ = lazy::pay(self.thread),
+        }
+        self.finish(wait, code, Rest::Confirm)
+    }
+
+    /// Whether fvm has made the copy.
+    fn read(&self, context: Context, start: Instant) -> bool {
+        let Some(libfvm) = Libfvm::get() else { return false };
+        let (thread, driver, sees_all) = (self.thread, context.driver, !unseen::any());
+        // Unseen code may have begun a capture on this stream.
+        let is_capturing = captures::any(thread, context, Some(self.stream))
+            || (!sees_all && driver.is_capturing(self.stream) != Some(false));
+        let printing = if is_capturing { Printing::Unknown } else { printing::ask(context) };
+        // After long waits a kernel gains nothing that counts, and would keep a second thread's first launch waiting.
+        let wants_a_kernel = sees_all && !is_capturing && !thread.credit.get().expects_long_waits();
+        let by_kernel = wants_a_kernel.then(|| KernelRead::begin(thread, context, self.stream)).flatten();
+        let Some(manner) = plan::read(Circumstances {
+            scheduling: driver.scheduling(),
+            is_capturing,
+            printing,
+            has_freed_to_a_pool: pools::take_turn(self.stream),
+            queries_streams: query::program_asks(),
+            safe_transport: by_kernel.as_ref().map(|_| settings::get().transport),
+        }) else {
+            return false;
+        };
+        thread.credit.update(|credit| credit.spend().unwrap_or(credit));
+
+        let [dst, src, bytes, ..] = *self.call.arguments;
+        // SAFETY: the target is host memory, which the program has asked the driver to write as many bytes to.
+        let is_read = unsafe { libfvm.read(context.ordinal, self.stream, src, bytes, dst, manner) };
+        let now = Instant::now();
+        if !manner.drains {
+            query::note_read(now);
+        }
+        by_kernel.into_iter().for_each(|read| read.end(libfvm, now - start));
+        if is_read {
+            printing.flush(context);
+        }
+        is_read
+    }
+
+    /// Whether this is a small upload of PyTorch's that the user has allowed to return without its sync.
+    fn need_not_wait(&self, is_staged: impl Fn() -> bool) -> bool {
+        self.paired_sync.is_some()
+            && self.call.redirect.is_some_and(|redirect| !redirect.uploads_wait)
+            && settings::get().swap
+            && is_staged()
+            && self.context.is_some_and(|context| {
+                !captures::any(self.thread, context, Some(self.stream))
+                    && context.driver.is_capturing(self.stream) == Some(false)
+            })
+    }
+
+    /// Ends the wait, or leaves the `rest` of it to the pair's sync.
+    fn finish(&self, wait: Wait, code: Code, rest: fn(Wait) -> Rest) -> Code {
+        match self.paired_sync {
+            Some(_) => self.leave(code, rest(wait)),
+            None => sync::finish(self.thread, &wait, wait.start.elapsed(), code),
+        }
+    }
+
+    fn leave(&self, code: Code, rest: Rest) -> Code {
+        if let (Some(sync), Some(redirect), SUCCESS) = (self.paired_sync, self.call.redirect, code) {
+            sync::expect(Pair { sync, epoch: redirect.epoch, rest });
+        }
+        code
+    }
+}

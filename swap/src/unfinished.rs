@@ -1,0 +1,188 @@
+//! The list of streams whose work may be unfinished. It is pure, and errs only towards listing too much.
+
+use crate::driver::{LEGACY, PER_THREAD, Stream};
+
+/// Past this many streams, a new one is listed without its name.
+const MOST_STREAMS: usize = 32;
+
+/// A stream, as one thread names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lane {
+    /// The id of the context that was current, or 0.
+    pub context: u64,
+    /// `None` stands for any streams that cannot be named, such as destroyed ones.
+    pub stream: Option<Stream>,
+}
+
+impl Lane {
+    /// A created stream is the same whichever context is current.
+    fn is(self, other: Self) -> bool {
+        self.stream == other.stream && (self.context == other.context || self.stream > Some(PER_THREAD))
+    }
+}
+
+/// What is special about a lane's work. Sets, copies on the device and events are none of these.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Work {
+    /// A kernel, which may hold the multiprocessors for as long as it likes.
+    pub kernel: bool,
+    /// A copy that may still use the host's memory.
+    pub host_memory: bool,
+    /// A free to a pool. The pool shrinks only in the driver's own sync, so only that finishes it.
+    pub pool_free: bool,
+}
+
+impl Work {
+    pub const PLAIN: Self = Self { kernel: false, host_memory: false, pool_free: false };
+    pub const KERNEL: Self = Self { kernel: true, ..Self::PLAIN };
+    pub const HOST_MEMORY: Self = Self { host_memory: true, ..Self::PLAIN };
+    pub const POOL_FREE: Self = Self { pool_free: true, ..Self::PLAIN };
+
+    fn and(self, other: Self) -> Self {
+        Self {
+            kernel: self.kernel || other.kernel,
+            host_memory: self.host_memory || other.host_memory,
+            pool_free: self.pool_free || other.pool_free,
+        }
+    }
+}
+
+/// The lane with the latest work is last.
+#[derive(Debug, Default)]
+pub struct Unfinished(Vec<(Lane, Work)>);
+
+impl Unfinished {
+    pub const fn new() -> Self {
+        Self(Vec::new())
+    }
+
+    pub fn lanes(&self) -> &[(Lane, Work)] {
+        &self.0
+    }
+
+    pub fn add(&mut self, lane: Lane, work: Work) {
+        match self.0.iter().rposition(|(other, _)| other.is(lane)) {
+            Some(index) => {
+                self.0[index].1 = self.0[index].1.and(work);
+                self.0[index..].rotate_left(1);
+            }
+            None if self.0.len() >= MOST_STREAMS && lane.stream.is_some() => {
+                self.add(Lane { stream: None, ..lane }, work)
+            }
+            None => self.0.push((lane, work)),
+        }
+    }
+
+    /// All the work of the lanes that `is_done` picks has finished. `by_sync` says that the driver's own sync saw it.
+    pub fn finish(&mut self, by_sync: bool, mut is_done: impl FnMut(Lane) -> bool) {
+        self.0.retain_mut(|(lane, work)| {
+            if !is_done(*lane) {
+                return true;
+            }
+            *work = Work { pool_free: work.pool_free && !by_sync, ..Work::PLAIN };
+            work.pool_free
+        });
+    }
+
+    pub fn finish_lane(&mut self, lane: Lane, by_sync: bool) {
+        self.finish(by_sync, |other| other.is(lane));
+    }
+
+    /// The handles that `is_lost` picks can no longer be used, though their work goes on.
+    pub fn lose_names(&mut self, is_lost: impl Fn(Stream) -> bool) {
+        for (lane, work) in std::mem::take(&mut self.0) {
+            self.add(Lane { stream: lane.stream.filter(|&stream| !is_lost(stream)), ..lane }, work);
+        }
+    }
+
+    /// Whether a kernel on another stream than `lane` may be unfinished.
+    pub fn has_a_kernel_beside(&self, lane: Lane) -> bool {
+        self.0.iter().any(|(other, work)| work.kernel && !other.is(lane))
+    }
+
+    /// The streams on which events would mark exactly what a sync of `stream` waits for, or a sync of the device for
+    /// `None`. The result is `None` if there are no such streams, or if the host could tell that the sync was not made.
+    pub fn marks_for(&self, stream: Option<Stream>) -> Option<Vec<Stream>> {
+        // Any sync may cover any stream, through events.
+        let streams = self.0.iter().map(|(lane, work)| lane.stream.filter(|_| !work.host_memory && !work.pool_free));
+        let streams: Vec<Stream> = streams.collect::<Option<_>>()?;
+        match stream {
+            None => Some(streams),
+            // Its sync covers every blocking stream, and so does an event on it.
+            Some(LEGACY) if !streams.is_empty() => Some(vec![LEGACY]),
+            // An event on a blocking stream would also wait for later work on the legacy stream.
+            Some(stream) if streams.contains(&LEGACY) && streams.last() != Some(&stream) => None,
+            Some(stream) => Some(streams.into_iter().filter(|&other| other == stream).collect()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const A: Stream = 0x100;
+    const B: Stream = 0x200;
+
+    fn lane(stream: Stream) -> Lane {
+        Lane { context: 1, stream: Some(stream) }
+    }
+
+    fn after(works: &[(Stream, Work)]) -> Unfinished {
+        let mut unfinished = Unfinished::new();
+        works.iter().for_each(|&(stream, work)| unfinished.add(lane(stream), work));
+        unfinished
+    }
+
+    #[test]
+    fn only_another_streams_kernel_is_beside_a_read() {
+        assert!(!after(&[(A, Work::KERNEL), (B, Work::HOST_MEMORY)]).has_a_kernel_beside(lane(A)));
+        assert!(after(&[(B, Work::KERNEL), (B, Work::PLAIN), (A, Work::KERNEL)]).has_a_kernel_beside(lane(A)));
+        assert!(after(&[(LEGACY, Work::KERNEL)]).has_a_kernel_beside(Lane { context: 2, ..lane(LEGACY) }));
+    }
+
+    #[test]
+    fn a_destroyed_streams_kernel_is_beside_a_new_stream_with_its_handle() {
+        let mut unfinished = after(&[(A, Work::KERNEL)]);
+        unfinished.lose_names(|stream| stream == A);
+        unfinished.finish_lane(lane(A), true);
+        assert!(unfinished.has_a_kernel_beside(lane(A)));
+        assert_eq!(unfinished.marks_for(None), None);
+    }
+
+    #[test]
+    fn many_streams_take_bounded_room() {
+        let unfinished = after(&Vec::from_iter((1..1000).map(|index| (index * A, Work::KERNEL))));
+        assert_eq!(unfinished.lanes().len(), MOST_STREAMS + 1);
+    }
+
+    #[test]
+    fn only_the_drivers_sync_finishes_a_free_to_a_pool() {
+        let mut unfinished = after(&[(A, Work::KERNEL), (A, Work::POOL_FREE)]);
+        unfinished.finish_lane(lane(A), false);
+        assert_eq!(unfinished.lanes(), [(lane(A), Work::POOL_FREE)]);
+        unfinished.finish_lane(lane(A), true);
+        assert_eq!(unfinished.lanes(), []);
+    }
+
+    #[test]
+    fn marks_cover_a_sync_and_nothing_later() {
+        let kernels = |streams: &[Stream]| after(&Vec::from_iter(streams.iter().map(|&stream| (stream, Work::KERNEL))));
+        let table: [(_, _, Option<&[Stream]>); 11] = [
+            (kernels(&[]), None, Some(&[])),
+            (kernels(&[]), Some(LEGACY), Some(&[])),
+            (kernels(&[A, B, A]), None, Some(&[B, A])),
+            (kernels(&[A, B]), Some(A), Some(&[A])),
+            (kernels(&[B]), Some(A), Some(&[])),
+            (kernels(&[A]), Some(LEGACY), Some(&[LEGACY])),
+            (kernels(&[LEGACY, A]), Some(A), Some(&[A])),
+            (kernels(&[A, LEGACY]), Some(A), None),
+            (after(&[(A, Work::HOST_MEMORY), (A, Work::KERNEL)]), Some(A), None),
+            (after(&[(B, Work::HOST_MEMORY), (A, Work::KERNEL)]), Some(A), None),
+            (after(&[(A, Work::POOL_FREE)]), None, None),
+        ];
+        for (row, (unfinished, stream, marks)) in table.into_iter().enumerate() {
+            assert_eq!(unfinished.marks_for(stream).as_deref(), marks, "row {row}");
+        }
+    }
+}

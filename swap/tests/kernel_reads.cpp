@@ -1,0 +1,159 @@
+// A read uses a kernel only where that cannot deadlock. Each case asks for kernels, so only a safeguard holds one back.
+#include <dlfcn.h>
+
+#include "kernels.h"
+#include "swapped.hpp"
+
+namespace {
+
+// Short waits use up what a thread's long ones have earned it, and until then its reads are copies.
+bool reads_by_kernel(cudaStream_t stream, const uint32_t *source) {
+  const uint64_t before = counters().reads_by_kernel;
+  for (int i = 0; i < 300 && counters().reads_by_kernel == before; ++i) {
+    CHECK(IS_A_READ(cudaMemcpyAsync(pageable, source, 4, kDown, stream)));
+  }
+  return counters().reads_by_kernel > before;
+}
+
+struct Polling {
+  const int opened = (open_device_with("FVM_TRANSPORT", "kernel"), 0);
+  const cudaStream_t resident = new_stream(cudaStreamNonBlocking), polled = new_stream(cudaStreamNonBlocking);
+  uint32_t *const word = new_words(7);
+  Gate gate;
+
+  Polling() { CHECK(reads_by_kernel(polled, word)); }
+
+  void fill_the_device() { gate.close(resident, blocks_to_fill_device(), 1024); }
+
+  // The host uploads a word and polls one, and only then lets the resident kernel end.
+  void poll_and_open() {
+    const uint32_t value = 8;
+    MUST(cudaMemcpyAsync(word, &value, 4, cudaMemcpyHostToDevice, polled));
+    CHECK(!reads_by_kernel(polled, word));
+    CHECK_EQ(pageable[0], 8);
+    gate.open();
+    MUST(cudaDeviceSynchronize());
+  }
+};
+
+TEST_WITH(UNOPENED, reads_copy_while_another_streams_kernel_fills_the_device) {
+  Polling program;
+  program.fill_the_device();
+  program.poll_and_open();
+  CHECK(reads_by_kernel(program.polled, program.word));
+}
+
+TEST_WITH(UNOPENED, the_same_if_that_stream_has_been_destroyed) {
+  Polling program;
+  program.fill_the_device();
+  MUST(cudaStreamDestroy(program.resident));
+  program.poll_and_open();
+}
+
+TEST_WITH(UNOPENED, the_same_if_another_thread_has_launched_it) {
+  Polling program;
+  on_a_new_thread([&] { program.fill_the_device(); });
+  program.poll_and_open();
+  CHECK(!reads_by_kernel(program.polled, program.word));
+}
+
+TEST_WITH(UNOPENED, another_threads_copies_do_not_end_reads_by_kernel) {
+  Polling program;
+  on_a_new_thread([&] { MUST(cudaMemcpy(program.word, pageable, 4, cudaMemcpyHostToDevice)); });
+  CHECK(reads_by_kernel(program.polled, program.word));
+}
+
+TEST_WITH(UNOPENED, a_stream_that_is_never_synced_does_not_end_them_either) {
+  Polling program;
+  MUST(store(program.resident, program.word + 1, 1));
+  CHECK(reads_by_kernel(program.polled, program.word));
+}
+
+TEST_WITH(UNOPENED, reads_copy_once_a_library_can_launch_unseen) {
+  Polling program;
+  CHECK(dlopen(getenv("DIRECT_PLUGIN"), RTLD_LAZY));
+  CHECK(!reads_by_kernel(program.polled, program.word));
+}
+
+TEST_WITH(UNOPENED, reads_copy_once_the_program_uses_libfvm_itself) {
+  Polling program;
+  CHECK(dlsym(RTLD_DEFAULT, "fvm_submit"));
+  CHECK(!reads_by_kernel(program.polled, program.word));
+}
+
+TEST_WITH(ISOLATED, a_capture_that_is_ended_unseen_does_not_stop_reads) {
+  const uint32_t *source = new_words(7);
+  const cudaStream_t stream = new_stream(cudaStreamNonBlocking);
+  void *plugin = dlopen(getenv("DIRECT_PLUGIN"), RTLD_LAZY);
+  MUST(cudaStreamBeginCapture(stream, static_cast<cudaStreamCaptureMode>(2)));
+  CHECK(!IS_A_READ(cudaMemcpy(pageable, source, 4, kDown)));
+  CHECK_EQ(reinterpret_cast<int (*)(void *)>(dlsym(plugin, "end_capture"))(stream), 0);
+  CHECK(IS_A_READ(cudaMemcpy(pageable, source, 4, kDown)));
+}
+
+TEST_WITH(UNOPENED, an_earlier_event_is_done_after_a_read_by_kernel) {
+  Polling program;
+  cudaEvent_t event;
+  MUST(cudaEventCreate(&event));
+  if (standin()) standin()->make_events_late(true);
+  for (uint32_t i = 0; i < 200; ++i) {
+    MUST(store(program.polled, program.word, i));
+    MUST(cudaEventRecord(event, program.polled));
+    MUST(cudaMemcpyAsync(pageable, program.word, 4, kDown, program.polled));
+    MUST(cudaEventQuery(event));
+  }
+}
+
+TEST_WITH(ISOLATED, by_default_reads_behind_running_work_come_by_kernel) {
+  uint32_t *source = new_words(0);
+  for (uint32_t i = 0; i < 2000 && counters().reads_by_kernel == 0; ++i) {
+    MUST(store(nullptr, source, i, 50'000));
+    MUST(cudaMemcpy(pageable, source, 4, kDown));
+    CHECK_EQ(pageable[0], i);
+  }
+  CHECK_GE(counters().reads_by_kernel, 1);
+}
+
+TEST_WITH(UNOPENED, a_kernel_can_read_a_symbol) {
+  Polling program;
+  MUST(store(program.polled, table_address() + 1, 9));
+  CHECK(reads_by_kernel(program.polled, table_address() + 1));
+  CHECK_EQ(pageable[0], 9);
+}
+
+TEST_WITH(ISOLATED, a_first_allocation_beside_a_resident_kernel_does_not_wait) {
+  // The gate's word is the program's own, so that nothing is allocated before the launch.
+  alignas(4096) static uint32_t open[1024];
+  GPU_CHECK(cu.MemHostRegister(open, sizeof open, CU_MEMHOSTALLOC_DEVICEMAP));
+  const cudaStream_t stream = new_stream(cudaStreamNonBlocking);
+  MUST(launch(KERNEL(gate), 1, stream, +open));
+  CHECK(IS_A_READ(cudaMemcpy(pageable, allocate(Memory::device, 1), 4, kDown)));
+  __atomic_store_n(open, 1, __ATOMIC_RELEASE);
+  MUST(cudaDeviceSynchronize());
+}
+
+TEST_WITH(ON_STANDIN | ISOLATED, the_kernel_is_loaded_for_each_context_but_never_while_work_may_be_running) {
+  const auto loads_in = [](int device) {
+    const uint64_t before = standin()->calls("cuModuleLoadData");
+    MUST(cudaSetDevice(device));
+    allocate(Memory::device, 1);
+    return standin()->calls("cuModuleLoadData") - before;
+  };
+  CHECK_EQ(loads_in(0), 1);
+  CHECK_EQ(loads_in(0), 0);
+  MUST(store(nullptr, allocate(Memory::device, 1), 1));
+  MUST(cudaDeviceReset());
+  CHECK_EQ(loads_in(0), 1);
+  const Gate closed(nullptr);
+  CHECK_EQ(loads_in(1), 0);
+  closed.open();
+}
+
+TEST_WITH(ON_STANDIN | UNOPENED, the_copy_transport_loads_no_kernel) {
+  open_device_with("FVM_TRANSPORT", " Copy ");
+  const uint32_t *source = allocate(Memory::device, 1);
+  CHECK(IS_A_READ(cudaMemcpy(pageable, source, 4, kDown)));
+  CHECK_EQ(standin()->calls("cuModuleLoadData"), 0);
+}
+
+}  // namespace
