@@ -16,6 +16,16 @@ target_compile_features(example_log_loss PRIVATE cxx_std_17)
 target_link_libraries(example_log_loss PRIVATE fvm::fvm fvm_support)
 test_example(log_loss example_log_loss)
 
+# The second run has a mistyped setting, with which fvm declines every call.
+add_executable(example_framework framework.cpp)
+target_compile_features(example_framework PRIVATE cxx_std_17)
+target_link_libraries(example_framework PRIVATE fvm::fvm fvm_support)
+test_example(framework example_framework)
+test_example(framework_fallback env FVM_WAIT=spinn $<TARGET_FILE:example_framework>)
+set_tests_properties(example.framework.gpu example.framework.standin PROPERTIES FAIL_REGULAR_EXPRESSION "and [1-9]")
+set_tests_properties(example.framework_fallback.gpu example.framework_fallback.standin
+                     PROPERTIES FAIL_REGULAR_EXPRESSION "and 0 reads")
+
 function(add_dlopen_example name library wrong_output)
   add_executable(example_${name} dlopen.c)
   target_include_directories(example_${name} PRIVATE "${PROJECT_SOURCE_DIR}/include")
@@ -28,6 +38,13 @@ endfunction()
 find_package(Threads REQUIRED)
 add_dlopen_example(dlopen $<TARGET_FILE:fvm::fvm> "without fvm")
 add_dlopen_example(dlopen_fallback libfvm-absent.so "with fvm")
+test_example(dlopen_declined env FVM_WAIT=spinn $<TARGET_FILE:example_dlopen>)
+add_test(NAME example.dlopen_cuda_11.standin COMMAND example_dlopen)
+set_tests_properties(
+  example.dlopen_cuda_11.standin PROPERTIES LABELS standin ENVIRONMENT
+                                            "STANDIN_VERSION=11080;LD_LIBRARY_PATH=$<TARGET_FILE_DIR:fvm_standin>")
+set_tests_properties(example.dlopen_declined.gpu example.dlopen_declined.standin example.dlopen_cuda_11.standin
+                     PROPERTIES FAIL_REGULAR_EXPRESSION "with fvm")
 
 test_example(ctypes python3 "${CMAKE_CURRENT_SOURCE_DIR}/read_with_ctypes.py" $<TARGET_FILE:fvm::fvm>)
 set_property(TEST example.ctypes.gpu example.ctypes.standin APPEND PROPERTY LABELS nosanitize)

@@ -637,8 +637,12 @@ fvm_status fvm_tensor_create(struct fvm_stream *stream,
 // Makes a tensor that borrows the caller's memory: host memory on a CPU stream, and device, managed or pinned memory
 // on a CUDA stream. `data` is the first element. `strides` count elements, and null means contiguous.
 //
-// Wrapping counts as a write, behind all that is on the native stream now. Later writes from outside must be declared
-// by an op.
+// Wrapping counts as a write, behind all that is now on the native stream of `stream`, and on no other. If another
+// stream produces the memory, first have this one wait for it, as with `cudaStreamWaitEvent`.
+//
+// On an adopted stream, a wrap may be kept and read any number of times: each read waits for all that is on that
+// stream, so it sees what the host has launched there since. In every other case a later write from outside must be
+// declared by an op: before a read on a stream that fvm made, and before an op on another stream uses the tensor.
 //
 // Tensors whose memory overlaps are ordered with each other, and share the poison of a failed op, as the views of one
 // tensor do. That holds across streams and VMs, and for a wrap of the address that `fvm_tensor_describe` gave. The one

@@ -35,6 +35,14 @@ TEST_WITH(ON_STANDIN | ISOLATED, a_host_that_cannot_pin_memory_falls_back) {
   check_falls_back("OUT_OF_MEMORY");
 }
 
+TEST_WITH(ON_STANDIN | UNOPENED, the_toolkits_stub_is_named) {
+  enum { STUB_LIBRARY = 34 };
+  CHECK(driver_load() == NULL);
+  standin()->fail("cuDriverGetVersion", 1, (CUresult)STUB_LIBRARY);
+  CHECK_ERROR(fvm_prepare(test_device), FVM_ERR_NO_DEVICE, "the CUDA toolkit's stub");
+  CHECK_EQ(fvm_last_native_error(), STUB_LIBRARY);
+}
+
 TEST(success_and_the_errors_of_a_read_that_began_do_not_fall_back) {
   const fvm_status statuses[] = {FVM_OK,
                                  FVM_ERR_NOT_SCALAR,

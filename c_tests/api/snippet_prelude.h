@@ -14,6 +14,7 @@ enum cudaMemcpyKind { cudaMemcpyHostToDevice = 1, cudaMemcpyDeviceToHost = 2 };
 cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t bytes, enum cudaMemcpyKind kind, cudaStream_t stream);
 cudaError_t cudaMemsetAsync(void *dst, int byte, size_t bytes, cudaStream_t stream);
 cudaError_t cudaStreamSynchronize(cudaStream_t stream);
+void fail(const char *message);
 
 #ifdef __cplusplus
 namespace cub {
@@ -38,6 +39,8 @@ extern size_t scratch_bytes;
 extern float *d_x, *d_y;
 extern bool *d_keep;
 extern int count;
+extern void *data;
+extern fvm_dtype dtype;
 extern fvm_device device;
 extern cudaStream_t stream;
 extern fvm_vm *vm;

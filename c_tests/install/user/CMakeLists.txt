@@ -9,7 +9,7 @@ if(FVM_URL)
 elseif(FVM_FOLDER)
   add_subdirectory("${FVM_FOLDER}" fvm EXCLUDE_FROM_ALL)
 else()
-  find_package(fvm 1 REQUIRED)
+  find_package(fvm 1 REQUIRED COMPONENTS ${COMPONENTS} OPTIONAL_COMPONENTS absent)
 endif()
 
 add_executable(main main.c driver.c)

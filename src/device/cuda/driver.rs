@@ -23,6 +23,7 @@ pub(super) const CAPTURE_IMPLICIT: i32 = CUresult::CUDA_ERROR_STREAM_CAPTURE_IMP
 pub(super) const DEINITIALIZED: i32 = CUresult::CUDA_ERROR_DEINITIALIZED as i32;
 const NOT_READY: i32 = CUresult::CUDA_ERROR_NOT_READY as i32;
 pub(super) const OUT_OF_MEMORY: i32 = CUresult::CUDA_ERROR_OUT_OF_MEMORY as i32;
+const STUB_LIBRARY: i32 = CUresult::CUDA_ERROR_STUB_LIBRARY as i32;
 const NOT_SUPPORTED: i32 = CUresult::CUDA_ERROR_NOT_SUPPORTED as i32;
 
 /// Declares the table of functions, and a method for each. Enums that the driver writes are taken as integers.
@@ -257,7 +258,19 @@ impl Outcome<'_> {
     }
 
     fn check_as(self, status: Status) -> Result<()> {
-        if self.code == 0 { Ok(()) } else { Err(self.error(status)) }
+        match self.code {
+            0 => Ok(()),
+            // The stub cannot even name its own error.
+            STUB_LIBRARY => Err(Error::new(
+                status,
+                self.code,
+                format_args!(
+                    "this libcuda.so.1 is the CUDA toolkit's stub, which is only for linking: take its `stubs` folder \
+                     out of LD_LIBRARY_PATH and the program's run path, so that NVIDIA's driver is found"
+                ),
+            )),
+            _ => Err(self.error(status)),
+        }
     }
 
     #[cold]
