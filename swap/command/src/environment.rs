@@ -26,6 +26,7 @@ pub fn prepare(options: &Options) -> Result<(), Failure> {
 }
 
 /// Puts the swap in front, where it sees every `dlsym` and passes each on to the libraries that were there before.
+/// The shim for OneFlow follows it, and does nothing until OneFlow calls it.
 fn preload(swap: &Path) -> Result<(), Failure> {
     if let Some(obstacle) = obstacle_in(swap) {
         return Err(Failure::own(format!(
@@ -37,7 +38,9 @@ fn preload(swap: &Path) -> Result<(), Failure> {
     let entries = before.as_bytes().split(|byte| SEPARATORS.contains(byte)).map(OsStr::from_bytes);
     // A swap that is there already is dropped, even that of another installation: two would serve each call twice.
     let others = entries.filter(|entry| !entry.is_empty() && !library::is_a_swap(Path::new(entry)));
-    set("LD_PRELOAD", [swap.as_os_str()].into_iter().chain(others).collect::<Vec<_>>().join(OsStr::new(":")));
+    let shim = library::oneflow_shim(swap);
+    let ours = [swap].into_iter().chain(shim.as_deref()).map(Path::as_os_str);
+    set("LD_PRELOAD", ours.chain(others).collect::<Vec<_>>().join(OsStr::new(":")));
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! Finds the `libfvm_cudart.so` that was installed with this command.
+//! Finds the libraries that were installed with this command: the swap, and the shim for OneFlow.
 //!
 //! The search starts from the command's own file, with every symbolic link resolved. So it works from any folder,
 //! through a link, and after the installation has been moved.
@@ -9,6 +9,7 @@ use std::{env, fs};
 use crate::failure::Failure;
 
 const NAME: &str = "libfvm_cudart.so";
+const ONEFLOW_SHIM: &str = "libfvm_oneflow.so";
 
 pub fn find() -> Result<PathBuf, Failure> {
     let command = env::current_exe()
@@ -29,9 +30,15 @@ pub fn find() -> Result<PathBuf, Failure> {
     })
 }
 
-/// Whether an entry of `LD_PRELOAD` names the swap of any installation, directly or through a link.
+/// The shim is built only for x86-64, and only where there is a C++ compiler.
+pub fn oneflow_shim(swap: &Path) -> Option<PathBuf> {
+    Some(swap.with_file_name(ONEFLOW_SHIM)).filter(|shim| shim.is_file())
+}
+
+/// Whether an entry of `LD_PRELOAD` names the swap or the shim of any installation, directly or through a link.
 pub fn is_a_swap(entry: &Path) -> bool {
-    entry.ends_with(NAME) || (entry.is_absolute() && entry.canonicalize().is_ok_and(|file| file.ends_with(NAME)))
+    let is_ours = |file: &Path| file.ends_with(NAME) || file.ends_with(ONEFLOW_SHIM);
+    is_ours(entry) || (entry.is_absolute() && entry.canonicalize().is_ok_and(|file| is_ours(&file)))
 }
 
 /// Lists the folders where pip may have put the package, when it put the command in `prefix/bin`. The first is that of

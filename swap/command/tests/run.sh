@@ -7,7 +7,9 @@
 set -uo pipefail
 fvm=$(realpath "$1") version=$2
 lib=$(realpath "$(dirname "$fvm")/../lib")
-swap=$lib/libfvm_cudart.so
+swap=$lib/libfvm_cudart.so shim=$lib/libfvm_oneflow.so
+preloaded=$swap
+[[ ! -f $shim ]] || preloaded+=:$shim
 unset LD_PRELOAD ASAN_OPTIONS "${!FVM_@}"
 export LC_ALL=C
 
@@ -77,18 +79,18 @@ test_closed_streams_stay_closed_and_no_file_is_left_open() {
 }
 
 test_only_two_variables_change() {
-  equal "A=1 ASAN_OPTIONS=verify_asan_link_order=0 LD_PRELOAD=$swap" \
+  equal "A=1 ASAN_OPTIONS=verify_asan_link_order=0 LD_PRELOAD=$preloaded" \
     "$(env -i A=1 "$fvm" run "$(command -v env)" | sort | xargs -d '\n')"
 }
 
 test_the_swap_is_added_once_and_other_preloads_are_kept() {
-  equal "$swap" "$("$fvm" run "$fvm" run printenv LD_PRELOAD)"
-  equal "$swap" "$(LD_PRELOAD='' "$fvm" run printenv LD_PRELOAD)"
-  equal "$swap:libm.so.6:librt.so.1" "$(LD_PRELOAD="libm.so.6 $swap:librt.so.1" "$fvm" run printenv LD_PRELOAD)"
+  equal "$preloaded" "$("$fvm" run "$fvm" run printenv LD_PRELOAD)"
+  equal "$preloaded" "$(LD_PRELOAD='' "$fvm" run printenv LD_PRELOAD)"
+  equal "$preloaded:libm.so.6:librt.so.1" "$(LD_PRELOAD="libm.so.6 $swap:$shim:librt.so.1" "$fvm" run printenv LD_PRELOAD)"
   ln -s "$swap" link.so
-  equal "$swap" "$(LD_PRELOAD=$PWD/link.so "$fvm" run printenv LD_PRELOAD)"
+  equal "$preloaded" "$(LD_PRELOAD=$PWD/link.so "$fvm" run printenv LD_PRELOAD)"
   install_in other
-  equal "$swap" "$(other/bin/fvm run "$fvm" run printenv LD_PRELOAD)"
+  equal "$preloaded" "$(other/bin/fvm run "$fvm" run printenv LD_PRELOAD)"
 }
 
 test_lazy_syncs_are_off_unless_asked_for() {

@@ -52,26 +52,22 @@ TEST_WITH(ON_STANDIN | ISOLATED, a_read_uses_its_streams_device) {
   CHECK_EQ(word.read(), 7);
 }
 
-TEST_WITH(ON_STANDIN | UNOPENED, a_stuck_kernel_ends_at_oneflows_timeout) {
-  const std::string said = stderr_of(Ending::kAborts, [] {
-    setenv("ONEFLOW_TIMEOUT_SECONDS", "1", 1);
-    test_open_device();
-    const Word word;
-    void *open;
-    GPU_CHECK(cu.MemHostAlloc(&open, sizeof(uint32_t), 0));
-    *static_cast<uint32_t *>(open) = 0;
-    GPU_CHECK(launch_gate(&word.kernels, word.stream, static_cast<uint32_t *>(open)));
-    word.read();
-  });
-  CHECK_CONTAINS(said, "read failed: timed out");
+TEST_WITH(ON_STANDIN | ISOLATED, no_timeout_ends_a_read_behind_long_kernels) {
+  setenv("FVM_TIMEOUT_SECONDS", "0.01", 1);
+  setenv("ONEFLOW_TIMEOUT_SECONDS", "1", 1);
+  const Word word;
+  GPU_CHECK(launch_store_word(&word.kernels, word.stream, word.address, 7, 1'200'000'000));
+  CHECK_EQ(word.read(), 7);
 }
 
-TEST_WITH(ON_STANDIN | UNOPENED, a_faulted_kernel_gives_no_value) {
-  const std::string said = stderr_of(Ending::kAborts, [] {
+TEST_WITH(ON_STANDIN | UNOPENED, a_fault_is_left_for_oneflow_to_report) {
+  if (!is_mock()) test_skip("the wheel's own copy needs a GPU");
+  const std::string said = stderr_of([] {
     test_open_device();
     const Word word;
     GPU_CHECK(launch_fault(&word.kernels, word.stream));
-    word.read();
+    CHECK_EQ(word.read(), 0);
+    CHECK_EQ(mock_count("mock_copies"), 1);
   });
-  CHECK_CONTAINS(said, "read failed");
+  CHECK(said.empty());
 }

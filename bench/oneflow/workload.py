@@ -1,7 +1,9 @@
 """Runs inside the wheel's environment, with or without the shim, and prints values and latencies as JSON."""
 
+import contextlib
 import ctypes
 import json
+import os
 import sys
 import threading
 import time
@@ -94,9 +96,9 @@ class Counters(ctypes.Structure):
 
 def fvm_waits() -> int:
     """Shows that the shim was in use, or was not."""
-    counters, process = Counters(ctypes.sizeof(Counters)), ctypes.CDLL(None)
-    if hasattr(process, "fvm_counters_get"):
-        process.fvm_counters_get(ctypes.byref(counters))
+    counters = Counters(ctypes.sizeof(Counters))
+    with contextlib.suppress(OSError):  # Only the shim loads the library.
+        ctypes.CDLL("libfvm.so.1", os.RTLD_NOLOAD).fvm_counters_get(ctypes.byref(counters))
     return sum(counters.waits)
 
 

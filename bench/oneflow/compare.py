@@ -1,4 +1,4 @@
-"""Installs the OneFlow 0.9.0 wheel, and compares values and latency on the CPU with and without the shim.
+"""Installs the OneFlow 0.9.0 wheel, and compares values and latency on the CPU with and without `fvm run`.
 
 The exit status is 1 if a value differs or a check fails; a missed target is only reported.
 """
@@ -36,30 +36,32 @@ class Wheel:
         self.venv = venv
         self.packages = venv / "lib/python3.10/site-packages"
         self.build = build
-        self.programs = build / "integrations/oneflow"
-        self.shim = self.programs / "libfvm_oneflow.so"
-        self.loopback = self.programs / "libfvm_oneflow_loopback.so"
-        self.test = self.programs / "fvm_oneflow_test"
+        self.command = build / "bin/fvm"
+        self.shim = build / "lib/libfvm_oneflow.so"
+        self.loopback = build / "bench/oneflow/libfvm_oneflow_loopback.so"
+        self.test = build / "oneflow/tests/fvm_oneflow_test"
 
-    def environment(self, shim: bool, *libraries: Path) -> dict[str, str]:
+    def environment(self, *libraries: Path) -> dict[str, str]:
         # With these, OneFlow would join somebody's distributed job.
         distributed = {"MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE", "RANK", "LOCAL_RANK"}
         return {name: value for name, value in os.environ.items() if name not in distributed} | {
             "GLOG_minloglevel": "2",  # No warning that there is no GPU.
             "LD_LIBRARY_PATH": ":".join(map(str, [*libraries, *self.packages.glob("nvidia/*/lib")])),
-            "LD_PRELOAD": f"{self.loopback}:{self.shim}" if shim else str(self.loopback),
+            "LD_PRELOAD": str(self.loopback),
         }
 
     def check_hooks(self) -> None:
         """Runs the shim's own tests with the wheel's library in place of the mock, and CUDA on the stand-in driver."""
-        environment = self.environment(True, self.build / "c_tests/standin/driver", self.packages / "oneflow.libs")
+        environment = self.environment(self.build / "c_tests/standin/driver", self.packages / "oneflow.libs")
         environment["ONEFLOW_LIBRARY"] = str(next(self.packages.glob("oneflow.libs/liboneflow-*.so")))
         for arguments in (["--cpu", "wait"], ["--standin", "read"]):
-            subprocess.run([self.test, *arguments], env=environment, stdout=sys.stderr, check=True)
+            subprocess.run([self.command, "run", self.test, *arguments], env=environment, stdout=sys.stderr, check=True)
 
     def measure(self, shim: bool, seconds: float) -> Result:
         command = [str(self.venv / "bin/python"), str(HERE / "workload.py"), str(seconds)]
-        result: Result = json.loads(subprocess.check_output(command, env=self.environment(shim)))
+        if shim:
+            command = [str(self.command), "run", *command]
+        result: Result = json.loads(subprocess.check_output(command, env=self.environment()))
         if (result["fvm_waits"] > 0) != shim:
             sys.exit(f"fvm waited {result['fvm_waits']} times {'with' if shim else 'without'} the shim")
         return result
@@ -92,7 +94,7 @@ def main() -> None:
         parser.error("--cores, --rounds and --seconds must be positive")
 
     wheel = Wheel(options.venv.resolve(), options.build.resolve())
-    for path in (wheel.shim, wheel.loopback):
+    for path in (wheel.command, wheel.shim, wheel.loopback):
         if not path.exists():  # The dynamic linker would only warn.
             sys.exit(f"{path} is missing")
     install(wheel.venv, options.python)

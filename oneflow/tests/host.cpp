@@ -2,12 +2,11 @@
 #include "host.h"
 
 #include <dlfcn.h>
-#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <csignal>
 #include <cstdlib>
+#include <cstring>
 #include <memory>
 #include <thread>
 
@@ -61,16 +60,16 @@ void wait_for_worker(int milliseconds) {
   worker.join();
 }
 
+bool is_mock() { return std::strstr(std::getenv("ONEFLOW_LIBRARY"), "fvm_oneflow_mock"); }
+
 int mock_count(const char *name) { return *resolve<int>(name); }
 
-std::string stderr_of(Ending ending, const std::function<void()> &body) {
+std::string stderr_of(const std::function<void()> &body) {
   int ends[2];
   CHECK_EQ(pipe(ends), 0);
   const pid_t child = fork();
   CHECK(child >= 0);
   if (child == 0) {
-    const rlimit no_core = {0, 0};
-    setrlimit(RLIMIT_CORE, &no_core);
     alarm(30);
     dup2(ends[1], STDERR_FILENO);
     body();
@@ -83,7 +82,6 @@ std::string stderr_of(Ending ending, const std::function<void()> &body) {
 
   int status;
   CHECK_EQ(waitpid(child, &status, 0), child);
-  const bool aborted = WIFSIGNALED(status) && WTERMSIG(status) == SIGABRT;
-  if (ending == Ending::kAborts ? !aborted : status != 0) FAIL("the child's status is %#x: %s", status, text.c_str());
+  if (status != 0) FAIL("the child's status is %#x: %s", status, text.c_str());
   return text;
 }

@@ -18,15 +18,15 @@ void oneflow_copy(void *stream, void *dst, oneflow::DeviceType dst_type, const v
 // Waits on a counter that another thread zeroes after `milliseconds`.
 void wait_for_worker(int milliseconds);
 
-// One of the mock's counts of calls.
+// Whether OneFlow is the mock, and one of the mock's counts of calls.
+bool is_mock();
 int mock_count(const char *name);
 
 // Stands in for Python's GIL.
 extern std::atomic<bool> gil_held;
 
-// Runs `body` in a child process, which must abort or succeed as stated, and returns its stderr.
-enum class Ending { kSucceeds, kAborts };
-std::string stderr_of(Ending ending, const std::function<void()> &body);
+// Runs `body` in a child process, which must succeed, and returns its stderr.
+std::string stderr_of(const std::function<void()> &body);
 
 #define CHECK_CONTAINS(text, part) \
   ((text).find(part) != std::string::npos ? (void)0 : FAIL("no \"%s\" in \"%s\"", part, (text).c_str()))

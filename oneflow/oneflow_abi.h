@@ -7,7 +7,6 @@
 #include <cstddef>
 #include <cstdint>
 
-#pragma GCC visibility push(default)
 namespace oneflow {
 
 // OneFlow's Maybe<void>, which starts as a success. It cannot be copied, so an error passes through untouched.
@@ -22,7 +21,7 @@ struct MaybeVoid {
 
 // A caller waits on this while a worker runs its instruction.
 struct SpinCounter {
-  MaybeVoid WaitUntilCntEqualZero() const;
+  [[gnu::visibility("default")]] MaybeVoid WaitUntilCntEqualZero() const;
 
   std::atomic<int64_t> count;
 };
@@ -39,8 +38,8 @@ struct Stream {
 struct MemoryCase;
 
 // Copies, then synchronises the stream.
-void SyncAutoMemcpy(ep::Stream *stream, void *dst, const void *src, size_t bytes, const MemoryCase &dst_case,
-                    const MemoryCase &src_case);
+[[gnu::visibility("default")]] void SyncAutoMemcpy(ep::Stream *stream, void *dst, const void *src, size_t bytes,
+                                                   const MemoryCase &dst_case, const MemoryCase &src_case);
 
 // The wheel is loaded after the shim and outside the global scope, so its functions are found by name at run time.
 namespace symbol {
@@ -55,5 +54,4 @@ inline constexpr char kCudaStream[] = "_ZNK7oneflow2ep10CudaStream11cuda_streamE
 inline constexpr char kWheelVersion[] = "381b12c";
 
 }  // namespace oneflow
-#pragma GCC visibility pop
 #endif
