@@ -13,7 +13,8 @@
 // Ownership  Pointers are borrowed for the call. No output is written after its call has returned. A handle is
 //            yours until you release it, once. Handles are released in any order; releasing null does nothing.
 // Threads    Any function may be called from any thread, on the same handle too, until that handle is released.
-//            The thread's current CUDA context and capture mode are left as they were.
+//            The thread's current CUDA context, capture mode and floating-point environment are left as they were.
+//            No call is a cancellation point of pthread_cancel, and neither is a callback that it makes.
 // Callbacks  They must return: no exception or longjmp may cross fvm.
 // Deleters   A deleter, or an op's release_args, runs once every use has finished on the device, on the thread of
 //            a later call on the same VM that is marked "Runs deleters". It never runs on a worker, in a read, in
@@ -206,6 +207,7 @@ typedef struct fvm_read_options {
   // An `FVM_WAIT_` constant. Default: the variable FVM_WAIT, or else adaptive.
   uint32_t policy;
   // Counted from the start of a wait, or on a VM's stream from the last instruction that it ran.
+  // Time in which the job is suspended does not count.
   // Default: the variable FVM_TIMEOUT_SECONDS, or else two hours.
   int64_t timeout_ns;
   // Asked about every 10 ms during a long wait, after `release_lock`. True ends the wait with `FVM_ERR_CANCELLED`.

@@ -118,7 +118,7 @@ extern "C" fn begin() {
         // An op may call `exit` itself.
         let (start, own) = (Instant::now(), usize::from(is_own_instruction_awaited().is_some()));
         while BUSY_WORKERS.load(SeqCst) > own && start.elapsed() < GRACE {
-            thread::sleep(POLL);
+            crate::sync::without_cancellation(|| thread::sleep(POLL));
         }
     }
 }

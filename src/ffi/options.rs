@@ -46,6 +46,7 @@ pub struct fvm_read_options {
     /// An `FVM_WAIT_` constant. Default: the variable FVM_WAIT, or else adaptive.
     pub policy: u32,
     /// Counted from the start of a wait, or on a VM's stream from the last instruction that it ran.
+    /// Time in which the job is suspended does not count.
     /// Default: the variable FVM_TIMEOUT_SECONDS, or else two hours.
     pub timeout_ns: i64,
     /// Asked about every 10 ms during a long wait, after `release_lock`. True ends the wait with `FVM_ERR_CANCELLED`.

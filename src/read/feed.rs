@@ -12,7 +12,7 @@ use super::plan::Timing;
 use super::site::Site;
 use crate::device::cuda::{self, Marks};
 use crate::error::Result;
-use crate::sync::lock;
+use crate::sync::{lock, try_lock};
 use crate::wait::Waiter;
 
 /// The copies that the driver queues on a stream before it blocks. Events take no room.
@@ -84,7 +84,8 @@ impl Queue {
     }
 
     fn stays_deep(&self) -> bool {
-        let mut counts = lock(&self.counts);
+        // The thread that has the lock is feeding this queue, and may be held up in the driver.
+        let Some(mut counts) = try_lock(&self.counts) else { return true };
         counts.is_deep = self.holds(&counts, DEEP);
         counts.is_deep
     }
