@@ -77,25 +77,38 @@ TEST_WITH(ON_CUDA, a_producer_that_triggers_its_dependents_early_and_writes_late
   end_stream(stream);
 }
 
-// On a GPU such an event is late only now and then, and mostly while another stream downloads.
+static void keep_downloading(void *stop) {
+  enum { BYTES = 256 << 10 };
+  void *source, *target;
+  use_device(0);
+  CUstream stream = new_stream();
+  GPU_CHECK(cu.MemAlloc(&source, BYTES));
+  GPU_CHECK(cu.MemHostAlloc(&target, BYTES, 0));
+  while (!*(_Atomic bool *)stop) {
+    for (int i = 0; i < 2; i++) GPU_CHECK(cu.MemcpyDtoHAsync(target, source, BYTES, stream));
+    GPU_CHECK(cu.StreamSynchronize(stream));
+  }
+}
+
+// On an H200, a dependent launch overtakes an event without timing once in 25 times beside such downloads.
 TEST_WITH(ON_CUDA | ISOLATED, an_earlier_event_is_done_after_a_read_by_kernel) {
-  const size_t download = standin() ? 4 : 8 << 20;
-  CUstream stream = new_stream(), other = new_stream();
-  uint32_t *word = new_word(0), *large, *target;
+  CUstream stream = new_stream();
+  uint32_t *word = new_word(0);
+  _Atomic bool stop = false;
   CUevent event;
-  GPU_CHECK(cu.MemAlloc((void **)&large, download));
-  GPU_CHECK(cu.MemHostAlloc((void **)&target, download, 0));
-  GPU_CHECK(cu.EventCreate(&event, CU_EVENT_DEFAULT));
+  GPU_CHECK(cu.EventCreate(&event, CU_EVENT_DISABLE_TIMING));
   CHECK_OK(fvm_prepare_with(test_device, FVM_PREPARE_KERNEL_READS));
   if (standin()) standin()->make_events_late(true);
   const uint32_t rounds = standin() ? 20 : test_rounds(10000);
+  const pthread_t other = spawn(keep_downloading, &stop);
   for (uint32_t round = 1; round <= rounds; round++) {
-    if (cu.StreamQuery(other) == CUDA_SUCCESS) GPU_CHECK(cu.MemcpyDtoHAsync(target, large, download, other));
-    store(stream, word, round, 20 * MICROSECOND);
+    store(stream, word, round, round % 4 * 5 * MICROSECOND);
     GPU_CHECK(cu.EventRecord(event, stream));
     CHECK_EQ(read_word(stream, word, BY_KERNEL), round);
     CHECK_EQ(cu.EventQuery(event), CUDA_SUCCESS);
   }
+  stop = true;
+  join(other);
   CHECK_EQ(kernel_reads(), rounds);
 }
 

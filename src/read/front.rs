@@ -3,6 +3,8 @@
 //! A dependent launch waits for the kernel before it, but not for the events in between. So its value can reach the
 //! host some microseconds before an earlier event is done. A read on the host's stream waits for this event as well,
 //! and the events of a stream finish in order. The event also tells a starved kernel from one behind running work.
+//!
+//! The wait costs about a microsecond. A plain launch, or a word that the stream writes for the host to poll, costs more.
 
 use crate::device::cuda::{self, Context, Event};
 use crate::error::Result;

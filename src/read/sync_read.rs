@@ -252,7 +252,13 @@ impl SyncRead {
         {
             return self.end_with(error);
         }
-        // SAFETY: by the contract above, and the check just made.
+        // Asked first, so that the slow query that finds it done overlaps with the value's flight.
+        match if self.awaits_front { self.front.is_done() } else { Ok(true) } {
+            Ok(true) => {}
+            Ok(false) => return None,
+            Err(error) => return self.end_with(error),
+        }
+        // SAFETY: by the contract above, and the check of the context.
         let arrival = unsafe {
             match self.sign {
                 Sign::Event => Arrival::Part,
@@ -267,11 +273,6 @@ impl SyncRead {
             return None;
         }
         if arrival == Arrival::All {
-            match if self.awaits_front { self.front.is_done() } else { Ok(true) } {
-                Ok(true) => {}
-                Ok(false) => return None,
-                Err(error) => return self.end_with(error),
-            }
             if let Some(previous) = overtaken.filter(|_| self.sign != Sign::SlotOfProducer) {
                 // SAFETY: its work was ahead of this read on the same stream.
                 unsafe { previous.set_free() };
