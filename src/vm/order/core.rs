@@ -30,25 +30,44 @@ pub struct State {
     /// Opens the VM's [`Guarded`] values.
     pub key: QCellOwner,
     pub closed: bool,
+    shared: SharedLock,
 }
 
 /// The VM's lock, which makes scheduling one atomic step. No wait, driver call or foreign code runs under it.
-pub struct Step<'a> {
-    /// Taken when the step first meets memory that several storages cover, which other VMs may be using too.
-    shared: OnceCell<MutexGuard<'static, QCellOwner>>,
-    state: MutexGuard<'a, State>,
-}
+pub struct Step<'a>(MutexGuard<'a, State>);
+
+/// The lock of the values that VMs share, once the current step has met one. It is kept here and not in the [`Step`],
+/// which then still travels in registers.
+#[derive(Default)]
+struct SharedLock(OnceCell<MutexGuard<'static, QCellOwner>>);
+
+// SAFETY: it is empty between steps, so a guard is dropped by the thread that took it.
+unsafe impl Send for SharedLock {}
 
 impl Step<'_> {
     /// Opens the values that VMs share. Its lock is held until the step ends, so the step is atomic in all of them.
     pub fn shared_key(&self) -> &QCellOwner {
         static KEY: PerProcess<Mutex<QCellOwner>> = PerProcess::new();
-        self.shared.get_or_init(|| lock(KEY.get()))
+        self.shared.0.get_or_init(|| lock(KEY.get()))
     }
 
     pub fn shared_key_mut(&mut self) -> &mut QCellOwner {
         self.shared_key();
-        self.shared.get_mut().expect("it was just locked")
+        self.shared.0.get_mut().expect("it was just locked")
+    }
+}
+
+impl Drop for Step<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        #[cold]
+        #[inline(never)]
+        fn unlock(shared: &mut SharedLock) {
+            shared.0.take();
+        }
+        if self.shared.0.get().is_some() {
+            unlock(&mut self.shared);
+        }
     }
 }
 
@@ -57,14 +76,14 @@ impl Deref for Step<'_> {
 
     #[inline]
     fn deref(&self) -> &State {
-        &self.state
+        &self.0
     }
 }
 
 impl DerefMut for Step<'_> {
     #[inline]
     fn deref_mut(&mut self) -> &mut State {
-        &mut self.state
+        &mut self.0
     }
 }
 
@@ -74,7 +93,8 @@ pub type Guarded<T> = CachePadded<QCell<T>>;
 impl Core {
     pub fn new(settings: Settings, worker_online: Duration) -> Self {
         let key = QCellOwner::new();
-        let (key_id, state) = (key.id(), Mutex::new(State { key, closed: false }).into());
+        let (key_id, state) =
+            (key.id(), Mutex::new(State { key, closed: false, shared: SharedLock::default() }).into());
         Self { settings, worker_online, origin: Origin::here(), abandoned: AtomicBool::new(false), key_id, state }
     }
 
@@ -103,7 +123,7 @@ impl Core {
 
     #[inline]
     pub fn step_even_if_closed(&self) -> Step<'_> {
-        Step { shared: OnceCell::new(), state: lock(&self.state) }
+        Step(lock(&self.state))
     }
 
     pub fn check_open(&self) -> Result<()> {
