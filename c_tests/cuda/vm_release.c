@@ -65,7 +65,7 @@ TEST_WITH(ON_STANDIN | ISOLATED, of_two_views_released_at_once_each_waits_for_th
 }
 
 // Registered memory keeps its address, as a new allocation after a reset often does.
-TEST_WITH(ON_CUDA | ISOLATED, a_wrap_after_a_reset_inherits_nothing_from_a_wrap_of_the_same_address_before_it) {
+TEST_WITH(ON_STANDIN | ISOLATED, a_wrap_after_a_reset_inherits_nothing_from_a_wrap_of_the_same_address_before_it) {
   fvm_vm *vm = new_vm();
   fvm_stream *streams[2];
   fvm_tensor *tensors[2];

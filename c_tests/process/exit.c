@@ -162,3 +162,24 @@ EXIT_TEST(ON_CPU, a_handler_can_join_a_thread_that_waits_for_a_queued_op) {
   reader = spawn(read_x, NULL);
   exit(EXIT_SUCCESS);
 }
+
+static void submit_after_main_has_ended(void *main_thread) {
+  join(*(pthread_t *)main_thread);
+  RUN(stream, .runs = &late_runs);
+  AWAIT(late_runs == 1);
+  _exit(EXIT_SUCCESS);
+}
+
+static void end_the_main_thread(void) {
+  static pthread_t main_thread;
+
+  start();
+  main_thread = pthread_self();
+  spawn(submit_after_main_has_ended, &main_thread);
+  pthread_exit(NULL);
+}
+
+TEST_WITH(ON_CPU | UNOPENED, workers_go_on_when_the_main_thread_ends_without_exit) {
+  if (test_is_sanitized()) test_skip("a sanitizer may refuse to join the main thread");
+  in_child(end_the_main_thread);
+}

@@ -8,5 +8,5 @@ fvm_add_test(soak.kernel PROGRAM fvm_soak ON scrambled gpu ARGS soak ENVIRONMENT
 if(NOT FVM_SANITIZER)
   fvm_test_program(fvm_endless_tests endless.c own_heap.c)
   target_link_libraries(fvm_endless_tests PRIVATE fvm_fixture)
-  fvm_add_test(soak.endless PROGRAM fvm_endless_tests ON cpu prompt lazy)
+  fvm_add_test(soak.endless PROGRAM fvm_endless_tests ON cpu lazy)
 endif()

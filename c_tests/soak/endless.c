@@ -97,6 +97,22 @@ static void close_place(place *p) {
   fvm_stream_release(p->stream);
 }
 
+// A stream makes its side streams for reads when it first needs them, which chance may put off for long.
+static void open_lanes(place *p) {
+  fvm_pending *waiting = NULL;
+  gate *slow = new_gate();
+  RUN(stream, .writes = p->scalar, .launch_gate = slow);
+  CHECK_OK(fvm_tensor_item_start(&p->scalar, NULL, 1, NULL, &waiting));
+  open_gate(slow);
+  fvm_pending_release(waiting);
+  CHECK_WORD(p->scalar, p->value);
+  CHECK_OK(fvm_tensor_read(p->table, sizeof buffer, NULL, buffer));
+  if (!native) return;
+  RUN(p->stream, .gate = slow = new_gate());
+  CHECK_WORD(p->scalar, p->value);
+  open_gate(slow);
+}
+
 // Puts a read in the place of an earlier one, which is waited for, tested or just dropped.
 static void keep_pending(fvm_pending *handle, uint32_t expected) {
   const uint32_t index = pick(PENDINGS), fate = pick(3);
@@ -298,8 +314,9 @@ VM_TEST_WITH(ON_CPU | ON_STANDIN | ISOLATED, memory_is_flat_and_driver_calls_are
   }
   native_of(places[1].stream);
   for (int i = 0; i < STREAMS; i++) set_value(&places[i], i);
+  open_lanes(&places[2]);
 
-  // Pools, lanes and events are made when they are first needed.
+  // Pools and events are made when they are first needed.
   const usage start = run_steps(steps), once = run_steps(steps), tenfold = run_steps(9 * steps);
   for (const usage *const *u = (const usage *[]){&once, &tenfold, NULL}; *u; u++) {
     printf("heap %" PRId64 ", pinned %" PRId64 ", device %" PRId64 " bytes; %" PRId64 " driver calls\n", (*u)->heap,
