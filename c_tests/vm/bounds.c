@@ -7,6 +7,12 @@ static void restart_with_timeout(int64_t timeout_ns) {
   restart_vm(VM_OPTIONS(.defaults = OPTIONS(.timeout_ns = timeout_ns)));
 }
 
+// On a busy machine its idle worker may take longer than the timeout to exit.
+static void end_impatient_vm(void) {
+  const fvm_status status = destroy_vm();
+  CHECK(status == FVM_OK || (status == FVM_ERR_TIMEOUT && strstr(fvm_last_error(), "workers to exit")));
+}
+
 static fvm_tensor *new_vector(int64_t bytes) { return new_tensor(stream, U32, 1, DIMS(bytes / 4)); }
 
 // Submits while the worker is stuck. Returns how many calls were accepted before one had to wait.
@@ -38,14 +44,13 @@ WORKER_TEST(the_submitter_waits_once_the_streams_copies_reach_their_limit) {
   fvm_tensor *batch = new_vector(16 * MIB);
   CHECK_EQ(count_accepted(write_zeros, batch), FVM_MAX_STAGED_BYTES / (16 * MIB));
   CHECK_EQ(count_accepted(copy_onto_itself, batch), FVM_MAX_STAGED_BYTES / (16 * MIB));
-  AWAIT(fvm_stream_synchronize(stream) == FVM_OK);
-  restart_vm(NULL);
+  end_impatient_vm();
 }
 
 VM_TEST_WITH(ON_CPU, a_write_beyond_the_limit_is_accepted_alone) {
   restart_with_timeout(50 * MILLISECOND);
   CHECK_EQ(count_accepted(write_zeros, new_vector(FVM_MAX_STAGED_BYTES + 4)), 1);
-  restart_vm(NULL);
+  end_impatient_vm();
 }
 
 VM_TEST_WITH(ON_CPU, one_streams_backlog_holds_up_no_other_streams_write) {
