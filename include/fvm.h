@@ -1,29 +1,43 @@
-// fvm gets a value from a GPU tensor to the host: fast, without burning a core, never stale and never hanging.
+// fvm gets a value from a GPU to the host. It is faster than a copy and a synchronise, it does not use a whole core
+// through long waits, it never returns a stale value, and its waits have a timeout.
 //
-// Level 1, fvm_read, replaces "copy to the host, then synchronise the stream". It needs no handle and no thread.
-// fvm_read_scalar also converts the value, as a framework's item() does.
-// Level 2, the VM, adds an executor: streams, tensors, ops, and fvm_tensor_item.
+// There are two ways to use it:
 //
-// These hold for every function, unless it says otherwise:
+// Direct reads  Call fvm_read in place of cudaMemcpyAsync to the host and cudaStreamSynchronize. It works on your own
+//               memory and streams, needs no set-up and starts no thread. fvm_read_scalar also converts the value, as
+//               a framework's item() does. fvm_read_many reads a batch, fvm_read_start reads without waiting, and
+//               fvm_receive lets your own kernel deliver its result.
+// The VM        This is an executor for a framework, and starts at fvm_vm_create. You submit ops, which are callbacks
+//               that launch your kernels, and say which tensors each one reads and writes. By default a worker thread
+//               runs them. fvm_tensor_item_f32 then waits only for the op that wrote its tensor.
 //
-// Errors     A call that fails returns a status, sets this thread's fvm_last_error and leaves its outputs untouched.
-//            Any call may give FVM_ERR_INVALID_ARGUMENT, FVM_ERR_OUT_OF_MEMORY, FVM_ERR_NO_DEVICE or FVM_ERR_DEVICE.
-//            One that waits may give FVM_ERR_TIMEOUT or FVM_ERR_CANCELLED, after which everything still works.
-//            A handle gives FVM_ERR_CLOSED once its VM is destroyed, and FVM_ERR_FORKED in a forked child.
-// Ownership  Pointers are borrowed for the call. No output is written after its call has returned. A handle is
-//            yours until you release it, once. Handles are released in any order; releasing null does nothing.
-// Threads    Any function may be called from any thread, on the same handle too, until that handle is released.
-//            The thread's current CUDA context, capture mode and floating-point environment are left as they were.
-//            No call is a cancellation point of pthread_cancel, and neither is a callback that it makes.
-// Callbacks  They must return: no exception or longjmp may cross fvm.
-// Deleters   A deleter, or an op's release_args, runs once every use has finished on the device, on the thread of
-//            a later call on the same VM that is marked "Runs deleters". It never runs on a worker, in a read, in
-//            another callback or deleter, or under a lock. So it may take the host's lock, and may call fvm.
-//            What a destroyed VM has left behind is deleted by such a call on any VM.
-// Structs    Zero the struct, then set struct_size to its sizeof. A field of zero, or a null pointer to an options
-//            struct, means the default. A field that this library is too old to know must be zero.
+// These rules hold for every function, unless its own comment says otherwise:
 //
-// Generated from the Rust source by cbindgen. SPDX-License-Identifier: Apache-2.0
+// Errors     A call that fails returns a status other than FVM_OK, sets this thread's fvm_last_error, and leaves its
+//            outputs untouched. Any call may give FVM_ERR_INVALID_ARGUMENT, FVM_ERR_OUT_OF_MEMORY, FVM_ERR_NO_DEVICE
+//            or FVM_ERR_DEVICE. A call that waits may also give FVM_ERR_TIMEOUT or FVM_ERR_CANCELLED, and everything
+//            remains usable after those two. A call on a handle gives FVM_ERR_CLOSED once the handle's VM has been
+//            destroyed, and FVM_ERR_FORKED in a forked child process.
+// Ownership  fvm borrows the pointers that you pass only for the length of the call, and never writes to an output
+//            after the call has returned. You own each handle that fvm gives you, and must release it exactly once.
+//            You may release handles in any order. Releasing null does nothing.
+// Threads    Any thread may call any function. Several threads may use one handle at once, until it is released.
+//            A call leaves the thread's current CUDA context, its stream capture mode and its floating-point
+//            environment as they were. pthread_cancel does not take effect inside a call, or inside a callback that
+//            the call makes.
+// Callbacks  A callback must return normally. No C++ exception and no longjmp may pass through fvm.
+// Deleters   A deleter is a function that you give fvm to free your memory: the deleter of a wrapped tensor, or an
+//            op's release_args. It runs only after every use of that memory has finished on the device. It runs on
+//            one of your threads, inside a later call on the same VM whose comment says "This call runs deleters".
+//            It never runs on a worker, inside a read, inside another callback or deleter, or while fvm holds a lock.
+//            So a deleter may take your own locks, such as Python's GIL, and may call fvm. If a destroyed VM has left
+//            deleters behind, such a call on any other VM runs them.
+// Structs    Zero a struct that has a struct_size field, and then set that field to the struct's sizeof. A field that
+//            is zero means the default, and a null pointer to an options struct means all the defaults. A field that
+//            the loaded library is too old to have must be zero.
+//
+// cbindgen generates this file from the Rust source, so make changes there.
+// SPDX-License-Identifier: Apache-2.0
 
 #ifndef FVM_H
 #define FVM_H
@@ -32,119 +46,133 @@
 #include <stddef.h>
 #include <stdint.h>
 
-// DLPack's own header defines these.
+// DLPack's own header, dlpack.h, defines these structs. You need it only to import a DLPack tensor.
 struct DLManagedTensor;
 struct DLManagedTensorVersioned;
 
-// Device type: host memory, and ops that do their work in their callback.
+// The device type of the CPU. Its tensors are in host memory, and its ops do their work inside their callbacks.
 #define FVM_DEVICE_CPU 1
 
-// Device type: an NVIDIA GPU. Asking for it gives it or an error, never the CPU.
+// The device type of an NVIDIA GPU. If the GPU is not available the call fails: fvm never uses the CPU in its place.
 #define FVM_DEVICE_CUDA 2
 
-// Device id: the stream's device, or else the calling thread's, or else the first.
+// A device id that means the device of the stream that the call names. Without such a stream it means the device of
+// the thread's current context, and without a current context it means device 0.
 #define FVM_DEVICE_ID_CURRENT -1
 
-// The version of this header. The library's soname has the major number.
+// The version of this header, in three parts. The library's soname ends in the major number.
 #define FVM_VERSION_MAJOR 1
 
 #define FVM_VERSION_MINOR 2
 
 #define FVM_VERSION_PATCH 0
 
-// Goes up whenever the ABI gains something. The ABI never loses anything.
+// This number goes up whenever a release adds something to the ABI. Nothing is ever removed from the ABI.
 #define FVM_ABI_VERSION 3
 
-// Flag of `fvm_prepare_with`: any read in this context may use a kernel, which halves the cost of a read behind running
-// work. The hazard: such a read deadlocks if another kernel fills the device until the host has read the value.
+// A flag of `fvm_prepare_with` that lets any read in the context use a kernel in place of a copy. A kernel is faster
+// than a copy when the value is still being computed.
+//
+// The hazard: a read by kernel deadlocks, until its timeout, if another kernel occupies the whole device and will not
+// finish until the host has read the value.
 #define FVM_PREPARE_KERNEL_READS 1
 
-// Flag of `fvm_prepare_with`: a batch of three or more values may use one kernel in place of a copy for each value.
-// Such a batch has the hazard of `FVM_PREPARE_KERNEL_READS`. Single reads still copy. Since ABI 3.
+// A flag of `fvm_prepare_with` that lets a batch of three or more values use one kernel in place of a copy for each
+// value. Such a batch has the same hazard as `FVM_PREPARE_KERNEL_READS`. Reads of a single value still use a copy.
+// This flag was added in ABI 3.
 #define FVM_PREPARE_KERNEL_BATCHES 2
 
-// Flag of `fvm_receive`: the producer stores each byte of the result at most once, and never loads it.
+// A flag of `fvm_receive`. With it you promise that the producer stores each byte of the result at most once, and
+// never loads the result.
 #define FVM_RECEIVE_WRITTEN_ONCE 1
 
-// Stream flag: ops run on the thread that submits them, before `fvm_submit` returns.
+// A stream flag. The stream has no worker thread: each op runs on the thread that submits it, before `fvm_submit`
+// returns.
 #define FVM_STREAM_INLINE 1
 
-// Stream flag: use the host's `native_stream` in place of a new one. CUDA only. Implies `FVM_STREAM_INLINE`.
+// A stream flag, for CUDA only. fvm uses the `native_stream` in the options and does not create a CUDA stream. The
+// result is called an adopted stream. This flag implies `FVM_STREAM_INLINE`.
 #define FVM_STREAM_ADOPT 2
 
-// The most tensors that an op reads, and the most that it writes.
+// An op may read this many tensors, and may write this many.
 #define FVM_MAX_OPERANDS 4096
 
-// The most bytes of arguments that an op has.
+// The largest `args_size` of an op, in bytes.
 #define FVM_MAX_ARGS_SIZE 65536
 
-// Op flag: the op does not read what it writes. It runs even if an output is poisoned, and clears the poison of
-// storage that it covers.
+// An op flag, which says that the op does not read the tensors that it writes. The op then runs even if one of them is
+// poisoned, and it clears the poison of any storage that it writes in full. `fvm_submit` explains poison.
 #define FVM_OP_OVERWRITES 1
 
-// Route: poll the pinned slot for the value. The default on x86-64, except under WSL and in a confidential VM.
+// A route is how the host learns that a value has arrived. On this route the CPU polls the pinned buffer that the
+// device writes the value to. It is the default on x86-64, except under WSL and in a confidential virtual machine.
 #define FVM_ROUTE_POLL 1
 
-// Route: wait for an event. The value's arrival then rests on nothing that CUDA does not document. About 2 microseconds slower.
+// On this route the CPU waits for a CUDA event behind the value. It is about 2 microseconds slower than polling, but
+// the value's arrival then depends only on behaviour that CUDA documents.
 #define FVM_ROUTE_SYNC 2
 
-// Transport: a copy or a kernel, chosen for each read from how the thread's recent reads went. A copy is faster for a
-// value that is ready, and a kernel behind running work. It copies unless `fvm_prepare_with` has loaded
-// the kernel. The hazard: a read by kernel deadlocks if another kernel fills the device until the host has read.
+// A transport is what moves a value to the host: a copy or a kernel. A copy is faster for a value that is ready, and a
+// kernel is faster for a value that is still being computed. This transport chooses for each read, from how the
+// thread's recent reads went. It always copies unless fvm's kernel has been loaded: see `fvm_prepare_with`.
+//
+// The hazard: a read by kernel deadlocks, until its timeout, if another kernel occupies the whole device and will not
+// finish until the host has read the value.
 #define FVM_TRANSPORT_AUTO 1
 
-// Transport: always copies, for batches too.
+// This transport always uses copies, even for a batch.
 #define FVM_TRANSPORT_COPY 2
 
-// Transport: always a kernel, even while the device is full, with the same hazard as `FVM_TRANSPORT_AUTO`. A read
-// still copies if `fvm_prepare_with` has not loaded the kernel, if it is a single pending read or has over 512 bytes in
-// one value, or if kernels cannot reach its source.
+// This transport uses a kernel even while the device is full, and has the same hazard as `FVM_TRANSPORT_AUTO`. A read
+// still uses a copy if fvm's kernel has not been loaded, if it is a pending read of a single value, if one of its
+// values has more than 512 bytes, or if kernels cannot access its source.
 #define FVM_TRANSPORT_KERNEL 3
 
-// Policy: save CPU only where that costs no time. A wait sleeps through the time that the thread's recent waits have
-// all lasted, and is spinning when the value is due. A wait that nothing foretold spins for about 25 ms. The default.
+// A policy is how a thread spends a wait. This one, the default, saves CPU time only where that does not delay the
+// result. The thread sleeps for as long as all of its recent waits have lasted, and is spinning again when the value
+// is due. If its recent waits do not predict this one, it spins for about 25 ms and then takes short naps.
 #define FVM_WAIT_ADAPTIVE 1
 
-// Policy: never sleep. Lowest latency, one core.
+// Under this policy a waiting thread never sleeps. It has the lowest latency, and uses a whole core.
 #define FVM_WAIT_SPIN 2
 
-// Policy: never spin. Least CPU.
+// Under this policy a waiting thread sleeps and does not spin. It uses the least CPU time.
 #define FVM_WAIT_BLOCK 3
 
-// A duration of no time at all, since 0 means the default.
+// A duration of zero. A field that is 0 means the default, so a real zero needs this constant.
 #define FVM_DURATION_ZERO -1
 
-// A duration that never ends.
+// An infinite duration.
 #define FVM_DURATION_FOREVER INT64_MAX
 
-// The most values in one batch.
+// The largest number of values in one batch.
 #define FVM_MAX_BATCH 65536
 
-// The most bytes in one batch.
+// The largest total size of one batch, in bytes.
 #define FVM_MAX_BATCH_BYTES 1048576
 
-// The most bytes that `fvm_receive` takes.
+// The largest result of `fvm_receive`, in bytes.
 #define FVM_MAX_RECEIVE_BYTES 512
 
-// Type code: signed integers of 8, 16, 32 or 64 bits.
+// The type code of signed integers of 8, 16, 32 or 64 bits. All type codes are the same as DLPack's.
 #define FVM_DTYPE_INT 0
 
-// Type code: unsigned integers of 8, 16, 32 or 64 bits.
+// The type code of unsigned integers of 8, 16, 32 or 64 bits.
 #define FVM_DTYPE_UINT 1
 
-// Type code: IEEE floats of 16, 32 or 64 bits.
+// The type code of IEEE floats of 16, 32 or 64 bits.
 #define FVM_DTYPE_FLOAT 2
 
-// Type code: bfloat16.
+// The type code of bfloat16.
 #define FVM_DTYPE_BFLOAT 4
 
-// Type code: a pair of IEEE floats, with 32, 64 or 128 bits in all.
+// The type code of complex numbers. Each is a pair of IEEE floats, with 32, 64 or 128 bits in all.
 #define FVM_DTYPE_COMPLEX 5
 
-// Type code: a bool of 8 bits.
+// The type code of a bool of 8 bits.
 #define FVM_DTYPE_BOOL 6
 
-// Type codes: the 8-bit floats.
+// This code and the next seven are the type codes of the 8-bit floats.
 #define FVM_DTYPE_FLOAT8_E3M4 7
 
 #define FVM_DTYPE_FLOAT8_E4M3 8
@@ -161,305 +189,348 @@ struct DLManagedTensorVersioned;
 
 #define FVM_DTYPE_FLOAT8_E8M0FNU 14
 
-// The most bytes of copies that fvm keeps for one stream's unfinished writes and copies: see `fvm_tensor_write`.
+// How many bytes of temporary copies fvm holds for one stream's unfinished writes and copies before the next such call
+// waits. See `fvm_tensor_write`.
 #define FVM_MAX_STAGED_BYTES 67108864
 
-// The most by which the elements of a view that is written may outnumber the places that they lie in.
+// Strides can put several elements of a view at one address. A view can be written only if its number of elements
+// exceeds the number of element positions that it spans by no more than this.
 #define FVM_MAX_OVERLAP 1048576
 
-// The largest `queue_capacity`.
+// The largest `queue_capacity` of a stream.
 #define FVM_MAX_QUEUE 1048576
 
-// The most dimensions that a tensor has.
+// The largest number of dimensions of a tensor.
 #define FVM_MAX_DIMS 64
 
-// The most bytes of a name that are kept. Messages show whole UTF-8 characters only, with control characters escaped.
+// fvm keeps this many bytes of the name of a stream or an op. An error message shows only whole UTF-8 characters of a
+// name, and escapes control characters.
 #define FVM_MAX_NAME 63
 
-// Values that are on their way to the host.
+// A pending read: values that have been requested, and may not have reached the host yet.
 typedef struct fvm_pending fvm_pending;
 
-// An in-order queue of ops on one device.
+// A queue of ops that run in order on one device. On CUDA it launches them on one CUDA stream, its native stream.
 typedef struct fvm_stream fvm_stream;
 
-// A typed, strided view of some storage, on a stream.
+// A typed, strided view of a block of memory, which is called its storage. Each tensor belongs to a stream.
 typedef struct fvm_tensor fvm_tensor;
 
-// An executor. It orders the ops and reads of its streams by the tensors that they use.
+// The VM, an executor for a framework's ops. It orders the ops and reads of its streams by the tensors that they use.
 typedef struct fvm_vm fvm_vm;
 
-// `FVM_OK`, or one of the `FVM_ERR_` codes.
+// The result of a call: `FVM_OK`, or one of the `FVM_ERR_` codes.
 typedef int32_t fvm_status;
 
-// A device, as DLPack's `DLDevice`.
+// A device. It has the same layout as DLPack's `DLDevice`.
 typedef struct fvm_device {
-  // `FVM_DEVICE_CPU` or `FVM_DEVICE_CUDA`.
+  // Either `FVM_DEVICE_CPU` or `FVM_DEVICE_CUDA`.
   int32_t type;
-  // CUDA's ordinal, or `FVM_DEVICE_ID_CURRENT`. The CPU is 0.
+  // The CUDA device ordinal, or `FVM_DEVICE_ID_CURRENT`. The id of the CPU is 0.
   int32_t id;
 } fvm_device;
 
-// How to read and how to wait. A call's options beat its VM's, which beat the environment.
+// The options of a read or a wait. A call's options override those of its VM, which override the environment
+// variables.
 typedef struct fvm_read_options {
   size_t struct_size;
-  // An `FVM_ROUTE_` constant. Default: the variable FVM_ROUTE, or else the best that is safe here.
+  // An `FVM_ROUTE_` constant. The default comes from the environment variable FVM_ROUTE. Without that, it is the
+  // fastest route that is safe on this machine.
   uint32_t route;
-  // An `FVM_WAIT_` constant. Default: the variable FVM_WAIT, or else adaptive.
+  // An `FVM_WAIT_` constant. The default comes from the environment variable FVM_WAIT. Without that, it is
+  // `FVM_WAIT_ADAPTIVE`.
   uint32_t policy;
-  // Counted from the start of a wait, or on a VM's stream from the last instruction that it ran.
-  // Time in which the job is suspended does not count.
-  // Default: the variable FVM_TIMEOUT_SECONDS, or else two hours.
+  // How long a wait may last before it gives `FVM_ERR_TIMEOUT`, in nanoseconds or as an `FVM_DURATION_` constant. On
+  // a VM's stream the count starts again whenever that stream makes progress. Time in which the process is suspended
+  // does not count. The default comes from the environment variable FVM_TIMEOUT_SECONDS. Without that, it is two
+  // hours.
   int64_t timeout_ns;
-  // Asked about every 10 ms during a long wait, after `release_lock`. True ends the wait with `FVM_ERR_CANCELLED`.
+  // The cancel check, which is optional. fvm calls it about every 10 ms during a long wait, after `release_lock`. If
+  // it returns true, the wait ends with `FVM_ERR_CANCELLED`.
   bool (*cancelled)(void *context);
-  // Releases the host's lock, such as Python's GIL, once a wait has lasted 200 microseconds. Runs on the waiting
-  // thread, at most once in a call. Set both hooks or neither.
+  // The first of two optional lock hooks. Set both or neither. fvm calls this one once a wait has lasted 200
+  // microseconds, so that you can release a lock of your own, such as Python's GIL. It runs on the waiting thread,
+  // at most once in a call.
   void *(*release_lock)(void *context);
-  // Retakes it before that call runs an inline op or deleters, or returns. `token` is what `release_lock` returned.
+  // fvm calls this hook to take your lock again, before the call runs an inline op or a deleter, and before it
+  // returns. `token` is what `release_lock` returned.
   void (*retake_lock)(void *context, void *token);
-  // Passed to the callbacks that this struct sets.
+  // fvm passes this pointer to the callbacks that are set in this struct.
   void *context;
-  // An `FVM_TRANSPORT_` constant. Default: the variable FVM_TRANSPORT; or else auto in a context that was prepared
-  // with `FVM_PREPARE_KERNEL_READS`; or else copies, with a kernel for a batch after `FVM_PREPARE_KERNEL_BATCHES`.
+  // An `FVM_TRANSPORT_` constant. The default comes from the environment variable FVM_TRANSPORT. Without that, it is
+  // `FVM_TRANSPORT_AUTO` in a context that was prepared with `FVM_PREPARE_KERNEL_READS`. In any other context reads
+  // use copies, except that `FVM_PREPARE_KERNEL_BATCHES` lets a batch use a kernel.
   uint64_t transport;
 } fvm_read_options;
 
-// Some bytes to read.
+// The address and the size of one value in a batch.
 typedef struct fvm_source {
   const void *data;
   size_t bytes;
 } fvm_source;
 
-// An element type, as DLPack's `DLDataType`. A `float` is `{FVM_DTYPE_FLOAT, 32, 1}`.
+// An element type. It has the same layout as DLPack's `DLDataType`. For example, `float` is `{FVM_DTYPE_FLOAT, 32,
+// 1}`.
 typedef struct fvm_dtype {
   // An `FVM_DTYPE_` constant.
   uint8_t code;
+  // The size of one element in bits.
   uint8_t bits;
-  // Always 1.
+  // This must be 1.
   uint16_t lanes;
 } fvm_dtype;
 
+// The options of `fvm_vm_create`.
 typedef struct fvm_vm_options {
   size_t struct_size;
-  // The defaults for all of this VM's reads and waits. Copied; its `context` must outlive the VM's handles.
+  // The default options for all of this VM's reads and waits, or null. fvm copies the struct, but its `context` must
+  // stay valid until all of the VM's handles have been released.
   const struct fvm_read_options *defaults;
-  // How long an idle worker stays awake for the next op. Default: the variable FVM_WORKER_ONLINE_US, or else
-  // 200 microseconds, and none under `FVM_WAIT_BLOCK`. At 200 or more, a caller that spins for the stream's device
-  // also keeps the worker awake. Up to 200, a worker whose core is taken by another thread sleeps at once.
+  // How long an idle worker stays awake in case another op arrives. The default comes from the environment variable
+  // FVM_WORKER_ONLINE_US. Without that, it is 200 microseconds, or zero under `FVM_WAIT_BLOCK`.
+  //
+  // With 200 microseconds or more, the worker also stays awake while a caller is spinning for the stream's device.
+  // With 200 microseconds or less, a worker that has to share its core with another thread sleeps at once.
   int64_t worker_online_ns;
 } fvm_vm_options;
 
+// The options of `fvm_stream_create`.
 typedef struct fvm_stream_options {
   size_t struct_size;
-  // For messages. Copied, up to `FVM_MAX_NAME` bytes.
+  // A name for error messages, or null. fvm copies up to `FVM_MAX_NAME` bytes of it.
   const char *name;
-  // `FVM_STREAM_` flags.
+  // Any of the `FVM_STREAM_` flags.
   uint32_t flags;
-  // How many ops may wait for the worker before `fvm_submit` waits: 1024 by default, `FVM_MAX_QUEUE` at most.
+  // How many ops may be queued for the worker before `fvm_submit` waits for room. The default is 1024, and the limit
+  // is `FVM_MAX_QUEUE`.
   uint32_t queue_capacity;
-  // With `FVM_STREAM_ADOPT`, the CUDA stream: null is the legacy stream, and the per-thread handle is refused.
-  // Reads wait for everything on it, the host's own work too. Keep it valid until this handle and its tensors are
-  // released. After a timeout or a cancellation on it, synchronise before that.
+  // The CUDA stream to use with `FVM_STREAM_ADOPT`. Null means the legacy default stream, and `cudaStreamPerThread`
+  // is refused. A read waits for everything on this stream, including work that you launched yourself.
+  //
+  // Keep the CUDA stream valid until the `fvm_stream` and all of its tensors have been released. If a call on the
+  // stream has timed out or been cancelled, synchronise the stream before you release them.
   void *native_stream;
 } fvm_stream_options;
 
-// A tensor's description, laid out as DLPack's `DLTensor`.
+// The description of a tensor. It has the same layout as DLPack's `DLTensor`.
 typedef struct fvm_tensor_info {
-  // The first element.
+  // The address of the first element.
   void *data;
   struct fvm_device device;
   int32_t ndim;
   struct fvm_dtype dtype;
   const int64_t *shape;
-  // In elements. Never null.
+  // The strides count elements, not bytes. This pointer is never null.
   const int64_t *strides;
-  // Always 0.
+  // This is always 0.
   uint64_t byte_offset;
 } fvm_tensor_info;
 
-// What an op's callback gets, valid until it returns. The stream's context is current (for a green context, see
-// `fvm_stream_create`), and one stream's callbacks never overlap. On CUDA it launches on `native_stream`, and does not
-// capture a graph there.
+// The argument of an op's callback. It is valid until the callback returns.
+//
+// The callbacks of one stream never run at the same time. On CUDA the stream's context is current during the callback,
+// except for a green context, which `fvm_stream_create` describes. The callback must launch its work on
+// `native_stream`, and must not capture a graph there.
 typedef struct fvm_op_call {
   size_t struct_size;
-  // The `CUstream` to launch on, or null on the CPU.
+  // The `CUstream` or `cudaStream_t` to launch on. It is null on the CPU.
   void *native_stream;
-  // In the order of `fvm_op`'s.
+  // The tensors that the op reads and writes, in the same order as in its `fvm_op`.
   const struct fvm_tensor_info *const *reads;
   const struct fvm_tensor_info *const *writes;
-  // The op's own copy, aligned to 16.
+  // The op's own copy of its arguments, aligned to 16 bytes.
   void *args;
 } fvm_op_call;
 
-// A callback, and the tensors that it uses.
+// An op is a unit of work for `fvm_submit`: a callback, and the tensors that the callback reads and writes.
 typedef struct fvm_op {
   size_t struct_size;
-  // For messages. Copied, up to `FVM_MAX_NAME` bytes. May be null.
+  // A name for error messages, or null. fvm copies up to `FVM_MAX_NAME` bytes of it.
   const char *name;
-  // Does the work on the CPU, or launches it on `call->native_stream`. Anything but 0 fails the op.
+  // The callback. On the CPU it does the work, and on CUDA it launches the work on `call->native_stream`. It returns
+  // 0 for success. Any other result fails the op.
   int32_t (*run)(const struct fvm_op_call *call);
+  // The `read_count` tensors that the op only reads.
   struct fvm_tensor *const *reads;
   size_t read_count;
+  // The `write_count` tensors that the op writes. It may read them too, unless it has `FVM_OP_OVERWRITES`.
   struct fvm_tensor *const *writes;
   size_t write_count;
-  // Copied.
+  // `args_size` bytes of arguments for the callback. fvm copies them.
   const void *args;
   size_t args_size;
-  // Optional. Gets the op's copy of `args`, once, as a deleter does, whether the op ran or was skipped.
-  // It does not run if `fvm_submit` fails.
+  // An optional function that frees what the arguments own. It gets the op's copy of `args` exactly once, whether
+  // the op ran or was skipped, and follows the rules for deleters. It does not run if `fvm_submit` fails.
   void (*release_args)(void *args);
-  // `FVM_OP_` flags.
+  // Any of the `FVM_OP_` flags.
   uint64_t flags;
 } fvm_op;
 
-// Totals for the whole process. Take the difference of two snapshots. A batch counts as one read.
+// Totals for the whole process, from `fvm_counters_get`. To measure a part of a program, get them before and after it
+// and subtract. A batch counts as one read.
 typedef struct fvm_counters {
   size_t struct_size;
-  // Reads that ended when the value appeared in the pinned slot.
+  // Reads that ended when polling found the value in fvm's pinned buffer.
   uint64_t reads_polled;
-  // Reads that ended on an event: the sync route, a large source, or a value that holds the sentinel.
+  // Reads that ended by waiting for an event or a whole copy. Those are reads with `FVM_ROUTE_SYNC`, large reads,
+  // and reads whose value contains the byte pattern by which fvm marks a buffer as not yet written.
   uint64_t reads_synced;
-  // Reads that were a load by the CPU: of CPU memory, or of a finished scalar in pinned memory.
+  // Reads that the CPU served with a plain load: those of CPU memory, and those of a finished scalar in pinned
+  // memory.
   uint64_t reads_host;
-  // Reads that were handed to a worker, because their tensor's last write had not been launched.
+  // Reads that were handed to a worker, because the last write to their tensor had not been launched yet.
   uint64_t reads_queued;
-  // Reads that went ahead of their stream's queue, on a side stream.
+  // Reads that used a separate CUDA stream, so that they did not wait for unrelated ops on their tensor's stream.
   uint64_t reads_ahead;
-  // Batches that the gather kernel fetched.
+  // Batches that fvm fetched with its kernel.
   uint64_t reads_gathered;
-  // Reads given up while in flight: by a timeout, a cancellation, a capture or a dropped result.
+  // Reads that were given up while the device was still working on them, because of a timeout, a cancellation, a
+  // graph capture, or the release of a pending read.
   uint64_t reads_abandoned;
-  // Read instructions allocated. A thread reuses its own for each device, so this stays flat.
+  // How many of the objects that carry out a read have been allocated. Each thread reuses one for each device, so
+  // this number does not grow in a loop.
   uint64_t read_instructions;
   // Waits that ended without sleeping.
   uint64_t spins;
-  // Times that a waiting thread went to sleep. Idle workers do not count.
+  // How often a waiting thread went to sleep. This does not include idle workers.
   uint64_t sleeps;
-  // Times that an idle worker went to sleep.
+  // How often an idle worker went to sleep.
   uint64_t worker_sleeps;
-  // System calls made to wake a sleeping thread.
+  // System calls that were made to wake a sleeping thread.
   uint64_t wake_ups;
-  // Pinned memory that fvm holds now. That of a context goes when the context does.
+  // The pinned memory that fvm holds now. A context's pinned memory is freed only when the context ends.
   uint64_t pinned_bytes;
-  // Reads that fvm's kernel fetched, batches included. The others on a CUDA stream were copies, or were received.
+  // Reads that fvm fetched with its kernel, including batches. Other reads on a CUDA stream used copies, or were
+  // calls of `fvm_receive`.
   uint64_t reads_by_kernel;
-  // Times that fvm's kernel found the device full, after which its thread went back to copies for a while.
+  // How often fvm's kernel had to wait because the device was full. The reading thread then uses copies for a while.
   uint64_t kernels_starved;
-  // Calls of `fvm_receive` that gave their result. Each is also counted by how it ended.
+  // Calls of `fvm_receive` that returned their result. Each is also counted above, by the way in which it ended.
   uint64_t reads_received;
 } fvm_counters;
 
-// Success.
+// The call succeeded.
 #define FVM_OK 0
 
-// An argument, or an `FVM_` environment variable, is wrong.
+// An argument is invalid, or one of the `FVM_` environment variables is.
 #define FVM_ERR_INVALID_ARGUMENT 1
 
 // The tensor does not have exactly one element.
 #define FVM_ERR_NOT_SCALAR 2
 
-// The value does not fit the type that was asked for.
+// The value does not fit in the type that you asked for.
 #define FVM_ERR_OUT_OF_RANGE 3
 
-// The request is valid, but this library or device cannot serve it.
+// The request is valid, but this version of the library, or this device, cannot carry it out.
 #define FVM_ERR_UNSUPPORTED 4
 
 // Host, pinned or device memory ran out.
 #define FVM_ERR_OUT_OF_MEMORY 5
 
-// There is no CUDA driver of version 12.0 or later, or no such device.
+// There is no driver for CUDA 12.0 or later, or the device does not exist.
 #define FVM_ERR_NO_DEVICE 6
 
-// The driver reported an error, such as a faulted kernel, or the context is gone.
+// The CUDA driver reported an error, such as a fault in a kernel, or the CUDA context no longer exists.
 #define FVM_ERR_DEVICE 7
 
-// The stream is capturing a graph.
+// The stream is capturing a CUDA graph.
 #define FVM_ERR_CAPTURING 8
 
-// An op failed, and the message has its name and its own message. Or the producer of `fvm_receive` failed.
+// An op failed, or the producer of `fvm_receive` did. For an op, `fvm_last_error` has its name and its message.
 #define FVM_ERR_OP_FAILED 9
 
-// Nothing progressed for as long as the timeout.
+// A wait saw no progress for as long as its timeout.
 #define FVM_ERR_TIMEOUT 10
 
-// The cancel check ended the wait.
+// The `cancelled` callback in the options ended the wait.
 #define FVM_ERR_CANCELLED 11
 
-// An op's callback asked to wait for its own VM.
+// The call would have to wait for the callback that made it, as when an op's callback reads a tensor of its own VM.
 #define FVM_ERR_WOULD_DEADLOCK 12
 
-// The handle's VM has been destroyed.
+// The VM that the handle belongs to has been destroyed.
 #define FVM_ERR_CLOSED 13
 
-// The handle, or the CUDA driver, belongs to the parent of this forked process.
+// This process is a forked child, and the handle or the CUDA driver belongs to its parent.
 #define FVM_ERR_FORKED 14
 
-// A bug in fvm.
+// fvm has met a bug of its own.
 #define FVM_ERR_INTERNAL 15
 
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
 
-// The message of the last call that failed on this thread, or "". Never null.
-// It is valid until the next call that fails on this thread, or until the thread exits.
+// Returns the message of the last call that failed on this thread, or "" if none has failed. It never returns null.
+// The string is valid until another call fails on this thread, or until the thread exits.
 const char *fvm_last_error(void);
 
-// The driver's or the op's own code for the last call that failed on this thread, or else 0.
+// Returns the underlying code of the last call that failed on this thread: the driver's `CUresult`, or what a failed
+// op or producer returned. It returns 0 if there is no such code.
 int32_t fvm_last_native_error(void);
 
-// The name of a status, such as "FVM_ERR_TIMEOUT", or "FVM_ERR_UNKNOWN". The string is static.
+// Returns the name of a status, such as "FVM_ERR_TIMEOUT". A number that is no status gives "FVM_ERR_UNKNOWN". The
+// string is static.
 const char *fvm_status_name(fvm_status status);
 
-// Whether a read that gave `status` left the job to the caller: it enqueued no copy or kernel, ran no producer and
-// wrote no output, so the caller's own copy and synchronise may run as if fvm were not there.
+// Says whether you can do the job yourself after a read has returned `status`. If this is true, the read enqueued no
+// copy or kernel, ran no producer and wrote no output. Your own copy and synchronise may then run as if fvm were not
+// there:
 //
 //     fvm_status status = fvm_read(device, stream, src, bytes, out);
 //     if (fvm_can_fall_back(status)) copy_and_synchronize(stream, src, bytes, out);
 //     else if (status != FVM_OK) fail(fvm_last_error());
 //
 // It is true for `FVM_ERR_INVALID_ARGUMENT`, `FVM_ERR_UNSUPPORTED`, `FVM_ERR_OUT_OF_MEMORY`, `FVM_ERR_NO_DEVICE`,
-// `FVM_ERR_CAPTURING` and `FVM_ERR_FORKED`. Those include a driver that is too old, a mistyped `FVM_` variable, and
-// memory that fvm cannot pin. A read that meets such trouble half way gives `FVM_ERR_DEVICE` instead.
+// `FVM_ERR_CAPTURING` and `FVM_ERR_FORKED`. These cover a driver that is too old, a mistyped `FVM_` variable, and a
+// failure to pin memory. A read that meets such a problem after it has enqueued work returns `FVM_ERR_DEVICE` instead.
 //
-// This holds for every read that takes a `native_stream`, and for `fvm_receive`. After `fvm_wait_until` it means that
-// the caller's own loop may run. After an item on an adopted stream, the caller's own copy is right only if nothing
-// but that stream writes the tensor. It does not change `fvm_last_error`.
+// This holds for `fvm_receive`, and for every read that takes a `native_stream`. After `fvm_wait_until`, true means
+// that you can run your own waiting loop. After `fvm_tensor_item` on an adopted stream, your own copy is correct only
+// if no other stream writes the tensor. This function does not change `fvm_last_error`.
 bool fvm_can_fall_back(fvm_status status);
 
-// The library's `FVM_ABI_VERSION`. It has all that a header declares if this is at least that header's.
+// Returns the `FVM_ABI_VERSION` of the library that is loaded. If it is at least the `FVM_ABI_VERSION` of your header,
+// the library has everything that the header declares.
 uint32_t fvm_abi_version(void);
 
-// Copies `bytes` from `src` to `out`, behind all that is on `native_stream`. This replaces a copy to the host and a
-// stream synchronise: on `FVM_OK` all earlier work on the stream has finished, its events are done, and its writes to
-// host memory are visible. That holds for zero bytes too, with null for `src` and `out`, so such a read replaces a
-// bare synchronise. Unlike a synchronise, no read flushes a kernel's `printf`.
+// Copies `bytes` from `src` to `out`, after all the work that is already on `native_stream`. It replaces
+// `cudaMemcpyAsync` to the host followed by `cudaStreamSynchronize`.
 //
-// `native_stream` is a `CUstream` or `cudaStream_t`. Null is the legacy stream. Null, 1 and 2 name a stream of the
-// thread's current context if that is on `device`, and of the device's primary context otherwise. `src` is device,
-// managed or pinned memory. For the CPU, `native_stream` is null and the call is a `memcpy`.
+// When it returns `FVM_OK`, all earlier work on the stream has finished, earlier events on the stream are complete,
+// and that work's writes to host memory are visible. This is also true of a read of zero bytes, with null for `src`
+// and `out`, so such a read can replace a synchronise alone. Unlike a synchronise, a read does not flush the output of
+// a kernel's `printf`.
 //
-// If `fvm_can_fall_back` is true of the status, nothing was enqueued, and the caller's own copy may run. After a
-// timeout or a cancellation the device may still read `src`. After `FVM_OK` nothing touches it.
+// `native_stream` is a `CUstream` or a `cudaStream_t`. Null means the legacy default stream. For null,
+// `cudaStreamLegacy` and `cudaStreamPerThread`, fvm uses the thread's current context if that context is on `device`,
+// and the device's primary context otherwise. `src` may be device, managed or pinned memory. If `device` is the CPU,
+// `native_stream` must be null and the call is a `memcpy`.
 //
-// A read of any size is one piece in stream order: work that another thread enqueues meanwhile cannot tear it.
+// If `fvm_can_fall_back` is true of the status, nothing was enqueued and you can run your own copy. After a timeout or
+// a cancellation, the device may still read `src` later. After `FVM_OK`, fvm no longer uses `src`.
 //
-// A read of over 512 bytes may go straight into `out`, and so may have filled a part of `out` if the device fails.
-// Such a copy cannot be called back, so the read first waits for an idle stream, which costs about 5 microseconds.
-// With `FVM_DURATION_FOREVER` and no cancel check, a copy into pinned memory starts at once. If another thread
-// enqueues work just before the copy, the read waits for that work as a plain copy would, and no timeout ends that wait.
+// A read of any size is a single step in stream order. Work that another thread enqueues during the read cannot leave
+// you with a mixture of old and new bytes.
 //
-// With a cancel check or a timeout below the default, a large read keeps its place in a busy stream instead. It goes
-// through a pinned buffer. Over 16 MiB, or over 1 MiB if kernels are allowed, it goes through a snapshot on the device,
-// which has the hazard of `FVM_PREPARE_KERNEL_READS`. A source in pinned memory always takes a snapshot, without that
-// hazard. If the device has no room for that one, the read gives `FVM_ERR_OUT_OF_MEMORY`.
-fvm_status fvm_read(struct fvm_device device,
-                    void *native_stream,
-                    const void *src,
-                    size_t bytes,
-                    void *out);
+// The rest of this comment concerns only reads of more than 512 bytes.
+//
+// The device may copy such a read directly into `out`, so a part of `out` may have been written if the device fails. A
+// direct copy cannot be cancelled. The read therefore waits until the stream is idle before it starts one, which costs
+// about 5 microseconds. If the timeout is `FVM_DURATION_FOREVER`, there is no cancel check and `out` is pinned, the
+// copy starts at once. If another thread enqueues work just before the copy, the read waits for that work as a plain
+// copy would, and the timeout cannot end that wait.
+//
+// A read that has a cancel check, or a timeout below the default, does not wait for a busy stream to become idle. It
+// enqueues a copy into fvm's own memory, which it can abandon. That memory is a pinned buffer for up to 16 MiB, or for
+// up to 1 MiB if fvm's kernel has been loaded. A larger read takes a snapshot in device memory. The driver makes the
+// snapshot with a kernel, so it has the hazard of `FVM_PREPARE_KERNEL_READS`.
+//
+// A source in pinned memory always goes through a snapshot in device memory, which in this case needs no kernel. If
+// the device has no room for that snapshot, the read returns `FVM_ERR_OUT_OF_MEMORY`.
+fvm_status fvm_read(struct fvm_device device, void *native_stream, const void *src, size_t bytes, void *out);
 
-// `fvm_read`, with options.
+// Does the same as `fvm_read`, with options such as a timeout.
 fvm_status fvm_read_with(struct fvm_device device,
                          void *native_stream,
                          const void *src,
@@ -467,9 +538,10 @@ fvm_status fvm_read_with(struct fvm_device device,
                          const struct fvm_read_options *options,
                          void *out);
 
-// `fvm_read` for `count` values with one wait: `sources[i]` goes to `outs[i]`. A batch has at most `FVM_MAX_BATCH`
-// values and `FVM_MAX_BATCH_BYTES` bytes. A bad pointer fails the whole batch before anything is enqueued.
-// Each value costs a copy of its own, unless `fvm_prepare_with` has allowed kernels.
+// Reads a batch of `count` values as `fvm_read` does, but waits only once. `sources[i]` is copied to `outs[i]`.
+//
+// A batch has at most `FVM_MAX_BATCH` values and `FVM_MAX_BATCH_BYTES` bytes. One bad pointer fails the whole batch
+// before anything is enqueued. Each value needs a copy of its own, unless `fvm_prepare_with` has allowed kernels.
 fvm_status fvm_read_many(struct fvm_device device,
                          void *native_stream,
                          const struct fvm_source *sources,
@@ -477,15 +549,17 @@ fvm_status fvm_read_many(struct fvm_device device,
                          const struct fvm_read_options *options,
                          void *const *outs);
 
-// Starts `fvm_read_many` and returns without waiting. The result holds the values as of this point in the stream,
-// whatever is enqueued next. The sources must stay allocated until the stream has passed that point.
+// Starts `fvm_read_many`, and returns a pending read without waiting for the values. The result holds the values that
+// the sources have at this point in the stream, whatever you enqueue afterwards. The sources must stay allocated until
+// the stream has passed this point. A source in pinned host memory gives `FVM_ERR_UNSUPPORTED`.
 //
-// The driver queues at most 1,021 copies on a stream. If pending reads fill that queue, this call does wait for room,
-// with the timeout, cancel check and lock hooks of `options`. It cannot see your own work in the queue, or another
-// thread's blocking read: with those, it may block in the driver as a copy would.
+// Get the values with `fvm_pending_wait`, for which `options` become the defaults. Release `*out` with
+// `fvm_pending_release`.
 //
-// `options` are also the defaults of `fvm_pending_wait`. Release `*out` with `fvm_pending_release`.
-// A source in pinned host memory gives `FVM_ERR_UNSUPPORTED`.
+// The driver queues at most 1,021 copies on a stream. If pending reads have filled that queue, this call waits for
+// room, with the timeout, the cancel check and the lock hooks of `options`. fvm cannot see how much of the queue your
+// own work takes, or another thread's blocking read. If those fill it, the call blocks inside the driver, as a plain
+// copy would.
 fvm_status fvm_read_start(struct fvm_device device,
                           void *native_stream,
                           const struct fvm_source *sources,
@@ -493,19 +567,25 @@ fvm_status fvm_read_start(struct fvm_device device,
                           const struct fvm_read_options *options,
                           struct fvm_pending **out);
 
-// Has the caller's own kernel write its result to the host, which is faster than any read of it. fvm lends `bytes` of
-// pinned memory, at most `FVM_MAX_RECEIVE_BYTES` and aligned to 16. `produce` enqueues on `native_stream` whatever
-// writes to `dst`: a kernel, or a call of CUB or cuBLAS. fvm then waits, and copies the result to `out`.
+// Lets your own kernel write its result directly to the host, which is faster than computing it on the device and then
+// reading it.
 //
-// `produce` runs once, on this thread, with the stream's context current, and must not keep `dst` for later work.
-// If it returns anything but 0, the call gives `FVM_ERR_OP_FAILED` with that code as `fvm_last_native_error`.
-// If the call must first wait for room in the stream's queue, the lock hooks run around that wait too.
-// The stream, the options and the other errors are `fvm_read`'s. On the CPU, `produce` writes `dst` itself.
+// fvm provides `bytes` of pinned memory, aligned to 16 bytes. The limit is `FVM_MAX_RECEIVE_BYTES`. It passes the
+// address to `produce` as `dst`. `produce` enqueues on `native_stream` the work that writes to `dst`, such as a kernel
+// or a call of CUB or cuBLAS. fvm then waits for the result and copies it to `out`. On the CPU, `produce` writes to
+// `dst` itself.
 //
-// By default `dst` starts as zeros, the producer may use it in any way, and the call is a barrier as a read is.
-// Atomics work, but each crosses the bus. With `FVM_RECEIVE_WRITTEN_ONCE` the call returns 2 microseconds sooner, when
-// the last byte has changed. It is then no barrier: the producer may still be running. A byte that the producer does
-// not write, such as a struct's padding, is then unspecified, and costs those 2 microseconds.
+// `produce` runs once, on this thread, with the stream's context current. It must not keep `dst` for later work. If it
+// returns anything but 0, the call gives `FVM_ERR_OP_FAILED`, and `fvm_last_native_error` returns that code. The
+// stream, the options and the other errors are the same as for `fvm_read_with`. If the call first has to wait for room
+// in the stream's queue, the lock hooks run around that wait too.
+//
+// With no flags, `dst` starts as zeros and the producer may use it in any way. Atomics work, but each one crosses the
+// bus to the host. When the call returns, all earlier work on the stream has finished, as after `fvm_read`.
+//
+// With `FVM_RECEIVE_WRITTEN_ONCE`, the call returns as soon as every byte of the result has been written, which is
+// about 2 microseconds sooner. The producer may then still be running. A byte that the producer does not write, such
+// as padding in a struct, has an unspecified value and loses the 2 microseconds.
 fvm_status fvm_receive(struct fvm_device device,
                        void *native_stream,
                        size_t bytes,
@@ -515,31 +595,36 @@ fvm_status fvm_receive(struct fvm_device device,
                        const struct fvm_read_options *options,
                        void *out);
 
-// Optional. Does the slow set-up now, so that no read has to: it loads the driver, pins memory and makes events.
-// It is safe in any program: it loads no kernel and does not wait for the device, unless the variable FVM_TRANSPORT
-// is `auto` or `kernel`, which asks for kernels as the flags of `fvm_prepare_with` do.
+// Does fvm's slow set-up now, so that the first read does not have to: it loads the driver, pins memory and creates
+// events. Calling it is optional.
 //
-// It prepares the thread's current context if that is on `device`, and the primary context otherwise.
-// Call it again after resetting the context.
+// It prepares the thread's current context if that context is on `device`, and the device's primary context otherwise.
+// Call it again after you reset the context.
+//
+// It is safe in any program, because it loads no kernel and does not wait for the device. The exception is when the
+// environment variable FVM_TRANSPORT is `auto` or `kernel`. It then loads fvm's kernel, as `fvm_prepare_with` does.
 fvm_status fvm_prepare(struct fvm_device device);
 
-// `fvm_prepare`, with `FVM_PREPARE_` flags, which stay in force for the context.
+// Does the same as `fvm_prepare`, with any of the `FVM_PREPARE_` flags. They stay in force for the life of the
+// context.
 //
-// Either flag loads fvm's kernel. Loading waits for all work on the device, so call this while the device is idle.
-// If the driver cannot compile the kernel, as under CUDA_DISABLE_PTX_JIT=1, the call succeeds and reads go on copying.
-// `FVM_PREPARE_KERNEL_READS` also makes `FVM_TRANSPORT_AUTO` the default.
+// Either flag loads fvm's kernel. Loading a kernel waits for all work on the device, so call this function while the
+// device is idle. If the driver cannot compile the kernel, as under CUDA_DISABLE_PTX_JIT=1, the call still succeeds
+// and reads go on using copies. `FVM_PREPARE_KERNEL_READS` also makes `FVM_TRANSPORT_AUTO` the default transport.
 //
-// A read by kernel needs a free multiprocessor, as the program's own next kernel does. While another stream fills the
-// device the read waits, and its thread then goes back to copies for a while. If the kernel that fills the device is
-// itself waiting for the host to read something, the read ends only at its timeout. Such a program must pass no flag.
+// A read by kernel needs a free multiprocessor, just as your own next kernel does. While another stream occupies the
+// whole device, the read waits, and its thread then uses copies for a while. If the kernel that occupies the device is
+// itself waiting for the host to read a value, the read ends only at its timeout. A program that has such a kernel
+// must pass no flag.
 fvm_status fvm_prepare_with(struct fvm_device device, uint64_t flags);
 
-// Reads the value of type `from` at `src`, and stores it in `out` as type `to`. This is a framework's `item()`: it
-// needs no VM and no handle, and takes any stream, the per-thread one too.
+// Reads one value of type `from` at `src`, converts it to type `to`, and stores it in `out`. This is `item()` for a
+// framework that keeps its own executor. It needs no VM and no handle, and takes any stream, including
+// `cudaStreamPerThread`.
 //
-// The stream, the ordering, the options and the errors are those of `fvm_read_with`, and the conversion is that of
-// `fvm_convert`. The types are checked before anything is enqueued. `FVM_ERR_OUT_OF_RANGE` means that the value was
-// read, and does not fit `to`.
+// The stream, the ordering, the options and the errors are the same as for `fvm_read_with`, and the conversion is the
+// same as for `fvm_convert`. The types are checked before anything is enqueued. `FVM_ERR_OUT_OF_RANGE` means that the
+// value was read, but does not fit in `to`.
 fvm_status fvm_read_scalar(struct fvm_device device,
                            void *native_stream,
                            const void *src,
@@ -548,110 +633,128 @@ fvm_status fvm_read_scalar(struct fvm_device device,
                            const struct fvm_read_options *options,
                            void *out);
 
-// `fvm_read_scalar` for a tensor with one element, which gives the device, the address and the type. `dl_tensor`
-// points to a DLPack `DLTensor`, such as the `dl_tensor` field of a managed tensor. The parameter has no type because
-// DLPack's struct has no name that this header could declare.
+// Does the same as `fvm_read_scalar`, but takes the device, the address and the type from a tensor. `dl_tensor` points
+// to a DLPack `DLTensor`, such as the `dl_tensor` field of a managed tensor. The parameter is a `void` pointer only
+// because DLPack's struct has no tag that this header could declare.
 //
-// The tensor is in CPU, CUDA, pinned or managed memory, and any other device gives `FVM_ERR_UNSUPPORTED`.
-// For a CPU tensor, `native_stream` is null. `FVM_ERR_NOT_SCALAR`: the tensor does not have exactly one element.
+// The tensor must have exactly one element, or the call gives `FVM_ERR_NOT_SCALAR`. It must be in CPU, CUDA, pinned or
+// managed memory, or the call gives `FVM_ERR_UNSUPPORTED`. For a CPU tensor, `native_stream` must be null.
 fvm_status fvm_read_scalar_dltensor(const void *dl_tensor,
                                     void *native_stream,
                                     struct fvm_dtype to,
                                     const struct fvm_read_options *options,
                                     void *out);
 
-// Sets `*ready` to whether the values have arrived. Never waits. A read that failed gives its error.
+// Sets `*ready` to whether the values have arrived, and never waits. If the read has failed, it returns the read's
+// error.
 fvm_status fvm_pending_test(struct fvm_pending *pending, bool *ready);
 
-// Waits for the values, and copies value `i` to `outs[i]`. It may be called again, after a timeout too, and gives
-// the same values each time. The route in `options` has no effect here: it was chosen at the start.
+// Waits for the values of a pending read, and copies value `i` to `outs[i]`. You may call it again, even after a
+// timeout, and it gives the same values each time. The route in `options` has no effect here, because the route was
+// chosen when the read started.
 //
-// Errors are those of the blocking read. `FVM_ERR_WOULD_DEADLOCK`: this is a hook of a wait for the same handle, or
-// it is a callback of the tensors' VM and their values have not arrived.
+// The errors are those of the corresponding blocking read. It also gives `FVM_ERR_WOULD_DEADLOCK` in two cases: in a
+// cancel check or lock hook of another wait for the same handle, and in a callback of the tensors' VM if the values
+// have not arrived yet.
 fvm_status fvm_pending_wait(struct fvm_pending *pending, const struct fvm_read_options *options, void *const *outs);
 
-// Releases the handle, whether or not the values have arrived. Never waits.
+// Releases a pending read, whether or not its values have arrived. It never waits.
 void fvm_pending_release(struct fvm_pending *pending);
 
-// Makes a VM, with no thread and no device yet. End it with `fvm_vm_destroy`.
+// Creates a VM. It starts no thread and uses no device until you create a stream. End it with `fvm_vm_destroy`.
 fvm_status fvm_vm_create(const struct fvm_vm_options *options, struct fvm_vm **out);
 
-// Finishes the queued work, stops the workers and consumes the handle. Streams and tensors that survive give
-// `FVM_ERR_CLOSED`, and still need releasing. Runs deleters.
+// Finishes the VM's queued work, stops its workers and releases its handle. Streams and tensors that are left give
+// `FVM_ERR_CLOSED` from then on, and you must still release them. This call runs deleters.
 //
-// `FVM_ERR_CAPTURING` means that a capture keeps a queued op from being launched: see `fvm_stream_flush`.
-// On that, a timeout, a cancellation or a device fault it consumes the handle all the same, and ops that have not
-// started never run. What is still in use then is freed once its op has ended, by a later call on any VM that is
-// marked "Runs deleters". Only `FVM_ERR_WOULD_DEADLOCK`, from one of the VM's own callbacks, leaves the handle valid.
+// The handle is released even if the call fails by a timeout, a cancellation, a device fault, or `FVM_ERR_CAPTURING`,
+// which means that a graph capture keeps a queued op from being launched (see `fvm_stream_flush`). Ops that have not
+// started then never run. Memory that a running op still uses is freed after that op has ended, by a later call that
+// runs deleters, on any VM.
+//
+// The handle stays valid only after `FVM_ERR_WOULD_DEADLOCK`, which means that one of the VM's own callbacks made the
+// call.
 fvm_status fvm_vm_destroy(struct fvm_vm *vm);
 
-// Makes a stream. By default it has a worker thread, and on CUDA a new non-blocking native stream, in the thread's
-// current context if that is on `device` and in the primary context otherwise.
-// Release `*out` with `fvm_stream_release`. If you made that context yourself, end the VM and release its handles
-// before you destroy the context.
+// Creates a stream. Release `*out` with `fvm_stream_release`.
 //
-// CUDA lets a green context be current on one thread only. On any other thread, the worker included, fvm makes its
-// primary context current instead, and what is launched on the native stream still runs in the green context.
+// By default the stream has a worker thread that runs its ops. On CUDA it also gets a new non-blocking CUDA stream.
+// That is created in the thread's current context if the context is on `device`, and in the device's primary context
+// otherwise. If you created the context yourself, destroy the VM and release its handles before you destroy the
+// context.
 //
-// A worker blocks every signal except those of a fault, and a process that an op starts inherits that mask. Once
-// `exit` has begun, a worker runs only the ops that a call of fvm's waits for.
+// CUDA lets a green context be current on only one thread. So on every other thread, including the worker, fvm makes
+// the primary context current instead. Work that is launched on the native stream still runs in the green context.
+//
+// A worker blocks all signals except those that report a fault, such as SIGSEGV. A process that an op starts inherits
+// that signal mask. Once `exit` has begun, a worker runs only the ops that some fvm call is waiting for.
 fvm_status fvm_stream_create(struct fvm_vm *vm,
                              struct fvm_device device,
                              const struct fvm_stream_options *options,
                              struct fvm_stream **out);
 
-// Sets `*out` to the stream's `CUstream`, or to null for the CPU. It stays valid while the stream or one of its
-// tensors does. Call `fvm_stream_flush` before you launch or capture on it.
+// Sets `*out` to the stream's `CUstream`, or to null on the CPU. The CUDA stream stays valid as long as the
+// `fvm_stream` or any of its tensors does. Call `fvm_stream_flush` before you launch work or capture a graph on it.
 //
-// From this call on, a read of one of the stream's tensors waits for all the work on the stream, as it does on an
-// adopted stream, so that it sees what you have launched. It no longer goes ahead of unrelated ops.
-// Ops on other streams wait only for ops: to order them behind a write of your own, submit an op that declares it.
+// This call changes how the stream's tensors are read. From now on a read waits for all the work on the CUDA stream,
+// as on an adopted stream, so that it sees what you have launched. It no longer overtakes unrelated ops.
+//
+// Ops on other streams still wait only for ops. To order them after a kernel that you launched yourself, submit an op
+// on this stream that lists the tensor in its `writes`.
 fvm_status fvm_stream_native(struct fvm_stream *stream, void **out);
 
-// Waits until every op submitted so far has been launched: its callback has returned, though the device may still
-// be running it. So have the reads of the stream's tensors, and what you launch on the stream next comes after them.
-// `FVM_ERR_WOULD_DEADLOCK` in one of the VM's callbacks.
+// Waits until every op that was submitted to the stream so far has been launched. That means that the op's callback
+// has returned, although the device may still be running its work. Reads of the stream's tensors have then been
+// enqueued too, so whatever you launch next on the native stream comes after them. In one of the VM's callbacks, this
+// call gives `FVM_ERR_WOULD_DEADLOCK`.
 //
-// A worker launches nothing while its stream is capturing, so ops that are submitted then wait for the capture to end.
-// If the capture began without a flush, a call that waits for an op which it holds up gives `FVM_ERR_CAPTURING` after
-// a second.
+// A worker launches nothing while its CUDA stream is capturing a graph, so ops that are submitted during a capture
+// wait until the capture ends. If you began the capture without a flush, an earlier op may be held up too. A call that
+// waits for such an op gives `FVM_ERR_CAPTURING` after one second.
 fvm_status fvm_stream_flush(struct fvm_stream *stream);
 
-// Waits until every op submitted so far has finished. On a stream that was adopted, or whose handle you took with
-// `fvm_stream_native`, it waits for your own work too. Runs deleters.
+// Waits until every op that was submitted to the stream so far has finished. If the stream was adopted, or if you took
+// its handle with `fvm_stream_native`, it also waits for the work that you launched yourself. This call runs deleters.
 //
-// `FVM_ERR_OP_FAILED` reports, once, the first op that failed or was skipped since the last call; the stream lives
-// on. A device fault ends the stream, and is reported every time. `FVM_ERR_WOULD_DEADLOCK` in one of the VM's
-// callbacks. `FVM_ERR_CAPTURING` if a capture is in the way.
+// `FVM_ERR_OP_FAILED` reports the first op that failed or was skipped since the previous call. It is reported once,
+// and the stream remains usable. A device fault ends the stream, and is reported by every call. The call gives
+// `FVM_ERR_WOULD_DEADLOCK` in one of the VM's callbacks, and `FVM_ERR_CAPTURING` if a graph capture is in the way.
 fvm_status fvm_stream_synchronize(struct fvm_stream *stream);
 
-// Releases the handle, and never waits. Queued ops still run, and a tensor keeps its stream alive. Runs deleters.
+// Releases the stream's handle, and never waits. Queued ops still run, and the stream lives as long as any of its
+// tensors does. This call runs deleters.
 void fvm_stream_release(struct fvm_stream *stream);
 
-// Makes a contiguous tensor whose contents are unspecified. CUDA memory is allocated, and later freed, in stream
-// order; that counts as a write, so the call may wait as `fvm_submit` does. Release `*out` with `fvm_tensor_release`.
+// Creates a contiguous tensor whose contents are unspecified. Release `*out` with `fvm_tensor_release`.
+//
+// CUDA memory is allocated, and later freed, in stream order. The allocation counts as a write to the tensor, so this
+// call may wait for the same reasons as `fvm_submit`.
 fvm_status fvm_tensor_create(struct fvm_stream *stream,
                              struct fvm_dtype dtype,
                              size_t ndim,
                              const int64_t *shape,
                              struct fvm_tensor **out);
 
-// Makes a tensor that borrows the caller's memory: host memory on a CPU stream, and device, managed or pinned memory
-// on a CUDA stream. `data` is the first element. `strides` count elements, and null means contiguous.
+// Creates a tensor that borrows your memory. That is host memory on a CPU stream, and device, managed or pinned memory
+// on a CUDA stream. `data` is the address of the first element. `strides` count elements, and null means that the
+// tensor is contiguous. Release `*out` with `fvm_tensor_release`.
 //
-// Wrapping counts as a write, behind all that is now on the native stream of `stream`, and on no other. If another
-// stream produces the memory, first have this one wait for it, as with `cudaStreamWaitEvent`.
+// fvm assumes that the memory holds its value once the work that is now on the native stream of `stream` has finished.
+// It waits for no other CUDA stream. If another stream produces the value, first make this stream wait for that one,
+// for example with `cudaStreamWaitEvent`.
 //
-// On an adopted stream, a wrap may be kept and read any number of times: each read waits for all that is on that
-// stream, so it sees what the host has launched there since. In every other case a later write from outside must be
-// declared by an op: before a read on a stream that fvm made, and before an op on another stream uses the tensor.
+// On an adopted stream you may keep the tensor and read it any number of times. Each read waits for everything on that
+// stream, so it sees what you have launched there since. In every other case fvm must be told when you write the
+// memory yourself, by an op that lists the tensor in its `writes`. Submit that op before you read the tensor on a
+// stream that fvm created, and before an op on another stream uses the tensor.
 //
-// Tensors whose memory overlaps are ordered with each other, and share the poison of a failed op, as the views of one
-// tensor do. That holds across streams and VMs, and for a wrap of the address that `fvm_tensor_describe` gave. The one
-// exception lets an op's callback use a second VM on the op's operands: those calls do not wait for the first VM.
+// Tensors whose memory overlaps are ordered with each other and share the poison of a failed op, just as the views of
+// one tensor do. This holds across streams and VMs, and also if you wrap an address that `fvm_tensor_describe` gave.
+// There is one exception, which lets an op's callback use a second VM on the op's tensors: calls that are made on the
+// callback's own thread do not wait for the first VM.
 //
-// `deleter` may be null. It runs once the tensor and its views are released and every use has finished; until then
-// the memory must stay valid. A call that fails never runs it.
+// `deleter` may be null. fvm calls it with `context` once the tensor and its views have been released and every use of
+// them has finished. The memory must stay valid until then. If this call fails, it never calls `deleter`.
 fvm_status fvm_tensor_wrap(struct fvm_stream *stream,
                            void *data,
                            struct fvm_dtype dtype,
@@ -662,23 +765,29 @@ fvm_status fvm_tensor_wrap(struct fvm_stream *stream,
                            void *context,
                            struct fvm_tensor **out);
 
-// `fvm_tensor_wrap` for a DLPack tensor. On success fvm owns `source`, and runs its deleter as it runs any other; on
-// failure the caller still does. A tensor flagged read-only refuses writes.
+// Does the same as `fvm_tensor_wrap`, for a DLPack tensor. On success fvm owns `source`, and runs its deleter by the
+// rules for deleters. On failure you still own it. If `source` is flagged as read-only, writes to the tensor are
+// refused.
 //
-// A CPU stream takes CPU and pinned memory. A CUDA stream takes its own device's, managed and pinned memory. By
-// DLPack's convention the producer orders its work before the consumer's stream: give it `fvm_stream_native`, or 1
-// if that is null.
+// A CPU stream takes CPU memory and pinned memory. A CUDA stream takes the memory of its own device, managed memory
+// and pinned memory.
+//
+// By DLPack's convention, the library that exports a tensor orders its work before a stream that the importer names.
+// Name the stream that `fvm_stream_native` gives, or 1 if that is null.
 fvm_status fvm_tensor_from_dlpack(struct fvm_stream *stream,
                                   struct DLManagedTensorVersioned *source,
                                   struct fvm_tensor **out);
 
-// `fvm_tensor_from_dlpack` for the struct of DLPack before 1.0.
+// Does the same as `fvm_tensor_from_dlpack`, for the struct that DLPack used before its version 1.0.
 fvm_status fvm_tensor_from_dlpack_legacy(struct fvm_stream *stream,
                                          struct DLManagedTensor *source,
                                          struct fvm_tensor **out);
 
-// Makes a tensor that shares `base`'s storage and its ordering, and may outlive `base`. `offset` counts elements from
-// `base`'s first. Strides may be zero or negative, and null means contiguous. The view must lie inside the storage.
+// Creates a view: a tensor that shares the storage of `base`, and is ordered together with it. The view may outlive
+// `base`. Release `*out` with `fvm_tensor_release`.
+//
+// `offset` counts elements from the first element of `base`. Strides may be zero or negative, and null means that the
+// view is contiguous. The whole view must lie inside the storage.
 fvm_status fvm_tensor_view(struct fvm_tensor *base,
                            size_t ndim,
                            const int64_t *shape,
@@ -686,66 +795,84 @@ fvm_status fvm_tensor_view(struct fvm_tensor *base,
                            int64_t offset,
                            struct fvm_tensor **out);
 
-// The tensor's address, device, type and shape, valid until it is released. Null for a null tensor.
+// Returns the tensor's address, device, type, shape and strides. The result is valid until the tensor is released. It
+// is null if `tensor` is null.
 const struct fvm_tensor_info *fvm_tensor_describe(const struct fvm_tensor *tensor);
 
-// Writes the whole tensor from `src`, which holds its elements in row-major order and may be reused as soon as the
-// call returns. `bytes` is the tensor's size. A stride of zero is refused, and so is a view whose elements outnumber
-// the places that it reaches by more than `FVM_MAX_OVERLAP`. Ordered like an op on the tensor's stream, with
-// `fvm_submit`'s errors. Runs deleters.
+// Writes the whole tensor from host memory. `src` holds the elements in row-major order, and `bytes` must be the size
+// of the tensor. You may reuse `src` as soon as the call returns. The write is ordered like an op on the tensor's
+// stream, and has the errors of `fvm_submit`. This call runs deleters.
 //
-// fvm keeps a copy of `src` until the write has run. If that would take the stream's copies past
-// `FVM_MAX_STAGED_BYTES`, the call first waits for earlier writes, unless it is made in a callback or a capture. A
-// larger write waits until it is the only one. The temporaries of strided copies and reads count too, and copies of up
-// to 4096 bytes do not.
+// A view with a stride of zero is refused, and so is a view whose elements overlap by more than `FVM_MAX_OVERLAP`.
+//
+// fvm keeps a copy of `src` until the write has run. If that copy would take the stream's total past
+// `FVM_MAX_STAGED_BYTES`, the call first waits for earlier writes, unless it is made in a callback or during a graph
+// capture. A single write that is larger than the limit waits until it is the only one. The temporary buffers of
+// strided copies and reads count towards the total too. Copies of up to 4096 bytes do not.
 fvm_status fvm_tensor_write(struct fvm_tensor *tensor, const void *src, size_t bytes);
 
-// Sets every element to `*value`, which has the tensor's type; `bytes` is that type's size. Ordered like an op on
-// the tensor's stream, with `fvm_submit`'s errors. `FVM_MAX_OVERLAP` limits it as it does `fvm_tensor_write`, but a
-// stride of zero is allowed. Runs deleters.
+// Sets every element of the tensor to `*value`, which has the tensor's type. `bytes` must be the size of that type.
+// The fill is ordered like an op on the tensor's stream, and has the errors of `fvm_submit`. This call runs deleters.
+//
+// `FVM_MAX_OVERLAP` limits the view as it does for `fvm_tensor_write`, but a stride of zero is allowed.
 fvm_status fvm_tensor_fill(struct fvm_tensor *tensor, const void *value, size_t bytes);
 
-// Copies `src` to `dst`, which has the same type and shape. They may overlap, and may be on any two devices.
-// `dst` has the limits of `fvm_tensor_write`. Ordered like an op on `dst`'s stream, or on `src`'s if only that is a
-// CUDA stream, with `fvm_submit`'s errors. Runs deleters.
+// Copies `src` to `dst`, which must have the same type and shape. The two may overlap, and may be on any two devices.
+// `dst` has the same limits as the tensor of `fvm_tensor_write`.
+//
+// The copy is ordered like an op on the stream of `dst`, or on the stream of `src` if only `src` is on a CUDA stream.
+// It has the errors of `fvm_submit`. This call runs deleters.
 fvm_status fvm_tensor_copy(struct fvm_tensor *dst, const struct fvm_tensor *src);
 
-// Releases the handle, and never waits. Ops and reads that were started keep the memory alive. Runs deleters.
+// Releases the tensor's handle, and never waits. Ops and reads that have already been submitted keep its memory alive.
+// This call runs deleters.
 void fvm_tensor_release(struct fvm_tensor *tensor);
 
-// Runs `op` on `stream`, after earlier writes of what it reads and earlier uses of what it writes, on any stream or
-// device, through any tensor of the same memory. It waits while the worker's queue is full; on an inline stream, until the op has run.
-// A loop of ops allocates nothing once it is warm, if each has at most 8 operands, 64 bytes of arguments and no
-// `release_args`, and depends on at most two other streams, and each tensor is used on at most two streams. Runs deleters.
+// Submits `op` to `stream`. The op runs after all earlier writes to the tensors that it reads, and after all earlier
+// reads and writes of the tensors that it writes. That includes uses on other streams and devices, and uses through
+// other tensors of the same memory.
 //
-// An error means that the op was refused, and will never run: `FVM_ERR_CAPTURING` if an inline stream is capturing,
-// `FVM_ERR_WOULD_DEADLOCK` if one of the VM's callbacks would have to wait.
+// On a stream with a worker, the call waits only while the worker's queue is full. On an inline stream, it returns
+// once the op's callback has run. This call runs deleters.
 //
-// An op that fails poisons the storage that it writes. An op with a poisoned input is skipped and passes the first
-// error on. Reading poisoned storage, or synchronising the stream, gives `FVM_ERR_OP_FAILED`.
-fvm_status fvm_submit(struct fvm_stream *stream,
-                      const struct fvm_op *op);
+// An error from this call means that the op was refused and will never run. It is `FVM_ERR_CAPTURING` if an inline
+// stream is capturing a graph, and `FVM_ERR_WOULD_DEADLOCK` if the call is made in one of the VM's callbacks and would
+// have to wait.
+//
+// A failure of the op itself is reported later. The op poisons the storage that it writes, which marks the contents as
+// invalid. A later op that has a poisoned input is skipped, and poisons its own outputs with the first error. Reading
+// poisoned storage gives `FVM_ERR_OP_FAILED`, and so does the next `fvm_stream_synchronize`.
+//
+// After its first rounds, a loop of ops allocates no memory if each op has at most 8 tensors, at most 64 bytes of
+// arguments and no `release_args`, each op depends on at most two other streams, and each tensor is used on at most
+// two streams.
+fvm_status fvm_submit(struct fvm_stream *stream, const struct fvm_op *op);
 
-// Gives the running op's failure a message, which is copied, and returns -1: `return fvm_op_fail(call, "...")`.
-// The callback may return a code of its own instead, for `fvm_last_native_error`. Call it only in that callback.
+// Records why the running op failed. Call it only in that op's callback. It copies `message` and returns -1, so a
+// callback can end with `return fvm_op_fail(call, "...")`. The callback may return a nonzero code of its own instead,
+// which `fvm_last_native_error` then reports.
 int32_t fvm_op_fail(const struct fvm_op_call *call, const char *message);
 
-// The value of a one-element tensor of any type, after every write submitted before the call, converted to `dtype`
-// as by `fvm_convert`. On a stream that fvm made, it waits only for the last write to the tensor's storage, so it is
-// no barrier for other work. On a stream that was adopted, or whose handle was taken with `fvm_stream_native`, it waits
-// for the whole stream.
+// Reads the value of a tensor that has exactly one element, and converts it to `dtype` as `fvm_convert` does. The
+// value reflects every write that was submitted before this call.
 //
-// If fvm waits for the last write alone, a value in pinned host memory needs no copy. Once that write has finished,
-// the CPU loads the value, which takes under 0.2 microseconds.
+// On a stream that fvm created, the call waits only for the last write to the tensor's storage, so other work on the
+// stream may still be running when it returns. If the tensor is in pinned host memory and that write has finished, the
+// CPU simply loads the value, which takes under 0.2 microseconds.
 //
-// Errors: `FVM_ERR_NOT_SCALAR`, `FVM_ERR_OUT_OF_RANGE`, `FVM_ERR_OP_FAILED` for poisoned storage,
-// `FVM_ERR_CAPTURING`, and `FVM_ERR_WOULD_DEADLOCK` in one of the VM's callbacks.
+// If the stream was adopted, or if you took its handle with `fvm_stream_native`, neither of those is true: the call
+// waits for all the work on the stream.
+//
+// It gives `FVM_ERR_NOT_SCALAR` for any other number of elements, `FVM_ERR_OUT_OF_RANGE` if the value does not fit in
+// `dtype`, `FVM_ERR_OP_FAILED` if the storage is poisoned, `FVM_ERR_CAPTURING` if a graph capture is in the way, and
+// `FVM_ERR_WOULD_DEADLOCK` in one of the VM's callbacks.
 fvm_status fvm_tensor_item(const struct fvm_tensor *tensor,
                            struct fvm_dtype dtype,
                            const struct fvm_read_options *options,
                            void *out);
 
-// `fvm_tensor_item` as a `float`, with the VM's options. The next five are the same for their types.
+// Calls `fvm_tensor_item` with the VM's default options, and converts the value to `float`. The tensor may have any
+// type. The next five functions do the same for their own types.
 fvm_status fvm_tensor_item_f32(const struct fvm_tensor *tensor, float *out);
 
 fvm_status fvm_tensor_item_f64(const struct fvm_tensor *tensor, double *out);
@@ -758,53 +885,66 @@ fvm_status fvm_tensor_item_u64(const struct fvm_tensor *tensor, uint64_t *out);
 
 fvm_status fvm_tensor_item_bool(const struct fvm_tensor *tensor, bool *out);
 
-// `fvm_tensor_item` for up to `FVM_MAX_BATCH` tensors of one VM, with one wait: `tensors[i]` goes to `outs[i]` as
-// `dtypes[i]`. Null `dtypes` means each tensor's own type. The tensors of each stream are read in one atomic step.
-// If one value fails, the whole batch does.
-// Each value costs a copy of its own, unless `fvm_prepare_with` has allowed kernels.
+// Does the same as `fvm_tensor_item` for up to `FVM_MAX_BATCH` tensors of one VM, but waits only once. The value of
+// `tensors[i]` is converted to `dtypes[i]` and stored in `outs[i]`. If `dtypes` is null, each value keeps its tensor's
+// type.
+//
+// The tensors of each stream are read in one atomic step. If one value fails, the whole batch fails. Each value needs
+// a copy of its own, unless `fvm_prepare_with` has allowed kernels.
 fvm_status fvm_tensor_item_many(struct fvm_tensor *const *tensors,
                                 const struct fvm_dtype *dtypes,
                                 size_t count,
                                 const struct fvm_read_options *options,
                                 void *const *outs);
 
-// Starts `fvm_tensor_item_many`, and waits only as `fvm_submit` does. The result holds the values as of this call,
-// even if the tensors are overwritten or released next. Of one stream's pending reads, one whose write has not
-// finished may wait for earlier such ones.
+// Starts `fvm_tensor_item_many`, and returns a pending read without waiting for the values. It waits only for the same
+// reasons as `fvm_submit`. The result holds the values as of this call, even if you then overwrite or release the
+// tensors. If a tensor's last write has not finished, the values may also wait for earlier pending reads of that kind
+// on the same stream.
 //
-// `options` are also the defaults of `fvm_pending_wait`. Release `*out` with `fvm_pending_release`.
-// A tensor in pinned host memory on a CUDA stream gives `FVM_ERR_UNSUPPORTED`, and a call in one of the VM's
-// callbacks `FVM_ERR_WOULD_DEADLOCK`.
+// Get the values with `fvm_pending_wait`, for which `options` become the defaults. Release `*out` with
+// `fvm_pending_release`.
+//
+// A tensor in pinned host memory on a CUDA stream gives `FVM_ERR_UNSUPPORTED`. A call in one of the VM's callbacks
+// gives `FVM_ERR_WOULD_DEADLOCK`.
 fvm_status fvm_tensor_item_start(struct fvm_tensor *const *tensors,
                                  const struct fvm_dtype *dtypes,
                                  size_t count,
                                  const struct fvm_read_options *options,
                                  struct fvm_pending **out);
 
-// Reads the whole tensor into `out`, in row-major order and its own type. `bytes` is the tensor's size. Ordering and
-// errors are `fvm_tensor_item`'s. A failed read of over 512 bytes may have filled a part of `out`.
-// A tensor that is not contiguous is first packed by an op on its stream.
+// Reads the whole tensor into `out`, in row-major order and without converting it. `bytes` must be the size of the
+// tensor. The ordering and the errors are the same as for `fvm_tensor_item`, but the tensor may have any shape.
+//
+// A read of more than 512 bytes that fails may have written a part of `out`. If the tensor is not contiguous, an op on
+// its stream first packs it into a temporary buffer.
 fvm_status fvm_tensor_read(const struct fvm_tensor *tensor,
                            size_t bytes,
                            const struct fvm_read_options *options,
                            void *out);
 
-// Converts one value in host memory, such as one that `fvm_read` fetched. Neither pointer needs aligning.
+// Converts the value of type `from` at `src` to type `to`, and stores it in `out`. Both are in host memory, and
+// neither needs to be aligned. Use it on a value that `fvm_read` has fetched, for example.
 //
-// To the same type, the value is copied bit for bit. To an integer, a float is truncated. To a float, the value is
-// rounded to nearest. To bool, anything but zero is true, NaN too. `FVM_ERR_OUT_OF_RANGE`: the value does not fit,
-// is NaN or infinite for an integer, or has an imaginary part for a real type. `FVM_ERR_UNSUPPORTED`: an unknown
-// type, or a conversion to an 8-bit float.
+// If the two types are the same, the value is copied bit for bit. Conversion to an integer truncates towards zero, and
+// conversion to a float rounds to the nearest value. In conversion to bool, everything but zero is true, including
+// NaN.
+//
+// It gives `FVM_ERR_OUT_OF_RANGE` if the value does not fit in `to`, if it is NaN or infinite and `to` is an integer,
+// or if it has a nonzero imaginary part and `to` is a real type. It gives `FVM_ERR_UNSUPPORTED` for an unknown type,
+// and for a conversion to an 8-bit float.
 fvm_status fvm_convert(struct fvm_dtype from, const void *src, struct fvm_dtype to, void *out);
 
-// Waits until `condition(context)` returns true, as a read waits: with the policy, timeout, cancel check and lock
-// hooks of `options`. It replaces a spin loop, and nobody has to signal it.
+// Waits until `condition(context)` returns true. It replaces a spin loop of your own, and nothing has to signal it. It
+// waits as a read does, with the policy, the timeout, the cancel check and the lock hooks of `options`. The timeout
+// counts from the start of the call.
 //
-// `condition` runs often, on this thread, and should be quick. It may run with the host's lock released.
-// The timeout counts from the start of the call.
+// `condition` runs many times, on this thread, so it should be quick. It may run after `release_lock` has released
+// your lock.
 fvm_status fvm_wait_until(bool (*condition)(void *context), void *context, const struct fvm_read_options *options);
 
-// Fills as much of `*out` as its `struct_size` says. Counters that this library is too old to know become 0.
+// Fills in the counters. Set `out->struct_size` first: fvm writes only that many bytes. Counters that the loaded
+// library is too old to have are set to 0.
 fvm_status fvm_counters_get(struct fvm_counters *out);
 
 #ifdef __cplusplus

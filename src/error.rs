@@ -3,40 +3,40 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-/// `FVM_OK`, or one of the `FVM_ERR_` codes.
+/// The result of a call: `FVM_OK`, or one of the `FVM_ERR_` codes.
 pub type Status = i32;
 
-/// Success.
+/// The call succeeded.
 pub const FVM_OK: Status = 0;
-/// An argument, or an `FVM_` environment variable, is wrong.
+/// An argument is invalid, or one of the `FVM_` environment variables is.
 pub const FVM_ERR_INVALID_ARGUMENT: Status = 1;
 /// The tensor does not have exactly one element.
 pub const FVM_ERR_NOT_SCALAR: Status = 2;
-/// The value does not fit the type that was asked for.
+/// The value does not fit in the type that you asked for.
 pub const FVM_ERR_OUT_OF_RANGE: Status = 3;
-/// The request is valid, but this library or device cannot serve it.
+/// The request is valid, but this version of the library, or this device, cannot carry it out.
 pub const FVM_ERR_UNSUPPORTED: Status = 4;
 /// Host, pinned or device memory ran out.
 pub const FVM_ERR_OUT_OF_MEMORY: Status = 5;
-/// There is no CUDA driver of version 12.0 or later, or no such device.
+/// There is no driver for CUDA 12.0 or later, or the device does not exist.
 pub const FVM_ERR_NO_DEVICE: Status = 6;
-/// The driver reported an error, such as a faulted kernel, or the context is gone.
+/// The CUDA driver reported an error, such as a fault in a kernel, or the CUDA context no longer exists.
 pub const FVM_ERR_DEVICE: Status = 7;
-/// The stream is capturing a graph.
+/// The stream is capturing a CUDA graph.
 pub const FVM_ERR_CAPTURING: Status = 8;
-/// An op failed, and the message has its name and its own message. Or the producer of `fvm_receive` failed.
+/// An op failed, or the producer of `fvm_receive` did. For an op, `fvm_last_error` has its name and its message.
 pub const FVM_ERR_OP_FAILED: Status = 9;
-/// Nothing progressed for as long as the timeout.
+/// A wait saw no progress for as long as its timeout.
 pub const FVM_ERR_TIMEOUT: Status = 10;
-/// The cancel check ended the wait.
+/// The `cancelled` callback in the options ended the wait.
 pub const FVM_ERR_CANCELLED: Status = 11;
-/// An op's callback asked to wait for its own VM.
+/// The call would have to wait for the callback that made it, as when an op's callback reads a tensor of its own VM.
 pub const FVM_ERR_WOULD_DEADLOCK: Status = 12;
-/// The handle's VM has been destroyed.
+/// The VM that the handle belongs to has been destroyed.
 pub const FVM_ERR_CLOSED: Status = 13;
-/// The handle, or the CUDA driver, belongs to the parent of this forked process.
+/// This process is a forked child, and the handle or the CUDA driver belongs to its parent.
 pub const FVM_ERR_FORKED: Status = 14;
-/// A bug in fvm.
+/// fvm has met a bug of its own.
 pub const FVM_ERR_INTERNAL: Status = 15;
 
 /// Whether a read that gave this status has left the job to the caller's own copy.

@@ -2,20 +2,21 @@
 
 use crate::error::Result;
 
-/// Device type: host memory, and ops that do their work in their callback.
+/// The device type of the CPU. Its tensors are in host memory, and its ops do their work inside their callbacks.
 pub const FVM_DEVICE_CPU: i32 = 1;
-/// Device type: an NVIDIA GPU. Asking for it gives it or an error, never the CPU.
+/// The device type of an NVIDIA GPU. If the GPU is not available the call fails: fvm never uses the CPU in its place.
 pub const FVM_DEVICE_CUDA: i32 = 2;
-/// Device id: the stream's device, or else the calling thread's, or else the first.
+/// A device id that means the device of the stream that the call names. Without such a stream it means the device of
+/// the thread's current context, and without a current context it means device 0.
 pub const FVM_DEVICE_ID_CURRENT: i32 = -1;
 
-/// A device, as DLPack's `DLDevice`.
+/// A device. It has the same layout as DLPack's `DLDevice`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Device {
-    /// `FVM_DEVICE_CPU` or `FVM_DEVICE_CUDA`.
+    /// Either `FVM_DEVICE_CPU` or `FVM_DEVICE_CUDA`.
     pub r#type: i32,
-    /// CUDA's ordinal, or `FVM_DEVICE_ID_CURRENT`. The CPU is 0.
+    /// The CUDA device ordinal, or `FVM_DEVICE_ID_CURRENT`. The id of the CPU is 0.
     pub id: i32,
 }
 

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-/// Some bytes to read.
+/// The address and the size of one value in a batch.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct Source {

@@ -7,45 +7,52 @@ use crate::counters::Count;
 use crate::device::cuda;
 use crate::error::Status;
 
-/// Totals for the whole process. Take the difference of two snapshots. A batch counts as one read.
+/// Totals for the whole process, from `fvm_counters_get`. To measure a part of a program, get them before and after it
+/// and subtract. A batch counts as one read.
 #[repr(C)]
 pub struct fvm_counters {
     pub struct_size: usize,
-    /// Reads that ended when the value appeared in the pinned slot.
+    /// Reads that ended when polling found the value in fvm's pinned buffer.
     pub reads_polled: u64,
-    /// Reads that ended on an event: the sync route, a large source, or a value that holds the sentinel.
+    /// Reads that ended by waiting for an event or a whole copy. Those are reads with `FVM_ROUTE_SYNC`, large reads,
+    /// and reads whose value contains the byte pattern by which fvm marks a buffer as not yet written.
     pub reads_synced: u64,
-    /// Reads that were a load by the CPU: of CPU memory, or of a finished scalar in pinned memory.
+    /// Reads that the CPU served with a plain load: those of CPU memory, and those of a finished scalar in pinned
+    /// memory.
     pub reads_host: u64,
-    /// Reads that were handed to a worker, because their tensor's last write had not been launched.
+    /// Reads that were handed to a worker, because the last write to their tensor had not been launched yet.
     pub reads_queued: u64,
-    /// Reads that went ahead of their stream's queue, on a side stream.
+    /// Reads that used a separate CUDA stream, so that they did not wait for unrelated ops on their tensor's stream.
     pub reads_ahead: u64,
-    /// Batches that the gather kernel fetched.
+    /// Batches that fvm fetched with its kernel.
     pub reads_gathered: u64,
-    /// Reads given up while in flight: by a timeout, a cancellation, a capture or a dropped result.
+    /// Reads that were given up while the device was still working on them, because of a timeout, a cancellation, a
+    /// graph capture, or the release of a pending read.
     pub reads_abandoned: u64,
-    /// Read instructions allocated. A thread reuses its own for each device, so this stays flat.
+    /// How many of the objects that carry out a read have been allocated. Each thread reuses one for each device, so
+    /// this number does not grow in a loop.
     pub read_instructions: u64,
     /// Waits that ended without sleeping.
     pub spins: u64,
-    /// Times that a waiting thread went to sleep. Idle workers do not count.
+    /// How often a waiting thread went to sleep. This does not include idle workers.
     pub sleeps: u64,
-    /// Times that an idle worker went to sleep.
+    /// How often an idle worker went to sleep.
     pub worker_sleeps: u64,
-    /// System calls made to wake a sleeping thread.
+    /// System calls that were made to wake a sleeping thread.
     pub wake_ups: u64,
-    /// Pinned memory that fvm holds now. That of a context goes when the context does.
+    /// The pinned memory that fvm holds now. A context's pinned memory is freed only when the context ends.
     pub pinned_bytes: u64,
-    /// Reads that fvm's kernel fetched, batches included. The others on a CUDA stream were copies, or were received.
+    /// Reads that fvm fetched with its kernel, including batches. Other reads on a CUDA stream used copies, or were
+    /// calls of `fvm_receive`.
     pub reads_by_kernel: u64,
-    /// Times that fvm's kernel found the device full, after which its thread went back to copies for a while.
+    /// How often fvm's kernel had to wait because the device was full. The reading thread then uses copies for a while.
     pub kernels_starved: u64,
-    /// Calls of `fvm_receive` that gave their result. Each is also counted by how it ended.
+    /// Calls of `fvm_receive` that returned their result. Each is also counted above, by the way in which it ended.
     pub reads_received: u64,
 }
 
-/// Fills as much of `*out` as its `struct_size` says. Counters that this library is too old to know become 0.
+/// Fills in the counters. Set `out->struct_size` first: fvm writes only that many bytes. Counters that the loaded
+/// library is too old to have are set to 0.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_counters_get(out: *mut fvm_counters) -> Status {
     // SAFETY: the header's contract, which makes `size` bytes writable.

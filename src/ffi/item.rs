@@ -14,16 +14,19 @@ use crate::scalar::{DType, Scalar};
 use crate::vm::{self, Items, Tensor};
 use crate::wait::Waiter;
 
-/// The value of a one-element tensor of any type, after every write submitted before the call, converted to `dtype`
-/// as by `fvm_convert`. On a stream that fvm made, it waits only for the last write to the tensor's storage, so it is
-/// no barrier for other work. On a stream that was adopted, or whose handle was taken with `fvm_stream_native`, it waits
-/// for the whole stream.
+/// Reads the value of a tensor that has exactly one element, and converts it to `dtype` as `fvm_convert` does. The
+/// value reflects every write that was submitted before this call.
 ///
-/// If fvm waits for the last write alone, a value in pinned host memory needs no copy. Once that write has finished,
-/// the CPU loads the value, which takes under 0.2 microseconds.
+/// On a stream that fvm created, the call waits only for the last write to the tensor's storage, so other work on the
+/// stream may still be running when it returns. If the tensor is in pinned host memory and that write has finished, the
+/// CPU simply loads the value, which takes under 0.2 microseconds.
 ///
-/// Errors: `FVM_ERR_NOT_SCALAR`, `FVM_ERR_OUT_OF_RANGE`, `FVM_ERR_OP_FAILED` for poisoned storage,
-/// `FVM_ERR_CAPTURING`, and `FVM_ERR_WOULD_DEADLOCK` in one of the VM's callbacks.
+/// If the stream was adopted, or if you took its handle with `fvm_stream_native`, neither of those is true: the call
+/// waits for all the work on the stream.
+///
+/// It gives `FVM_ERR_NOT_SCALAR` for any other number of elements, `FVM_ERR_OUT_OF_RANGE` if the value does not fit in
+/// `dtype`, `FVM_ERR_OP_FAILED` if the storage is poisoned, `FVM_ERR_CAPTURING` if a graph capture is in the way, and
+/// `FVM_ERR_WOULD_DEADLOCK` in one of the VM's callbacks.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_tensor_item(
     tensor: *const fvm_tensor,
@@ -39,7 +42,8 @@ pub unsafe extern "C" fn fvm_tensor_item(
     })
 }
 
-/// `fvm_tensor_item` as a `float`, with the VM's options. The next five are the same for their types.
+/// Calls `fvm_tensor_item` with the VM's default options, and converts the value to `float`. The tensor may have any
+/// type. The next five functions do the same for their own types.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_tensor_item_f32(tensor: *const fvm_tensor, out: *mut f32) -> Status {
     // SAFETY: the same contract.
@@ -76,10 +80,12 @@ pub unsafe extern "C" fn fvm_tensor_item_bool(tensor: *const fvm_tensor, out: *m
     unsafe { fvm_tensor_item(tensor, DType::BOOL, ptr::null(), out.cast()) }
 }
 
-/// `fvm_tensor_item` for up to `FVM_MAX_BATCH` tensors of one VM, with one wait: `tensors[i]` goes to `outs[i]` as
-/// `dtypes[i]`. Null `dtypes` means each tensor's own type. The tensors of each stream are read in one atomic step.
-/// If one value fails, the whole batch does.
-/// Each value costs a copy of its own, unless `fvm_prepare_with` has allowed kernels.
+/// Does the same as `fvm_tensor_item` for up to `FVM_MAX_BATCH` tensors of one VM, but waits only once. The value of
+/// `tensors[i]` is converted to `dtypes[i]` and stored in `outs[i]`. If `dtypes` is null, each value keeps its tensor's
+/// type.
+///
+/// The tensors of each stream are read in one atomic step. If one value fails, the whole batch fails. Each value needs
+/// a copy of its own, unless `fvm_prepare_with` has allowed kernels.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_tensor_item_many(
     tensors: *const *mut fvm_tensor,
@@ -98,13 +104,16 @@ pub unsafe extern "C" fn fvm_tensor_item_many(
     })
 }
 
-/// Starts `fvm_tensor_item_many`, and waits only as `fvm_submit` does. The result holds the values as of this call,
-/// even if the tensors are overwritten or released next. Of one stream's pending reads, one whose write has not
-/// finished may wait for earlier such ones.
+/// Starts `fvm_tensor_item_many`, and returns a pending read without waiting for the values. It waits only for the same
+/// reasons as `fvm_submit`. The result holds the values as of this call, even if you then overwrite or release the
+/// tensors. If a tensor's last write has not finished, the values may also wait for earlier pending reads of that kind
+/// on the same stream.
 ///
-/// `options` are also the defaults of `fvm_pending_wait`. Release `*out` with `fvm_pending_release`.
-/// A tensor in pinned host memory on a CUDA stream gives `FVM_ERR_UNSUPPORTED`, and a call in one of the VM's
-/// callbacks `FVM_ERR_WOULD_DEADLOCK`.
+/// Get the values with `fvm_pending_wait`, for which `options` become the defaults. Release `*out` with
+/// `fvm_pending_release`.
+///
+/// A tensor in pinned host memory on a CUDA stream gives `FVM_ERR_UNSUPPORTED`. A call in one of the VM's callbacks
+/// gives `FVM_ERR_WOULD_DEADLOCK`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_tensor_item_start(
     tensors: *const *mut fvm_tensor,
@@ -148,9 +157,11 @@ impl Batch<'_> {
     }
 }
 
-/// Reads the whole tensor into `out`, in row-major order and its own type. `bytes` is the tensor's size. Ordering and
-/// errors are `fvm_tensor_item`'s. A failed read of over 512 bytes may have filled a part of `out`.
-/// A tensor that is not contiguous is first packed by an op on its stream.
+/// Reads the whole tensor into `out`, in row-major order and without converting it. `bytes` must be the size of the
+/// tensor. The ordering and the errors are the same as for `fvm_tensor_item`, but the tensor may have any shape.
+///
+/// A read of more than 512 bytes that fails may have written a part of `out`. If the tensor is not contiguous, an op on
+/// its stream first packs it into a temporary buffer.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_tensor_read(
     tensor: *const fvm_tensor,
@@ -168,12 +179,16 @@ pub unsafe extern "C" fn fvm_tensor_read(
     })
 }
 
-/// Converts one value in host memory, such as one that `fvm_read` fetched. Neither pointer needs aligning.
+/// Converts the value of type `from` at `src` to type `to`, and stores it in `out`. Both are in host memory, and
+/// neither needs to be aligned. Use it on a value that `fvm_read` has fetched, for example.
 ///
-/// To the same type, the value is copied bit for bit. To an integer, a float is truncated. To a float, the value is
-/// rounded to nearest. To bool, anything but zero is true, NaN too. `FVM_ERR_OUT_OF_RANGE`: the value does not fit,
-/// is NaN or infinite for an integer, or has an imaginary part for a real type. `FVM_ERR_UNSUPPORTED`: an unknown
-/// type, or a conversion to an 8-bit float.
+/// If the two types are the same, the value is copied bit for bit. Conversion to an integer truncates towards zero, and
+/// conversion to a float rounds to the nearest value. In conversion to bool, everything but zero is true, including
+/// NaN.
+///
+/// It gives `FVM_ERR_OUT_OF_RANGE` if the value does not fit in `to`, if it is NaN or infinite and `to` is an integer,
+/// or if it has a nonzero imaginary part and `to` is a real type. It gives `FVM_ERR_UNSUPPORTED` for an unknown type,
+/// and for a conversion to an 8-bit float.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_convert(from: DType, src: *const c_void, to: DType, out: *mut c_void) -> Status {
     // SAFETY: the header's contract.

@@ -8,58 +8,72 @@ use super::boundary::sized;
 use crate::config::{Cancel, LockHooks, Policy, Route, Settings, Transport};
 use crate::error::Result;
 
-/// Route: poll the pinned slot for the value. The default on x86-64, except under WSL and in a confidential VM.
+/// A route is how the host learns that a value has arrived. On this route the CPU polls the pinned buffer that the
+/// device writes the value to. It is the default on x86-64, except under WSL and in a confidential virtual machine.
 pub const FVM_ROUTE_POLL: u32 = 1;
-/// Route: wait for an event. The value's arrival then rests on nothing that CUDA does not document. About 2 microseconds slower.
+/// On this route the CPU waits for a CUDA event behind the value. It is about 2 microseconds slower than polling, but
+/// the value's arrival then depends only on behaviour that CUDA documents.
 pub const FVM_ROUTE_SYNC: u32 = 2;
 
-/// Transport: a copy or a kernel, chosen for each read from how the thread's recent reads went. A copy is faster for a
-/// value that is ready, and a kernel behind running work. It copies unless `fvm_prepare_with` has loaded
-/// the kernel. The hazard: a read by kernel deadlocks if another kernel fills the device until the host has read.
+/// A transport is what moves a value to the host: a copy or a kernel. A copy is faster for a value that is ready, and a
+/// kernel is faster for a value that is still being computed. This transport chooses for each read, from how the
+/// thread's recent reads went. It always copies unless fvm's kernel has been loaded: see `fvm_prepare_with`.
+///
+/// The hazard: a read by kernel deadlocks, until its timeout, if another kernel occupies the whole device and will not
+/// finish until the host has read the value.
 pub const FVM_TRANSPORT_AUTO: u32 = 1;
-/// Transport: always copies, for batches too.
+/// This transport always uses copies, even for a batch.
 pub const FVM_TRANSPORT_COPY: u32 = 2;
-/// Transport: always a kernel, even while the device is full, with the same hazard as `FVM_TRANSPORT_AUTO`. A read
-/// still copies if `fvm_prepare_with` has not loaded the kernel, if it is a single pending read or has over 512 bytes in
-/// one value, or if kernels cannot reach its source.
+/// This transport uses a kernel even while the device is full, and has the same hazard as `FVM_TRANSPORT_AUTO`. A read
+/// still uses a copy if fvm's kernel has not been loaded, if it is a pending read of a single value, if one of its
+/// values has more than 512 bytes, or if kernels cannot access its source.
 pub const FVM_TRANSPORT_KERNEL: u32 = 3;
 
-/// Policy: save CPU only where that costs no time. A wait sleeps through the time that the thread's recent waits have
-/// all lasted, and is spinning when the value is due. A wait that nothing foretold spins for about 25 ms. The default.
+/// A policy is how a thread spends a wait. This one, the default, saves CPU time only where that does not delay the
+/// result. The thread sleeps for as long as all of its recent waits have lasted, and is spinning again when the value
+/// is due. If its recent waits do not predict this one, it spins for about 25 ms and then takes short naps.
 pub const FVM_WAIT_ADAPTIVE: u32 = 1;
-/// Policy: never sleep. Lowest latency, one core.
+/// Under this policy a waiting thread never sleeps. It has the lowest latency, and uses a whole core.
 pub const FVM_WAIT_SPIN: u32 = 2;
-/// Policy: never spin. Least CPU.
+/// Under this policy a waiting thread sleeps and does not spin. It uses the least CPU time.
 pub const FVM_WAIT_BLOCK: u32 = 3;
 
-/// A duration of no time at all, since 0 means the default.
+/// A duration of zero. A field that is 0 means the default, so a real zero needs this constant.
 pub const FVM_DURATION_ZERO: i64 = -1;
-/// A duration that never ends.
+/// An infinite duration.
 pub const FVM_DURATION_FOREVER: i64 = i64::MAX;
 
-/// How to read and how to wait. A call's options beat its VM's, which beat the environment.
+/// The options of a read or a wait. A call's options override those of its VM, which override the environment
+/// variables.
 #[repr(C)]
 pub struct fvm_read_options {
     pub struct_size: usize,
-    /// An `FVM_ROUTE_` constant. Default: the variable FVM_ROUTE, or else the best that is safe here.
+    /// An `FVM_ROUTE_` constant. The default comes from the environment variable FVM_ROUTE. Without that, it is the
+    /// fastest route that is safe on this machine.
     pub route: u32,
-    /// An `FVM_WAIT_` constant. Default: the variable FVM_WAIT, or else adaptive.
+    /// An `FVM_WAIT_` constant. The default comes from the environment variable FVM_WAIT. Without that, it is
+    /// `FVM_WAIT_ADAPTIVE`.
     pub policy: u32,
-    /// Counted from the start of a wait, or on a VM's stream from the last instruction that it ran.
-    /// Time in which the job is suspended does not count.
-    /// Default: the variable FVM_TIMEOUT_SECONDS, or else two hours.
+    /// How long a wait may last before it gives `FVM_ERR_TIMEOUT`, in nanoseconds or as an `FVM_DURATION_` constant. On
+    /// a VM's stream the count starts again whenever that stream makes progress. Time in which the process is suspended
+    /// does not count. The default comes from the environment variable FVM_TIMEOUT_SECONDS. Without that, it is two
+    /// hours.
     pub timeout_ns: i64,
-    /// Asked about every 10 ms during a long wait, after `release_lock`. True ends the wait with `FVM_ERR_CANCELLED`.
+    /// The cancel check, which is optional. fvm calls it about every 10 ms during a long wait, after `release_lock`. If
+    /// it returns true, the wait ends with `FVM_ERR_CANCELLED`.
     pub cancelled: Option<unsafe extern "C" fn(context: *mut c_void) -> bool>,
-    /// Releases the host's lock, such as Python's GIL, once a wait has lasted 200 microseconds. Runs on the waiting
-    /// thread, at most once in a call. Set both hooks or neither.
+    /// The first of two optional lock hooks. Set both or neither. fvm calls this one once a wait has lasted 200
+    /// microseconds, so that you can release a lock of your own, such as Python's GIL. It runs on the waiting thread,
+    /// at most once in a call.
     pub release_lock: Option<unsafe extern "C" fn(context: *mut c_void) -> *mut c_void>,
-    /// Retakes it before that call runs an inline op or deleters, or returns. `token` is what `release_lock` returned.
+    /// fvm calls this hook to take your lock again, before the call runs an inline op or a deleter, and before it
+    /// returns. `token` is what `release_lock` returned.
     pub retake_lock: Option<unsafe extern "C" fn(context: *mut c_void, token: *mut c_void)>,
-    /// Passed to the callbacks that this struct sets.
+    /// fvm passes this pointer to the callbacks that are set in this struct.
     pub context: *mut c_void,
-    /// An `FVM_TRANSPORT_` constant. Default: the variable FVM_TRANSPORT; or else auto in a context that was prepared
-    /// with `FVM_PREPARE_KERNEL_READS`; or else copies, with a kernel for a batch after `FVM_PREPARE_KERNEL_BATCHES`.
+    /// An `FVM_TRANSPORT_` constant. The default comes from the environment variable FVM_TRANSPORT. Without that, it is
+    /// `FVM_TRANSPORT_AUTO` in a context that was prepared with `FVM_PREPARE_KERNEL_READS`. In any other context reads
+    /// use copies, except that `FVM_PREPARE_KERNEL_BATCHES` lets a batch use a kernel.
     pub transport: u64,
 }
 

@@ -10,7 +10,7 @@ use crate::read::{Pending, Read, Reading};
 use crate::vm::Items;
 use crate::wait::Waiter;
 
-/// Values that are on their way to the host.
+/// A pending read: values that have been requested, and may not have reached the host yet.
 pub struct fvm_pending(Pending<Values>);
 
 pub(super) enum Values {
@@ -41,7 +41,8 @@ impl fvm_pending {
     }
 }
 
-/// Sets `*ready` to whether the values have arrived. Never waits. A read that failed gives its error.
+/// Sets `*ready` to whether the values have arrived, and never waits. If the read has failed, it returns the read's
+/// error.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_pending_test(pending: *mut fvm_pending, ready: *mut bool) -> Status {
     // SAFETY: the header's contract.
@@ -52,11 +53,13 @@ pub unsafe extern "C" fn fvm_pending_test(pending: *mut fvm_pending, ready: *mut
     })
 }
 
-/// Waits for the values, and copies value `i` to `outs[i]`. It may be called again, after a timeout too, and gives
-/// the same values each time. The route in `options` has no effect here: it was chosen at the start.
+/// Waits for the values of a pending read, and copies value `i` to `outs[i]`. You may call it again, even after a
+/// timeout, and it gives the same values each time. The route in `options` has no effect here, because the route was
+/// chosen when the read started.
 ///
-/// Errors are those of the blocking read. `FVM_ERR_WOULD_DEADLOCK`: this is a hook of a wait for the same handle, or
-/// it is a callback of the tensors' VM and their values have not arrived.
+/// The errors are those of the corresponding blocking read. It also gives `FVM_ERR_WOULD_DEADLOCK` in two cases: in a
+/// cancel check or lock hook of another wait for the same handle, and in a callback of the tensors' VM if the values
+/// have not arrived yet.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_pending_wait(
     pending: *mut fvm_pending,
@@ -73,7 +76,7 @@ pub unsafe extern "C" fn fvm_pending_wait(
     })
 }
 
-/// Releases the handle, whether or not the values have arrived. Never waits.
+/// Releases a pending read, whether or not its values have arrived. It never waits.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_pending_release(pending: *mut fvm_pending) {
     // SAFETY: it came from `boxed`, and the caller gives it up.

@@ -12,38 +12,54 @@ use crate::error::{Error, FVM_ERR_OP_FAILED, Status};
 use crate::read::{self, FVM_MAX_BATCH, Kernels, Timing};
 use crate::wait::{InHook, as_hook};
 
-/// Flag of `fvm_prepare_with`: any read in this context may use a kernel, which halves the cost of a read behind running
-/// work. The hazard: such a read deadlocks if another kernel fills the device until the host has read the value.
+/// A flag of `fvm_prepare_with` that lets any read in the context use a kernel in place of a copy. A kernel is faster
+/// than a copy when the value is still being computed.
+///
+/// The hazard: a read by kernel deadlocks, until its timeout, if another kernel occupies the whole device and will not
+/// finish until the host has read the value.
 pub const FVM_PREPARE_KERNEL_READS: u64 = 1;
-/// Flag of `fvm_prepare_with`: a batch of three or more values may use one kernel in place of a copy for each value.
-/// Such a batch has the hazard of `FVM_PREPARE_KERNEL_READS`. Single reads still copy. Since ABI 3.
+/// A flag of `fvm_prepare_with` that lets a batch of three or more values use one kernel in place of a copy for each
+/// value. Such a batch has the same hazard as `FVM_PREPARE_KERNEL_READS`. Reads of a single value still use a copy.
+/// This flag was added in ABI 3.
 pub const FVM_PREPARE_KERNEL_BATCHES: u64 = 2;
-/// Flag of `fvm_receive`: the producer stores each byte of the result at most once, and never loads it.
+/// A flag of `fvm_receive`. With it you promise that the producer stores each byte of the result at most once, and
+/// never loads the result.
 pub const FVM_RECEIVE_WRITTEN_ONCE: u64 = 1;
 
-/// Copies `bytes` from `src` to `out`, behind all that is on `native_stream`. This replaces a copy to the host and a
-/// stream synchronise: on `FVM_OK` all earlier work on the stream has finished, its events are done, and its writes to
-/// host memory are visible. That holds for zero bytes too, with null for `src` and `out`, so such a read replaces a
-/// bare synchronise. Unlike a synchronise, no read flushes a kernel's `printf`.
+/// Copies `bytes` from `src` to `out`, after all the work that is already on `native_stream`. It replaces
+/// `cudaMemcpyAsync` to the host followed by `cudaStreamSynchronize`.
 ///
-/// `native_stream` is a `CUstream` or `cudaStream_t`. Null is the legacy stream. Null, 1 and 2 name a stream of the
-/// thread's current context if that is on `device`, and of the device's primary context otherwise. `src` is device,
-/// managed or pinned memory. For the CPU, `native_stream` is null and the call is a `memcpy`.
+/// When it returns `FVM_OK`, all earlier work on the stream has finished, earlier events on the stream are complete,
+/// and that work's writes to host memory are visible. This is also true of a read of zero bytes, with null for `src`
+/// and `out`, so such a read can replace a synchronise alone. Unlike a synchronise, a read does not flush the output of
+/// a kernel's `printf`.
 ///
-/// If `fvm_can_fall_back` is true of the status, nothing was enqueued, and the caller's own copy may run. After a
-/// timeout or a cancellation the device may still read `src`. After `FVM_OK` nothing touches it.
+/// `native_stream` is a `CUstream` or a `cudaStream_t`. Null means the legacy default stream. For null,
+/// `cudaStreamLegacy` and `cudaStreamPerThread`, fvm uses the thread's current context if that context is on `device`,
+/// and the device's primary context otherwise. `src` may be device, managed or pinned memory. If `device` is the CPU,
+/// `native_stream` must be null and the call is a `memcpy`.
 ///
-/// A read of any size is one piece in stream order: work that another thread enqueues meanwhile cannot tear it.
+/// If `fvm_can_fall_back` is true of the status, nothing was enqueued and you can run your own copy. After a timeout or
+/// a cancellation, the device may still read `src` later. After `FVM_OK`, fvm no longer uses `src`.
 ///
-/// A read of over 512 bytes may go straight into `out`, and so may have filled a part of `out` if the device fails.
-/// Such a copy cannot be called back, so the read first waits for an idle stream, which costs about 5 microseconds.
-/// With `FVM_DURATION_FOREVER` and no cancel check, a copy into pinned memory starts at once. If another thread
-/// enqueues work just before the copy, the read waits for that work as a plain copy would, and no timeout ends that wait.
+/// A read of any size is a single step in stream order. Work that another thread enqueues during the read cannot leave
+/// you with a mixture of old and new bytes.
 ///
-/// With a cancel check or a timeout below the default, a large read keeps its place in a busy stream instead. It goes
-/// through a pinned buffer. Over 16 MiB, or over 1 MiB if kernels are allowed, it goes through a snapshot on the device,
-/// which has the hazard of `FVM_PREPARE_KERNEL_READS`. A source in pinned memory always takes a snapshot, without that
-/// hazard. If the device has no room for that one, the read gives `FVM_ERR_OUT_OF_MEMORY`.
+/// The rest of this comment concerns only reads of more than 512 bytes.
+///
+/// The device may copy such a read directly into `out`, so a part of `out` may have been written if the device fails. A
+/// direct copy cannot be cancelled. The read therefore waits until the stream is idle before it starts one, which costs
+/// about 5 microseconds. If the timeout is `FVM_DURATION_FOREVER`, there is no cancel check and `out` is pinned, the
+/// copy starts at once. If another thread enqueues work just before the copy, the read waits for that work as a plain
+/// copy would, and the timeout cannot end that wait.
+///
+/// A read that has a cancel check, or a timeout below the default, does not wait for a busy stream to become idle. It
+/// enqueues a copy into fvm's own memory, which it can abandon. That memory is a pinned buffer for up to 16 MiB, or for
+/// up to 1 MiB if fvm's kernel has been loaded. A larger read takes a snapshot in device memory. The driver makes the
+/// snapshot with a kernel, so it has the hazard of `FVM_PREPARE_KERNEL_READS`.
+///
+/// A source in pinned memory always goes through a snapshot in device memory, which in this case needs no kernel. If
+/// the device has no room for that snapshot, the read returns `FVM_ERR_OUT_OF_MEMORY`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_read(
     device: Device,
@@ -56,7 +72,7 @@ pub unsafe extern "C" fn fvm_read(
     unsafe { fvm_read_with(device, native_stream, src, bytes, ptr::null(), out) }
 }
 
-/// `fvm_read`, with options.
+/// Does the same as `fvm_read`, with options such as a timeout.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_read_with(
     device: Device,
@@ -75,9 +91,10 @@ pub unsafe extern "C" fn fvm_read_with(
     })
 }
 
-/// `fvm_read` for `count` values with one wait: `sources[i]` goes to `outs[i]`. A batch has at most `FVM_MAX_BATCH`
-/// values and `FVM_MAX_BATCH_BYTES` bytes. A bad pointer fails the whole batch before anything is enqueued.
-/// Each value costs a copy of its own, unless `fvm_prepare_with` has allowed kernels.
+/// Reads a batch of `count` values as `fvm_read` does, but waits only once. `sources[i]` is copied to `outs[i]`.
+///
+/// A batch has at most `FVM_MAX_BATCH` values and `FVM_MAX_BATCH_BYTES` bytes. One bad pointer fails the whole batch
+/// before anything is enqueued. Each value needs a copy of its own, unless `fvm_prepare_with` has allowed kernels.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_read_many(
     device: Device,
@@ -99,15 +116,17 @@ pub unsafe extern "C" fn fvm_read_many(
     })
 }
 
-/// Starts `fvm_read_many` and returns without waiting. The result holds the values as of this point in the stream,
-/// whatever is enqueued next. The sources must stay allocated until the stream has passed that point.
+/// Starts `fvm_read_many`, and returns a pending read without waiting for the values. The result holds the values that
+/// the sources have at this point in the stream, whatever you enqueue afterwards. The sources must stay allocated until
+/// the stream has passed this point. A source in pinned host memory gives `FVM_ERR_UNSUPPORTED`.
 ///
-/// The driver queues at most 1,021 copies on a stream. If pending reads fill that queue, this call does wait for room,
-/// with the timeout, cancel check and lock hooks of `options`. It cannot see your own work in the queue, or another
-/// thread's blocking read: with those, it may block in the driver as a copy would.
+/// Get the values with `fvm_pending_wait`, for which `options` become the defaults. Release `*out` with
+/// `fvm_pending_release`.
 ///
-/// `options` are also the defaults of `fvm_pending_wait`. Release `*out` with `fvm_pending_release`.
-/// A source in pinned host memory gives `FVM_ERR_UNSUPPORTED`.
+/// The driver queues at most 1,021 copies on a stream. If pending reads have filled that queue, this call waits for
+/// room, with the timeout, the cancel check and the lock hooks of `options`. fvm cannot see how much of the queue your
+/// own work takes, or another thread's blocking read. If those fill it, the call blocks inside the driver, as a plain
+/// copy would.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_read_start(
     device: Device,
@@ -128,19 +147,25 @@ pub unsafe extern "C" fn fvm_read_start(
     })
 }
 
-/// Has the caller's own kernel write its result to the host, which is faster than any read of it. fvm lends `bytes` of
-/// pinned memory, at most `FVM_MAX_RECEIVE_BYTES` and aligned to 16. `produce` enqueues on `native_stream` whatever
-/// writes to `dst`: a kernel, or a call of CUB or cuBLAS. fvm then waits, and copies the result to `out`.
+/// Lets your own kernel write its result directly to the host, which is faster than computing it on the device and then
+/// reading it.
 ///
-/// `produce` runs once, on this thread, with the stream's context current, and must not keep `dst` for later work.
-/// If it returns anything but 0, the call gives `FVM_ERR_OP_FAILED` with that code as `fvm_last_native_error`.
-/// If the call must first wait for room in the stream's queue, the lock hooks run around that wait too.
-/// The stream, the options and the other errors are `fvm_read`'s. On the CPU, `produce` writes `dst` itself.
+/// fvm provides `bytes` of pinned memory, aligned to 16 bytes. The limit is `FVM_MAX_RECEIVE_BYTES`. It passes the
+/// address to `produce` as `dst`. `produce` enqueues on `native_stream` the work that writes to `dst`, such as a kernel
+/// or a call of CUB or cuBLAS. fvm then waits for the result and copies it to `out`. On the CPU, `produce` writes to
+/// `dst` itself.
 ///
-/// By default `dst` starts as zeros, the producer may use it in any way, and the call is a barrier as a read is.
-/// Atomics work, but each crosses the bus. With `FVM_RECEIVE_WRITTEN_ONCE` the call returns 2 microseconds sooner, when
-/// the last byte has changed. It is then no barrier: the producer may still be running. A byte that the producer does
-/// not write, such as a struct's padding, is then unspecified, and costs those 2 microseconds.
+/// `produce` runs once, on this thread, with the stream's context current. It must not keep `dst` for later work. If it
+/// returns anything but 0, the call gives `FVM_ERR_OP_FAILED`, and `fvm_last_native_error` returns that code. The
+/// stream, the options and the other errors are the same as for `fvm_read_with`. If the call first has to wait for room
+/// in the stream's queue, the lock hooks run around that wait too.
+///
+/// With no flags, `dst` starts as zeros and the producer may use it in any way. Atomics work, but each one crosses the
+/// bus to the host. When the call returns, all earlier work on the stream has finished, as after `fvm_read`.
+///
+/// With `FVM_RECEIVE_WRITTEN_ONCE`, the call returns as soon as every byte of the result has been written, which is
+/// about 2 microseconds sooner. The producer may then still be running. A byte that the producer does not write, such
+/// as padding in a struct, has an unspecified value and loses the 2 microseconds.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_receive(
     device: Device,
@@ -172,26 +197,30 @@ pub unsafe extern "C" fn fvm_receive(
     })
 }
 
-/// Optional. Does the slow set-up now, so that no read has to: it loads the driver, pins memory and makes events.
-/// It is safe in any program: it loads no kernel and does not wait for the device, unless the variable FVM_TRANSPORT
-/// is `auto` or `kernel`, which asks for kernels as the flags of `fvm_prepare_with` do.
+/// Does fvm's slow set-up now, so that the first read does not have to: it loads the driver, pins memory and creates
+/// events. Calling it is optional.
 ///
-/// It prepares the thread's current context if that is on `device`, and the primary context otherwise.
-/// Call it again after resetting the context.
+/// It prepares the thread's current context if that context is on `device`, and the device's primary context otherwise.
+/// Call it again after you reset the context.
+///
+/// It is safe in any program, because it loads no kernel and does not wait for the device. The exception is when the
+/// environment variable FVM_TRANSPORT is `auto` or `kernel`. It then loads fvm's kernel, as `fvm_prepare_with` does.
 #[unsafe(no_mangle)]
 pub extern "C" fn fvm_prepare(device: Device) -> Status {
     fvm_prepare_with(device, 0)
 }
 
-/// `fvm_prepare`, with `FVM_PREPARE_` flags, which stay in force for the context.
+/// Does the same as `fvm_prepare`, with any of the `FVM_PREPARE_` flags. They stay in force for the life of the
+/// context.
 ///
-/// Either flag loads fvm's kernel. Loading waits for all work on the device, so call this while the device is idle.
-/// If the driver cannot compile the kernel, as under CUDA_DISABLE_PTX_JIT=1, the call succeeds and reads go on copying.
-/// `FVM_PREPARE_KERNEL_READS` also makes `FVM_TRANSPORT_AUTO` the default.
+/// Either flag loads fvm's kernel. Loading a kernel waits for all work on the device, so call this function while the
+/// device is idle. If the driver cannot compile the kernel, as under CUDA_DISABLE_PTX_JIT=1, the call still succeeds
+/// and reads go on using copies. `FVM_PREPARE_KERNEL_READS` also makes `FVM_TRANSPORT_AUTO` the default transport.
 ///
-/// A read by kernel needs a free multiprocessor, as the program's own next kernel does. While another stream fills the
-/// device the read waits, and its thread then goes back to copies for a while. If the kernel that fills the device is
-/// itself waiting for the host to read something, the read ends only at its timeout. Such a program must pass no flag.
+/// A read by kernel needs a free multiprocessor, just as your own next kernel does. While another stream occupies the
+/// whole device, the read waits, and its thread then uses copies for a while. If the kernel that occupies the device is
+/// itself waiting for the host to read a value, the read ends only at its timeout. A program that has such a kernel
+/// must pass no flag.
 #[unsafe(no_mangle)]
 pub extern "C" fn fvm_prepare_with(device: Device, flags: u64) -> Status {
     call(|| {

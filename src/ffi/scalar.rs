@@ -14,12 +14,13 @@ use crate::read;
 use crate::scalar::{DType, Scalar};
 use crate::vm::FVM_MAX_DIMS;
 
-/// Reads the value of type `from` at `src`, and stores it in `out` as type `to`. This is a framework's `item()`: it
-/// needs no VM and no handle, and takes any stream, the per-thread one too.
+/// Reads one value of type `from` at `src`, converts it to type `to`, and stores it in `out`. This is `item()` for a
+/// framework that keeps its own executor. It needs no VM and no handle, and takes any stream, including
+/// `cudaStreamPerThread`.
 ///
-/// The stream, the ordering, the options and the errors are those of `fvm_read_with`, and the conversion is that of
-/// `fvm_convert`. The types are checked before anything is enqueued. `FVM_ERR_OUT_OF_RANGE` means that the value was
-/// read, and does not fit `to`.
+/// The stream, the ordering, the options and the errors are the same as for `fvm_read_with`, and the conversion is the
+/// same as for `fvm_convert`. The types are checked before anything is enqueued. `FVM_ERR_OUT_OF_RANGE` means that the
+/// value was read, but does not fit in `to`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_read_scalar(
     device: Device,
@@ -34,12 +35,12 @@ pub unsafe extern "C" fn fvm_read_scalar(
     call_read(|| unsafe { read_as(device, native_stream, non_null(src, "src")?, from, to, options, out) })
 }
 
-/// `fvm_read_scalar` for a tensor with one element, which gives the device, the address and the type. `dl_tensor`
-/// points to a DLPack `DLTensor`, such as the `dl_tensor` field of a managed tensor. The parameter has no type because
-/// DLPack's struct has no name that this header could declare.
+/// Does the same as `fvm_read_scalar`, but takes the device, the address and the type from a tensor. `dl_tensor` points
+/// to a DLPack `DLTensor`, such as the `dl_tensor` field of a managed tensor. The parameter is a `void` pointer only
+/// because DLPack's struct has no tag that this header could declare.
 ///
-/// The tensor is in CPU, CUDA, pinned or managed memory, and any other device gives `FVM_ERR_UNSUPPORTED`.
-/// For a CPU tensor, `native_stream` is null. `FVM_ERR_NOT_SCALAR`: the tensor does not have exactly one element.
+/// The tensor must have exactly one element, or the call gives `FVM_ERR_NOT_SCALAR`. It must be in CPU, CUDA, pinned or
+/// managed memory, or the call gives `FVM_ERR_UNSUPPORTED`. For a CPU tensor, `native_stream` must be null.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_read_scalar_dltensor(
     dl_tensor: *const c_void,

@@ -5,14 +5,14 @@ use std::ffi::{CStr, c_char};
 
 use crate::error::{Error, Status, can_fall_back};
 
-/// The version of this header. The library's soname has the major number.
+/// The version of this header, in three parts. The library's soname ends in the major number.
 #[allow(dead_code, reason = "for the header")]
 pub const FVM_VERSION_MAJOR: u32 = 1;
 #[allow(dead_code, reason = "for the header")]
 pub const FVM_VERSION_MINOR: u32 = 2;
 #[allow(dead_code, reason = "for the header")]
 pub const FVM_VERSION_PATCH: u32 = 0;
-/// Goes up whenever the ABI gains something. The ABI never loses anything.
+/// This number goes up whenever a release adds something to the ABI. Nothing is ever removed from the ABI.
 pub const FVM_ABI_VERSION: u32 = 3;
 
 const MESSAGE_BYTES: usize = 1024;
@@ -36,20 +36,22 @@ pub(super) fn set_last_error(error: &Error) {
     NATIVE.set(error.native());
 }
 
-/// The message of the last call that failed on this thread, or "". Never null.
-/// It is valid until the next call that fails on this thread, or until the thread exits.
+/// Returns the message of the last call that failed on this thread, or "" if none has failed. It never returns null.
+/// The string is valid until another call fails on this thread, or until the thread exits.
 #[unsafe(no_mangle)]
 pub extern "C" fn fvm_last_error() -> *const c_char {
     MESSAGE.with(UnsafeCell::get).cast()
 }
 
-/// The driver's or the op's own code for the last call that failed on this thread, or else 0.
+/// Returns the underlying code of the last call that failed on this thread: the driver's `CUresult`, or what a failed
+/// op or producer returned. It returns 0 if there is no such code.
 #[unsafe(no_mangle)]
 pub extern "C" fn fvm_last_native_error() -> i32 {
     NATIVE.get()
 }
 
-/// The name of a status, such as "FVM_ERR_TIMEOUT", or "FVM_ERR_UNKNOWN". The string is static.
+/// Returns the name of a status, such as "FVM_ERR_TIMEOUT". A number that is no status gives "FVM_ERR_UNKNOWN". The
+/// string is static.
 #[unsafe(no_mangle)]
 pub extern "C" fn fvm_status_name(status: Status) -> *const c_char {
     const NAMES: [&CStr; 16] = [
@@ -73,26 +75,28 @@ pub extern "C" fn fvm_status_name(status: Status) -> *const c_char {
     NAMES.get(status as usize).unwrap_or(&c"FVM_ERR_UNKNOWN").as_ptr()
 }
 
-/// Whether a read that gave `status` left the job to the caller: it enqueued no copy or kernel, ran no producer and
-/// wrote no output, so the caller's own copy and synchronise may run as if fvm were not there.
+/// Says whether you can do the job yourself after a read has returned `status`. If this is true, the read enqueued no
+/// copy or kernel, ran no producer and wrote no output. Your own copy and synchronise may then run as if fvm were not
+/// there:
 ///
 ///     fvm_status status = fvm_read(device, stream, src, bytes, out);
 ///     if (fvm_can_fall_back(status)) copy_and_synchronize(stream, src, bytes, out);
 ///     else if (status != FVM_OK) fail(fvm_last_error());
 ///
 /// It is true for `FVM_ERR_INVALID_ARGUMENT`, `FVM_ERR_UNSUPPORTED`, `FVM_ERR_OUT_OF_MEMORY`, `FVM_ERR_NO_DEVICE`,
-/// `FVM_ERR_CAPTURING` and `FVM_ERR_FORKED`. Those include a driver that is too old, a mistyped `FVM_` variable, and
-/// memory that fvm cannot pin. A read that meets such trouble half way gives `FVM_ERR_DEVICE` instead.
+/// `FVM_ERR_CAPTURING` and `FVM_ERR_FORKED`. These cover a driver that is too old, a mistyped `FVM_` variable, and a
+/// failure to pin memory. A read that meets such a problem after it has enqueued work returns `FVM_ERR_DEVICE` instead.
 ///
-/// This holds for every read that takes a `native_stream`, and for `fvm_receive`. After `fvm_wait_until` it means that
-/// the caller's own loop may run. After an item on an adopted stream, the caller's own copy is right only if nothing
-/// but that stream writes the tensor. It does not change `fvm_last_error`.
+/// This holds for `fvm_receive`, and for every read that takes a `native_stream`. After `fvm_wait_until`, true means
+/// that you can run your own waiting loop. After `fvm_tensor_item` on an adopted stream, your own copy is correct only
+/// if no other stream writes the tensor. This function does not change `fvm_last_error`.
 #[unsafe(no_mangle)]
 pub extern "C" fn fvm_can_fall_back(status: Status) -> bool {
     can_fall_back(status)
 }
 
-/// The library's `FVM_ABI_VERSION`. It has all that a header declares if this is at least that header's.
+/// Returns the `FVM_ABI_VERSION` of the library that is loaded. If it is at least the `FVM_ABI_VERSION` of your header,
+/// the library has everything that the header declares.
 #[unsafe(no_mangle)]
 pub extern "C" fn fvm_abi_version() -> u32 {
     FVM_ABI_VERSION

@@ -9,39 +9,47 @@ use crate::device::Device;
 use crate::error::Status;
 use crate::vm::{FVM_MAX_NAME, Mode, Name, Stream};
 
-/// Stream flag: ops run on the thread that submits them, before `fvm_submit` returns.
+/// A stream flag. The stream has no worker thread: each op runs on the thread that submits it, before `fvm_submit`
+/// returns.
 pub const FVM_STREAM_INLINE: u32 = 1;
-/// Stream flag: use the host's `native_stream` in place of a new one. CUDA only. Implies `FVM_STREAM_INLINE`.
+/// A stream flag, for CUDA only. fvm uses the `native_stream` in the options and does not create a CUDA stream. The
+/// result is called an adopted stream. This flag implies `FVM_STREAM_INLINE`.
 pub const FVM_STREAM_ADOPT: u32 = 2;
 
-/// An in-order queue of ops on one device.
+/// A queue of ops that run in order on one device. On CUDA it launches them on one CUDA stream, its native stream.
 pub struct fvm_stream(Arc<Stream>);
 
+/// The options of `fvm_stream_create`.
 #[repr(C)]
 pub struct fvm_stream_options {
     pub struct_size: usize,
-    /// For messages. Copied, up to `FVM_MAX_NAME` bytes.
+    /// A name for error messages, or null. fvm copies up to `FVM_MAX_NAME` bytes of it.
     pub name: *const c_char,
-    /// `FVM_STREAM_` flags.
+    /// Any of the `FVM_STREAM_` flags.
     pub flags: u32,
-    /// How many ops may wait for the worker before `fvm_submit` waits: 1024 by default, `FVM_MAX_QUEUE` at most.
+    /// How many ops may be queued for the worker before `fvm_submit` waits for room. The default is 1024, and the limit
+    /// is `FVM_MAX_QUEUE`.
     pub queue_capacity: u32,
-    /// With `FVM_STREAM_ADOPT`, the CUDA stream: null is the legacy stream, and the per-thread handle is refused.
-    /// Reads wait for everything on it, the host's own work too. Keep it valid until this handle and its tensors are
-    /// released. After a timeout or a cancellation on it, synchronise before that.
+    /// The CUDA stream to use with `FVM_STREAM_ADOPT`. Null means the legacy default stream, and `cudaStreamPerThread`
+    /// is refused. A read waits for everything on this stream, including work that you launched yourself.
+    ///
+    /// Keep the CUDA stream valid until the `fvm_stream` and all of its tensors have been released. If a call on the
+    /// stream has timed out or been cancelled, synchronise the stream before you release them.
     pub native_stream: *mut c_void,
 }
 
-/// Makes a stream. By default it has a worker thread, and on CUDA a new non-blocking native stream, in the thread's
-/// current context if that is on `device` and in the primary context otherwise.
-/// Release `*out` with `fvm_stream_release`. If you made that context yourself, end the VM and release its handles
-/// before you destroy the context.
+/// Creates a stream. Release `*out` with `fvm_stream_release`.
 ///
-/// CUDA lets a green context be current on one thread only. On any other thread, the worker included, fvm makes its
-/// primary context current instead, and what is launched on the native stream still runs in the green context.
+/// By default the stream has a worker thread that runs its ops. On CUDA it also gets a new non-blocking CUDA stream.
+/// That is created in the thread's current context if the context is on `device`, and in the device's primary context
+/// otherwise. If you created the context yourself, destroy the VM and release its handles before you destroy the
+/// context.
 ///
-/// A worker blocks every signal except those of a fault, and a process that an op starts inherits that mask. Once
-/// `exit` has begun, a worker runs only the ops that a call of fvm's waits for.
+/// CUDA lets a green context be current on only one thread. So on every other thread, including the worker, fvm makes
+/// the primary context current instead. Work that is launched on the native stream still runs in the green context.
+///
+/// A worker blocks all signals except those that report a fault, such as SIGSEGV. A process that an op starts inherits
+/// that signal mask. Once `exit` has begun, a worker runs only the ops that some fvm call is waiting for.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_stream_create(
     vm: *mut fvm_vm,
@@ -69,44 +77,48 @@ pub unsafe extern "C" fn fvm_stream_create(
     })
 }
 
-/// Sets `*out` to the stream's `CUstream`, or to null for the CPU. It stays valid while the stream or one of its
-/// tensors does. Call `fvm_stream_flush` before you launch or capture on it.
+/// Sets `*out` to the stream's `CUstream`, or to null on the CPU. The CUDA stream stays valid as long as the
+/// `fvm_stream` or any of its tensors does. Call `fvm_stream_flush` before you launch work or capture a graph on it.
 ///
-/// From this call on, a read of one of the stream's tensors waits for all the work on the stream, as it does on an
-/// adopted stream, so that it sees what you have launched. It no longer goes ahead of unrelated ops.
-/// Ops on other streams wait only for ops: to order them behind a write of your own, submit an op that declares it.
+/// This call changes how the stream's tensors are read. From now on a read waits for all the work on the CUDA stream,
+/// as on an adopted stream, so that it sees what you have launched. It no longer overtakes unrelated ops.
+///
+/// Ops on other streams still wait only for ops. To order them after a kernel that you launched yourself, submit an op
+/// on this stream that lists the tensor in its `writes`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_stream_native(stream: *mut fvm_stream, out: *mut *mut c_void) -> Status {
     // SAFETY: the header's contract.
     call(|| unsafe { create(out, || Ok(borrow(stream, "stream")?.0.native()?.cast_const())) })
 }
 
-/// Waits until every op submitted so far has been launched: its callback has returned, though the device may still
-/// be running it. So have the reads of the stream's tensors, and what you launch on the stream next comes after them.
-/// `FVM_ERR_WOULD_DEADLOCK` in one of the VM's callbacks.
+/// Waits until every op that was submitted to the stream so far has been launched. That means that the op's callback
+/// has returned, although the device may still be running its work. Reads of the stream's tensors have then been
+/// enqueued too, so whatever you launch next on the native stream comes after them. In one of the VM's callbacks, this
+/// call gives `FVM_ERR_WOULD_DEADLOCK`.
 ///
-/// A worker launches nothing while its stream is capturing, so ops that are submitted then wait for the capture to end.
-/// If the capture began without a flush, a call that waits for an op which it holds up gives `FVM_ERR_CAPTURING` after
-/// a second.
+/// A worker launches nothing while its CUDA stream is capturing a graph, so ops that are submitted during a capture
+/// wait until the capture ends. If you began the capture without a flush, an earlier op may be held up too. A call that
+/// waits for such an op gives `FVM_ERR_CAPTURING` after one second.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_stream_flush(stream: *mut fvm_stream) -> Status {
     // SAFETY: the header's contract.
     call(|| unsafe { borrow(stream, "stream")? }.0.flush())
 }
 
-/// Waits until every op submitted so far has finished. On a stream that was adopted, or whose handle you took with
-/// `fvm_stream_native`, it waits for your own work too. Runs deleters.
+/// Waits until every op that was submitted to the stream so far has finished. If the stream was adopted, or if you took
+/// its handle with `fvm_stream_native`, it also waits for the work that you launched yourself. This call runs deleters.
 ///
-/// `FVM_ERR_OP_FAILED` reports, once, the first op that failed or was skipped since the last call; the stream lives
-/// on. A device fault ends the stream, and is reported every time. `FVM_ERR_WOULD_DEADLOCK` in one of the VM's
-/// callbacks. `FVM_ERR_CAPTURING` if a capture is in the way.
+/// `FVM_ERR_OP_FAILED` reports the first op that failed or was skipped since the previous call. It is reported once,
+/// and the stream remains usable. A device fault ends the stream, and is reported by every call. The call gives
+/// `FVM_ERR_WOULD_DEADLOCK` in one of the VM's callbacks, and `FVM_ERR_CAPTURING` if a graph capture is in the way.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_stream_synchronize(stream: *mut fvm_stream) -> Status {
     // SAFETY: the header's contract.
     call(|| unsafe { borrow(stream, "stream")? }.0.synchronize())
 }
 
-/// Releases the handle, and never waits. Queued ops still run, and a tensor keeps its stream alive. Runs deleters.
+/// Releases the stream's handle, and never waits. Queued ops still run, and the stream lives as long as any of its
+/// tensors does. This call runs deleters.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_stream_release(stream: *mut fvm_stream) {
     // SAFETY: it came from `fvm_stream_create`, and the caller gives it up.

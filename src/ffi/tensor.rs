@@ -11,7 +11,7 @@ use crate::error::{Result, Status};
 use crate::scalar::DType;
 use crate::vm::{self, Deleter, FVM_MAX_DIMS, Handle, Layout, Tensor, TensorInfo};
 
-/// A typed, strided view of some storage, on a stream.
+/// A typed, strided view of a block of memory, which is called its storage. Each tensor belongs to a stream.
 pub struct fvm_tensor(());
 
 /// # Safety
@@ -32,8 +32,10 @@ unsafe fn layout(ndim: usize, shape: *const i64, strides: *const i64) -> Result<
     }
 }
 
-/// Makes a contiguous tensor whose contents are unspecified. CUDA memory is allocated, and later freed, in stream
-/// order; that counts as a write, so the call may wait as `fvm_submit` does. Release `*out` with `fvm_tensor_release`.
+/// Creates a contiguous tensor whose contents are unspecified. Release `*out` with `fvm_tensor_release`.
+///
+/// CUDA memory is allocated, and later freed, in stream order. The allocation counts as a write to the tensor, so this
+/// call may wait for the same reasons as `fvm_submit`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_tensor_create(
     stream: *mut fvm_stream,
@@ -51,22 +53,26 @@ pub unsafe extern "C" fn fvm_tensor_create(
     })
 }
 
-/// Makes a tensor that borrows the caller's memory: host memory on a CPU stream, and device, managed or pinned memory
-/// on a CUDA stream. `data` is the first element. `strides` count elements, and null means contiguous.
+/// Creates a tensor that borrows your memory. That is host memory on a CPU stream, and device, managed or pinned memory
+/// on a CUDA stream. `data` is the address of the first element. `strides` count elements, and null means that the
+/// tensor is contiguous. Release `*out` with `fvm_tensor_release`.
 ///
-/// Wrapping counts as a write, behind all that is now on the native stream of `stream`, and on no other. If another
-/// stream produces the memory, first have this one wait for it, as with `cudaStreamWaitEvent`.
+/// fvm assumes that the memory holds its value once the work that is now on the native stream of `stream` has finished.
+/// It waits for no other CUDA stream. If another stream produces the value, first make this stream wait for that one,
+/// for example with `cudaStreamWaitEvent`.
 ///
-/// On an adopted stream, a wrap may be kept and read any number of times: each read waits for all that is on that
-/// stream, so it sees what the host has launched there since. In every other case a later write from outside must be
-/// declared by an op: before a read on a stream that fvm made, and before an op on another stream uses the tensor.
+/// On an adopted stream you may keep the tensor and read it any number of times. Each read waits for everything on that
+/// stream, so it sees what you have launched there since. In every other case fvm must be told when you write the
+/// memory yourself, by an op that lists the tensor in its `writes`. Submit that op before you read the tensor on a
+/// stream that fvm created, and before an op on another stream uses the tensor.
 ///
-/// Tensors whose memory overlaps are ordered with each other, and share the poison of a failed op, as the views of one
-/// tensor do. That holds across streams and VMs, and for a wrap of the address that `fvm_tensor_describe` gave. The one
-/// exception lets an op's callback use a second VM on the op's operands: those calls do not wait for the first VM.
+/// Tensors whose memory overlaps are ordered with each other and share the poison of a failed op, just as the views of
+/// one tensor do. This holds across streams and VMs, and also if you wrap an address that `fvm_tensor_describe` gave.
+/// There is one exception, which lets an op's callback use a second VM on the op's tensors: calls that are made on the
+/// callback's own thread do not wait for the first VM.
 ///
-/// `deleter` may be null. It runs once the tensor and its views are released and every use has finished; until then
-/// the memory must stay valid. A call that fails never runs it.
+/// `deleter` may be null. fvm calls it with `context` once the tensor and its views have been released and every use of
+/// them has finished. The memory must stay valid until then. If this call fails, it never calls `deleter`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_tensor_wrap(
     stream: *mut fvm_stream,
@@ -89,12 +95,15 @@ pub unsafe extern "C" fn fvm_tensor_wrap(
     })
 }
 
-/// `fvm_tensor_wrap` for a DLPack tensor. On success fvm owns `source`, and runs its deleter as it runs any other; on
-/// failure the caller still does. A tensor flagged read-only refuses writes.
+/// Does the same as `fvm_tensor_wrap`, for a DLPack tensor. On success fvm owns `source`, and runs its deleter by the
+/// rules for deleters. On failure you still own it. If `source` is flagged as read-only, writes to the tensor are
+/// refused.
 ///
-/// A CPU stream takes CPU and pinned memory. A CUDA stream takes its own device's, managed and pinned memory. By
-/// DLPack's convention the producer orders its work before the consumer's stream: give it `fvm_stream_native`, or 1
-/// if that is null.
+/// A CPU stream takes CPU memory and pinned memory. A CUDA stream takes the memory of its own device, managed memory
+/// and pinned memory.
+///
+/// By DLPack's convention, the library that exports a tensor orders its work before a stream that the importer names.
+/// Name the stream that `fvm_stream_native` gives, or 1 if that is null.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_tensor_from_dlpack(
     stream: *mut fvm_stream,
@@ -110,7 +119,7 @@ pub unsafe extern "C" fn fvm_tensor_from_dlpack(
     })
 }
 
-/// `fvm_tensor_from_dlpack` for the struct of DLPack before 1.0.
+/// Does the same as `fvm_tensor_from_dlpack`, for the struct that DLPack used before its version 1.0.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_tensor_from_dlpack_legacy(
     stream: *mut fvm_stream,
@@ -126,8 +135,11 @@ pub unsafe extern "C" fn fvm_tensor_from_dlpack_legacy(
     })
 }
 
-/// Makes a tensor that shares `base`'s storage and its ordering, and may outlive `base`. `offset` counts elements from
-/// `base`'s first. Strides may be zero or negative, and null means contiguous. The view must lie inside the storage.
+/// Creates a view: a tensor that shares the storage of `base`, and is ordered together with it. The view may outlive
+/// `base`. Release `*out` with `fvm_tensor_release`.
+///
+/// `offset` counts elements from the first element of `base`. Strides may be zero or negative, and null means that the
+/// view is contiguous. The whole view must lie inside the storage.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_tensor_view(
     base: *mut fvm_tensor,
@@ -143,7 +155,8 @@ pub unsafe extern "C" fn fvm_tensor_view(
     })
 }
 
-/// The tensor's address, device, type and shape, valid until it is released. Null for a null tensor.
+/// Returns the tensor's address, device, type, shape and strides. The result is valid until the tensor is released. It
+/// is null if `tensor` is null.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_tensor_describe(tensor: *const fvm_tensor) -> *const TensorInfo {
     // SAFETY: the header's contract, and a handle comes from `Handle::into_raw`.
@@ -152,15 +165,16 @@ pub unsafe extern "C" fn fvm_tensor_describe(tensor: *const fvm_tensor) -> *cons
     tensor.cast()
 }
 
-/// Writes the whole tensor from `src`, which holds its elements in row-major order and may be reused as soon as the
-/// call returns. `bytes` is the tensor's size. A stride of zero is refused, and so is a view whose elements outnumber
-/// the places that it reaches by more than `FVM_MAX_OVERLAP`. Ordered like an op on the tensor's stream, with
-/// `fvm_submit`'s errors. Runs deleters.
+/// Writes the whole tensor from host memory. `src` holds the elements in row-major order, and `bytes` must be the size
+/// of the tensor. You may reuse `src` as soon as the call returns. The write is ordered like an op on the tensor's
+/// stream, and has the errors of `fvm_submit`. This call runs deleters.
 ///
-/// fvm keeps a copy of `src` until the write has run. If that would take the stream's copies past
-/// `FVM_MAX_STAGED_BYTES`, the call first waits for earlier writes, unless it is made in a callback or a capture. A
-/// larger write waits until it is the only one. The temporaries of strided copies and reads count too, and copies of up
-/// to 4096 bytes do not.
+/// A view with a stride of zero is refused, and so is a view whose elements overlap by more than `FVM_MAX_OVERLAP`.
+///
+/// fvm keeps a copy of `src` until the write has run. If that copy would take the stream's total past
+/// `FVM_MAX_STAGED_BYTES`, the call first waits for earlier writes, unless it is made in a callback or during a graph
+/// capture. A single write that is larger than the limit waits until it is the only one. The temporary buffers of
+/// strided copies and reads count towards the total too. Copies of up to 4096 bytes do not.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_tensor_write(tensor: *mut fvm_tensor, src: *const c_void, bytes: usize) -> Status {
     // SAFETY: the header's contract.
@@ -169,9 +183,10 @@ pub unsafe extern "C" fn fvm_tensor_write(tensor: *mut fvm_tensor, src: *const c
     })
 }
 
-/// Sets every element to `*value`, which has the tensor's type; `bytes` is that type's size. Ordered like an op on
-/// the tensor's stream, with `fvm_submit`'s errors. `FVM_MAX_OVERLAP` limits it as it does `fvm_tensor_write`, but a
-/// stride of zero is allowed. Runs deleters.
+/// Sets every element of the tensor to `*value`, which has the tensor's type. `bytes` must be the size of that type.
+/// The fill is ordered like an op on the tensor's stream, and has the errors of `fvm_submit`. This call runs deleters.
+///
+/// `FVM_MAX_OVERLAP` limits the view as it does for `fvm_tensor_write`, but a stride of zero is allowed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_tensor_fill(tensor: *mut fvm_tensor, value: *const c_void, bytes: usize) -> Status {
     // SAFETY: the header's contract.
@@ -180,16 +195,19 @@ pub unsafe extern "C" fn fvm_tensor_fill(tensor: *mut fvm_tensor, value: *const 
     })
 }
 
-/// Copies `src` to `dst`, which has the same type and shape. They may overlap, and may be on any two devices.
-/// `dst` has the limits of `fvm_tensor_write`. Ordered like an op on `dst`'s stream, or on `src`'s if only that is a
-/// CUDA stream, with `fvm_submit`'s errors. Runs deleters.
+/// Copies `src` to `dst`, which must have the same type and shape. The two may overlap, and may be on any two devices.
+/// `dst` has the same limits as the tensor of `fvm_tensor_write`.
+///
+/// The copy is ordered like an op on the stream of `dst`, or on the stream of `src` if only `src` is on a CUDA stream.
+/// It has the errors of `fvm_submit`. This call runs deleters.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_tensor_copy(dst: *mut fvm_tensor, src: *const fvm_tensor) -> Status {
     // SAFETY: the header's contract.
     call(|| unsafe { vm::copy(tensor(dst, "dst")?, tensor(src, "src")?) })
 }
 
-/// Releases the handle, and never waits. Ops and reads that were started keep the memory alive. Runs deleters.
+/// Releases the tensor's handle, and never waits. Ops and reads that have already been submitted keep its memory alive.
+/// This call runs deleters.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_tensor_release(tensor: *mut fvm_tensor) {
     // SAFETY: a handle comes from `Handle::into_raw`, and the caller gives it up.

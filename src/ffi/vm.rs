@@ -8,21 +8,25 @@ use crate::config::Environment;
 use crate::error::Status;
 use crate::vm::Vm;
 
-/// An executor. It orders the ops and reads of its streams by the tensors that they use.
+/// The VM, an executor for a framework's ops. It orders the ops and reads of its streams by the tensors that they use.
 pub struct fvm_vm(Arc<Vm>);
 
+/// The options of `fvm_vm_create`.
 #[repr(C)]
 pub struct fvm_vm_options {
     pub struct_size: usize,
-    /// The defaults for all of this VM's reads and waits. Copied; its `context` must outlive the VM's handles.
+    /// The default options for all of this VM's reads and waits, or null. fvm copies the struct, but its `context` must
+    /// stay valid until all of the VM's handles have been released.
     pub defaults: *const fvm_read_options,
-    /// How long an idle worker stays awake for the next op. Default: the variable FVM_WORKER_ONLINE_US, or else
-    /// 200 microseconds, and none under `FVM_WAIT_BLOCK`. At 200 or more, a caller that spins for the stream's device
-    /// also keeps the worker awake. Up to 200, a worker whose core is taken by another thread sleeps at once.
+    /// How long an idle worker stays awake in case another op arrives. The default comes from the environment variable
+    /// FVM_WORKER_ONLINE_US. Without that, it is 200 microseconds, or zero under `FVM_WAIT_BLOCK`.
+    ///
+    /// With 200 microseconds or more, the worker also stays awake while a caller is spinning for the stream's device.
+    /// With 200 microseconds or less, a worker that has to share its core with another thread sleeps at once.
     pub worker_online_ns: i64,
 }
 
-/// Makes a VM, with no thread and no device yet. End it with `fvm_vm_destroy`.
+/// Creates a VM. It starts no thread and uses no device until you create a stream. End it with `fvm_vm_destroy`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_vm_create(options: *const fvm_vm_options, out: *mut *mut fvm_vm) -> Status {
     // SAFETY: the header's contract.
@@ -37,13 +41,16 @@ pub unsafe extern "C" fn fvm_vm_create(options: *const fvm_vm_options, out: *mut
     })
 }
 
-/// Finishes the queued work, stops the workers and consumes the handle. Streams and tensors that survive give
-/// `FVM_ERR_CLOSED`, and still need releasing. Runs deleters.
+/// Finishes the VM's queued work, stops its workers and releases its handle. Streams and tensors that are left give
+/// `FVM_ERR_CLOSED` from then on, and you must still release them. This call runs deleters.
 ///
-/// `FVM_ERR_CAPTURING` means that a capture keeps a queued op from being launched: see `fvm_stream_flush`.
-/// On that, a timeout, a cancellation or a device fault it consumes the handle all the same, and ops that have not
-/// started never run. What is still in use then is freed once its op has ended, by a later call on any VM that is
-/// marked "Runs deleters". Only `FVM_ERR_WOULD_DEADLOCK`, from one of the VM's own callbacks, leaves the handle valid.
+/// The handle is released even if the call fails by a timeout, a cancellation, a device fault, or `FVM_ERR_CAPTURING`,
+/// which means that a graph capture keeps a queued op from being launched (see `fvm_stream_flush`). Ops that have not
+/// started then never run. Memory that a running op still uses is freed after that op has ended, by a later call that
+/// runs deleters, on any VM.
+///
+/// The handle stays valid only after `FVM_ERR_WOULD_DEADLOCK`, which means that one of the VM's own callbacks made the
+/// call.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_vm_destroy(vm: *mut fvm_vm) -> Status {
     call(|| {

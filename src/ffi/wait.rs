@@ -8,11 +8,12 @@ use crate::config::Settings;
 use crate::error::Status;
 use crate::wait::{InHook, Waiter, Watch, as_hook};
 
-/// Waits until `condition(context)` returns true, as a read waits: with the policy, timeout, cancel check and lock
-/// hooks of `options`. It replaces a spin loop, and nobody has to signal it.
+/// Waits until `condition(context)` returns true. It replaces a spin loop of your own, and nothing has to signal it. It
+/// waits as a read does, with the policy, the timeout, the cancel check and the lock hooks of `options`. The timeout
+/// counts from the start of the call.
 ///
-/// `condition` runs often, on this thread, and should be quick. It may run with the host's lock released.
-/// The timeout counts from the start of the call.
+/// `condition` runs many times, on this thread, so it should be quick. It may run after `release_lock` has released
+/// your lock.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_wait_until(
     condition: Option<unsafe extern "C" fn(context: *mut c_void) -> bool>,

@@ -18,11 +18,11 @@ use crate::error::Result;
 use crate::trace;
 use crate::wait::Waiter;
 
-/// The most values in one batch.
+/// The largest number of values in one batch.
 pub const FVM_MAX_BATCH: usize = 65536;
-/// The most bytes in one batch.
+/// The largest total size of one batch, in bytes.
 pub const FVM_MAX_BATCH_BYTES: usize = 1048576;
-/// The most bytes that `fvm_receive` takes.
+/// The largest result of `fvm_receive`, in bytes.
 pub const FVM_MAX_RECEIVE_BYTES: usize = 512;
 const _: () = assert!(FVM_MAX_BATCH_BYTES == LARGEST_BYTES && FVM_MAX_RECEIVE_BYTES == SLOT_BYTES);
 

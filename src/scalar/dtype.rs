@@ -5,27 +5,29 @@ use std::fmt;
 use super::fp8::Fp8;
 use crate::error::Result;
 
-/// Type code: signed integers of 8, 16, 32 or 64 bits.
+/// The type code of signed integers of 8, 16, 32 or 64 bits. All type codes are the same as DLPack's.
 pub const FVM_DTYPE_INT: u8 = 0;
-/// Type code: unsigned integers of 8, 16, 32 or 64 bits.
+/// The type code of unsigned integers of 8, 16, 32 or 64 bits.
 pub const FVM_DTYPE_UINT: u8 = 1;
-/// Type code: IEEE floats of 16, 32 or 64 bits.
+/// The type code of IEEE floats of 16, 32 or 64 bits.
 pub const FVM_DTYPE_FLOAT: u8 = 2;
-/// Type code: bfloat16.
+/// The type code of bfloat16.
 pub const FVM_DTYPE_BFLOAT: u8 = 4;
-/// Type code: a pair of IEEE floats, with 32, 64 or 128 bits in all.
+/// The type code of complex numbers. Each is a pair of IEEE floats, with 32, 64 or 128 bits in all.
 pub const FVM_DTYPE_COMPLEX: u8 = 5;
-/// Type code: a bool of 8 bits.
+/// The type code of a bool of 8 bits.
 pub const FVM_DTYPE_BOOL: u8 = 6;
 
-/// An element type, as DLPack's `DLDataType`. A `float` is `{FVM_DTYPE_FLOAT, 32, 1}`.
+/// An element type. It has the same layout as DLPack's `DLDataType`. For example, `float` is `{FVM_DTYPE_FLOAT, 32,
+/// 1}`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DType {
     /// An `FVM_DTYPE_` constant.
     pub code: u8,
+    /// The size of one element in bits.
     pub bits: u8,
-    /// Always 1.
+    /// This must be 1.
     pub lanes: u16,
 }
 

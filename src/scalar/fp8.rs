@@ -1,6 +1,6 @@
 //! The 8-bit floats. Every one of their values is exactly an `f64`.
 
-/// Type codes: the 8-bit floats.
+/// This code and the next seven are the type codes of the 8-bit floats.
 pub const FVM_DTYPE_FLOAT8_E3M4: u8 = 7;
 pub const FVM_DTYPE_FLOAT8_E4M3: u8 = 8;
 pub const FVM_DTYPE_FLOAT8_E4M3B11FNUZ: u8 = 9;

@@ -10,7 +10,8 @@ use crate::vm::order::callback;
 use crate::vm::order::timeline::{Ticket, Timeline};
 use crate::wait::Waiter;
 
-/// The most bytes of copies that fvm keeps for one stream's unfinished writes and copies: see `fvm_tensor_write`.
+/// How many bytes of temporary copies fvm holds for one stream's unfinished writes and copies before the next such call
+/// waits. See `fvm_tensor_write`.
 pub const FVM_MAX_STAGED_BYTES: usize = 67108864;
 /// Copies up to this size are not counted, since the length of the stream's queue bounds them.
 pub(super) const UNCOUNTED_BYTES: usize = 4096;

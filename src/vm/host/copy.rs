@@ -16,7 +16,8 @@ use crate::vm::memory::transfer::{Path, Transfer};
 use crate::vm::read::fetch;
 use crate::wait::Waiter;
 
-/// The most by which the elements of a view that is written may outnumber the places that they lie in.
+/// Strides can put several elements of a view at one address. A view can be written only if its number of elements
+/// exceeds the number of element positions that it spans by no more than this.
 pub const FVM_MAX_OVERLAP: usize = 1048576;
 
 /// A contiguous temporary.

@@ -30,7 +30,7 @@ use crate::vm::order::timeline::{Ticket, Timeline};
 use crate::vm::read::lanes::Lanes;
 use crate::wait::Waiter;
 
-/// The largest `queue_capacity`.
+/// The largest `queue_capacity` of a stream.
 pub const FVM_MAX_QUEUE: u32 = 1048576;
 const DEFAULT_QUEUE: u32 = 1024;
 

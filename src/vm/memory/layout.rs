@@ -6,7 +6,7 @@ use std::ops::Range;
 use crate::device::Block;
 use crate::error::Result;
 
-/// The most dimensions that a tensor has.
+/// The largest number of dimensions of a tensor.
 pub const FVM_MAX_DIMS: usize = 64;
 
 /// So that no offset overflows, even in bytes.

@@ -12,33 +12,35 @@ use crate::scalar::DType;
 /// The most bytes of an op's failure message that are kept.
 pub(crate) const MAX_FAILURE_MESSAGE: usize = 768;
 
-/// A tensor's description, laid out as DLPack's `DLTensor`.
+/// The description of a tensor. It has the same layout as DLPack's `DLTensor`.
 #[repr(C)]
 pub struct TensorInfo {
-    /// The first element.
+    /// The address of the first element.
     pub data: *mut c_void,
     pub device: Device,
     pub ndim: i32,
     pub dtype: DType,
     pub shape: *const i64,
-    /// In elements. Never null.
+    /// The strides count elements, not bytes. This pointer is never null.
     pub strides: *const i64,
-    /// Always 0.
+    /// This is always 0.
     pub byte_offset: u64,
 }
 
-/// What an op's callback gets, valid until it returns. The stream's context is current (for a green context, see
-/// `fvm_stream_create`), and one stream's callbacks never overlap. On CUDA it launches on `native_stream`, and does not
-/// capture a graph there.
+/// The argument of an op's callback. It is valid until the callback returns.
+///
+/// The callbacks of one stream never run at the same time. On CUDA the stream's context is current during the callback,
+/// except for a green context, which `fvm_stream_create` describes. The callback must launch its work on
+/// `native_stream`, and must not capture a graph there.
 #[repr(C)]
 pub struct OpCall {
     pub struct_size: usize,
-    /// The `CUstream` to launch on, or null on the CPU.
+    /// The `CUstream` or `cudaStream_t` to launch on. It is null on the CPU.
     pub native_stream: *mut c_void,
-    /// In the order of `fvm_op`'s.
+    /// The tensors that the op reads and writes, in the same order as in its `fvm_op`.
     pub reads: *const *const TensorInfo,
     pub writes: *const *const TensorInfo,
-    /// The op's own copy, aligned to 16.
+    /// The op's own copy of its arguments, aligned to 16 bytes.
     pub args: *mut c_void,
 }
 

@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 use std::fmt::{self, Write};
 
-/// The most bytes of a name that are kept. Messages show whole UTF-8 characters only, with control characters escaped.
+/// fvm keeps this many bytes of the name of a stream or an op. An error message shows only whole UTF-8 characters of a
+/// name, and escapes control characters.
 pub const FVM_MAX_NAME: usize = 63;
 
 /// Not an `ArrayVec`, which is cloned byte by byte.
