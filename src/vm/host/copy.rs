@@ -44,7 +44,7 @@ fn staging<T>(
         return submit(waiter);
     }
     stream.backlog.make_room(stream.timeline(), bytes, waiter)?;
-    stream.vm.graveyard.free_some(stream.timeline());
+    stream.vm.graveyard.free_some(stream.timeline().id);
     let submitted = submit(waiter)?;
     let last_use = written(&submitted).storage.uses.unfinished_write(&stream.vm.core.step_even_if_closed()).cloned();
     last_use.into_iter().for_each(|last_use| stream.backlog.hold(last_use, bytes));
@@ -115,7 +115,7 @@ pub unsafe fn read(src: &Tensor, out: *mut u8, bytes: usize, settings: &Settings
     let fetched = staging(&src.stream, bytes, waiter, |waiter| copy_of(src, waiter), |packed| packed)
         .and_then(|packed| fetch(&packed, waiter));
     // A loop that only reads makes no other call that would free the temporaries.
-    src.stream.vm.graveyard.free_some(src.stream.timeline());
+    src.stream.vm.graveyard.free_some(src.stream.timeline().id);
     fetched
 }
 

@@ -51,16 +51,16 @@ impl Vm {
         closed
     }
 
-    /// The end of a submit or a release on a stream. Runs deleters.
+    /// The end of a submit or a release on the stream whose timeline has the id `own`. Runs deleters.
     #[inline]
-    pub(super) fn sweep_some(self: &Arc<Self>, own: &Timeline) {
+    pub(super) fn sweep_some(self: &Arc<Self>, own: u64) {
         if self.graveyard.is_occupied() || ANY_LEFT_BEHIND.load(Relaxed) {
             self.sweep_now(own);
         }
     }
 
     #[inline(never)]
-    fn sweep_now(self: &Arc<Self>, own: &Timeline) {
+    fn sweep_now(self: &Arc<Self>, own: u64) {
         self.graveyard.sweep_some(own);
         self.after_sweep();
     }

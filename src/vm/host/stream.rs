@@ -122,7 +122,7 @@ impl Stream {
             }
         }
         let submitted = submit(&mut Waiter::new(&self.vm.core.settings));
-        self.vm.sweep_some(self.timeline());
+        self.vm.sweep_some(self.timeline().id);
         submitted
     }
 
@@ -223,9 +223,9 @@ impl Stream {
         if !self.vm.core.origin.is_here() {
             return std::mem::forget(self);
         }
-        let (vm, timeline) = (self.vm.clone(), self.timeline().clone());
+        let (vm, timeline) = (self.vm.clone(), self.timeline().id);
         drop(self);
-        vm.sweep_some(&timeline);
+        vm.sweep_some(timeline);
     }
 }
 

@@ -104,7 +104,7 @@ impl Tensor {
             unsafe { View::new(Storage::borrow(stream.timeline(), bytes, memory, read_only), data, dtype, layout) };
         let tensor = Self::first_write(stream, view, "wrap", &mut Waiter::new(&stream.vm.core.settings))?;
         // Only now, so that wrapping never waits for the uses of another tensor of the same memory.
-        tensor.storage.publish();
+        tensor.storage.publish_wrapped();
         deleter.into_iter().for_each(|deleter| tensor.storage.set_deleter(deleter));
         Ok(tensor)
     }
@@ -183,9 +183,9 @@ impl Handle {
         if !tensor.stream.vm.core.origin.is_here() {
             return mem::forget(tensor);
         }
-        let (vm, timeline) = (tensor.stream.vm.clone(), tensor.stream.timeline().clone());
+        let (vm, timeline) = (tensor.stream.vm.clone(), tensor.stream.timeline().id);
         tensor.bury_in(&vm);
-        vm.sweep_some(&timeline);
+        vm.sweep_some(timeline);
     }
 }
 

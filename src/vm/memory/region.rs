@@ -27,6 +27,7 @@ pub struct Region {
     pub home: Arc<Timeline>,
     pub bytes: Range<*mut u8>,
     pub uses: Uses,
+    /// Whether it may be in a cluster. A wrap has this from the start, since a worker is soon reading this cache line.
     published: AtomicBool,
     /// Only an instruction in its turn touches the poison, so tickets order it as they order the data.
     poisoned: AtomicBool,
@@ -38,8 +39,8 @@ pub struct Region {
 
 impl Region {
     #[inline]
-    pub fn new(home: &Arc<Timeline>, bytes: Range<*mut u8>) -> Self {
-        let (uses, (published, poisoned, poison)) = (Uses::new(&home.core), Default::default());
+    pub fn new(home: &Arc<Timeline>, bytes: Range<*mut u8>, is_wrapped: bool) -> Self {
+        let (uses, published, (poisoned, poison)) = (Uses::new(&home.core), is_wrapped.into(), Default::default());
         Self { home: home.clone(), bytes, uses, published, poisoned, poison, _pinned: PhantomPinned }
     }
 
@@ -48,20 +49,34 @@ impl Region {
         self.bytes.start.addr()..self.bytes.end.addr()
     }
 
-    /// Orders its later uses with those of every published region that overlaps it. Does nothing the second time.
+    /// Orders its later uses with those of every published region that overlaps it. Call once, for a wrap.
     ///
     /// # Safety
     /// It stays where it is until [`Self::withdraw`] has been called.
     #[inline]
+    pub unsafe fn publish_wrapped(&self) {
+        self.join(&mut lock(CLUSTERS.get()));
+    }
+
+    /// The same for memory of fvm's own. It does nothing for a wrap, or the second time.
+    ///
+    /// # Safety
+    /// As for [`Self::publish_wrapped`].
+    #[inline]
     pub unsafe fn publish(&self) {
-        if self.published.load(Relaxed) || self.bytes.is_empty() {
+        if !self.published.load(Relaxed) {
+            let mut clusters = lock(CLUSTERS.get());
+            if !self.published.swap(true, Relaxed) {
+                self.join(&mut clusters);
+            }
+        }
+    }
+
+    fn join(&self, clusters: &mut BTreeMap<usize, Cluster>) {
+        let own = self.addresses();
+        if own.is_empty() {
             return;
         }
-        let (mut clusters, own) = (lock(CLUSTERS.get()), self.addresses());
-        if self.published.load(Relaxed) {
-            return;
-        }
-        self.published.store(true, Relaxed);
         let (mut span, mut members) = (own.clone(), Members::One(Member(self)));
         while let Some((&start, _)) = clusters.range(..own.end).next_back().filter(|(_, last)| last.end > own.start) {
             if let Some(met) = clusters.remove(&start).filter(|met| !met.members.are_gone_for(self)) {

@@ -61,7 +61,7 @@ unsafe impl Sync for Storage {}
 
 impl Storage {
     fn new(home: &Arc<Timeline>, bytes: Range<*mut u8>, memory: Memory, owner: Owner, read_only: bool) -> Arc<Self> {
-        let region = Region::new(home, bytes);
+        let region = Region::new(home, bytes, matches!(owner, Owner::Host(_)));
         Arc::new(Self { region, memory, owner, read_only, outlives_home: false.into() })
     }
 
@@ -87,6 +87,13 @@ impl Storage {
         if let Owner::Host(place) = &self.owner {
             place.get_or_init(|| deleter);
         }
+    }
+
+    /// Call once for a borrowed storage, before the host gets its tensor.
+    #[inline]
+    pub fn publish_wrapped(self: &Arc<Self>) {
+        // SAFETY: it stays in its `Arc`, and dropping it withdraws it.
+        unsafe { self.region.publish_wrapped() };
     }
 
     /// Call before the host learns its address, and so can make another storage for the same memory.

@@ -152,16 +152,16 @@ impl Graveyard {
         self.occupied.load(Relaxed)
     }
 
-    /// The end of a submit or a release on a stream. Runs deleters.
-    pub fn sweep_some(&self, own: &Timeline) {
+    /// The end of a submit or a release on the stream whose timeline has the id `own`. Runs deleters.
+    pub fn sweep_some(&self, own: u64) {
         self.free_some(own);
         self.run_deleters();
     }
 
     /// The same for a read, which frees fvm's own memory and leaves deleters for a later call.
-    pub fn free_some(&self, own: &Timeline) {
-        let others = self.change(Graves::rotate).into_iter().filter(|&row| row != 2 * own.id);
-        iter::once(2 * own.id).chain(others).for_each(|row| _ = self.sweep_row(row));
+    pub fn free_some(&self, own: u64) {
+        let others = self.change(Graves::rotate).into_iter().filter(|&row| row != 2 * own);
+        iter::once(2 * own).chain(others).for_each(|row| _ = self.sweep_row(row));
     }
 
     /// The end of a synchronise. It goes on through the other streams' rows for as long as that frees something, so
