@@ -16,7 +16,7 @@ use crate::context::Context;
 use crate::driver::{PER_THREAD, SUCCESS, Stream};
 use crate::libfvm::Libfvm;
 use crate::thread::Thread;
-use crate::unfinished::{Lane, Unfinished, Work};
+use crate::unfinished::{Lane, Marks, Unfinished, Work};
 use crate::{lock, settings, unseen};
 
 static LEDGER: Mutex<Ledger> = Mutex::new(Ledger {
@@ -125,7 +125,7 @@ pub fn forget_context(context: Context) {
 }
 
 /// See [`Unfinished::marks_for`]. Nothing may be unseen, and no capture may be under way.
-pub fn marks_for(thread: &Thread, context: Context, stream: Option<Stream>) -> Option<Vec<Stream>> {
+pub fn marks_for(thread: &Thread, context: Context, stream: Option<Stream>) -> Option<Marks> {
     let mut ledger = owned_by(thread)?;
     let marks = ledger.unfinished.marks_for(stream);
     if marks.is_none() {
@@ -138,7 +138,7 @@ impl Ledger {
     /// A stream that the program never syncs would stay on the list for ever, so now and then the driver is asked.
     fn note_a_refusal(&mut self, context: Context) {
         self.refusals = self.refusals.wrapping_add(1);
-        if self.refusals % 32 == 0 {
+        if self.refusals.is_multiple_of(32) {
             let is_idle = |stream| context.driver.query_stream(stream) == SUCCESS;
             self.unfinished.finish(false, |lane| lane.context == context.id && lane.stream.is_some_and(is_idle));
         }
@@ -149,9 +149,10 @@ impl Ledger {
 pub struct KernelRead(());
 
 impl KernelRead {
-    /// Nothing may be unseen, and no capture may be under way.
+    /// No capture may be under way.
     pub fn begin(thread: &Thread, context: Context, stream: Stream) -> Option<Self> {
-        let mut ledger = open().filter(|ledger| ledger.owner == thread.id() && !ledger.has_starved)?;
+        let mut ledger =
+            open().filter(|ledger| ledger.owner == thread.id() && !ledger.has_starved && !unseen::any())?;
         if ledger.unfinished.has_a_kernel_beside(lane(context, stream)) {
             ledger.note_a_refusal(context);
             return None;

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use crate::call::{Call, Entry};
 use crate::driver::{LEGACY, Stream};
 use crate::report::{self, Service};
+use crate::settings;
 
 type Observer = Option<unsafe extern "C" fn(kind: Kind, stream: Stream, ended: bool)>;
 static OBSERVER: AtomicUsize = AtomicUsize::new(0);
@@ -51,6 +52,10 @@ impl Wait {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_cudart_observe(observer: Observer) -> Observer {
     from_address(OBSERVER.swap(observer.map_or(0, |observer| observer as usize), AcqRel))
+}
+
+pub fn is_on() -> bool {
+    OBSERVER.load(Acquire) != 0 || settings::get().report
 }
 
 fn tell_the_observer(kind: Kind, stream: Option<Stream>, ended: bool) {

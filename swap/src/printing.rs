@@ -6,14 +6,14 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::sync::Mutex;
+use std::sync::{Mutex, RwLock};
 
 use crate::context::Context;
 use crate::driver::Event;
 use crate::lock;
 
 /// Asking sets a limit to the value that it has, which must not undo another thread's change of it.
-static LIMITS: Mutex<()> = Mutex::new(());
+static LIMITS: RwLock<()> = RwLock::new(());
 /// The event of each context that can print, by the context's id.
 static EVENTS: Mutex<BTreeMap<u64, Event>> = Mutex::new(BTreeMap::new());
 
@@ -30,7 +30,7 @@ pub enum Printing {
 
 /// Runs the program's own change of a limit.
 pub fn while_nobody_asks<T>(change: impl FnOnce() -> T) -> T {
-    let _limits = lock(&LIMITS);
+    let _limits = LIMITS.write();
     change()
 }
 
@@ -39,7 +39,8 @@ pub fn ask(context: Context) -> Printing {
     if let Some((_, event)) = LAST.get().filter(|&(id, _)| id == context.id) {
         return Printing::Possible(event);
     }
-    match while_nobody_asks(|| context.driver.has_launched_a_printing_kernel()) {
+    let _limits = LIMITS.read();
+    match context.driver.has_launched_a_printing_kernel() {
         Some(false) => Printing::No,
         Some(true) => event_of(context).map_or(Printing::Unknown, Printing::Possible),
         None => Printing::Unknown,

@@ -12,6 +12,8 @@ pub struct Thread {
     pub credit: Cell<Credit>,
     /// The context of its latest call.
     pub context: Cell<Option<Context>>,
+    /// The target of its latest async copy to pinned memory.
+    pub pinned_target: Cell<usize>,
 }
 
 thread_local! {
@@ -21,6 +23,7 @@ thread_local! {
             is_inside: Cell::new(false),
             credit: Cell::new(Credit::NONE),
             context: Cell::new(None),
+ pinned_target: Cell::new(0),
         }
     };
 }

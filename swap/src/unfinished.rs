@@ -1,9 +1,13 @@
 //! The list of streams whose work may be unfinished. It is pure, and errs only towards listing too much.
 
+use smallvec::{SmallVec, smallvec};
+
 use crate::driver::{LEGACY, PER_THREAD, Stream};
 
 /// Past this many streams, a new one is listed without its name.
 const MOST_STREAMS: usize = 32;
+
+pub type Marks = SmallVec<[Stream; 4]>;
 
 /// A stream, as one thread names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,14 +106,14 @@ impl Unfinished {
 
     /// The streams on which events would mark exactly what a sync of `stream` waits for, or a sync of the device for
     /// `None`. The result is `None` if there are no such streams, or if the host could tell that the sync was not made.
-    pub fn marks_for(&self, stream: Option<Stream>) -> Option<Vec<Stream>> {
+    pub fn marks_for(&self, stream: Option<Stream>) -> Option<Marks> {
         // Any sync may cover any stream, through events.
         let streams = self.0.iter().map(|(lane, work)| lane.stream.filter(|_| !work.host_memory && !work.pool_free));
-        let streams: Vec<Stream> = streams.collect::<Option<_>>()?;
+        let streams: Marks = streams.collect::<Option<_>>()?;
         match stream {
             None => Some(streams),
             // Its sync covers every blocking stream, and so does an event on it.
-            Some(LEGACY) if !streams.is_empty() => Some(vec![LEGACY]),
+            Some(LEGACY) if !streams.is_empty() => Some(smallvec![LEGACY]),
             // An event on a blocking stream would also wait for later work on the legacy stream.
             Some(stream) if streams.contains(&LEGACY) && streams.last() != Some(&stream) => None,
             Some(stream) => Some(streams.into_iter().filter(|&other| other == stream).collect()),

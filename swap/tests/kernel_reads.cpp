@@ -128,7 +128,7 @@ TEST_WITH(ISOLATED, a_first_allocation_beside_a_resident_kernel_does_not_wait) {
   const cudaStream_t stream = new_stream(cudaStreamNonBlocking);
   MUST(launch(KERNEL(gate), 1, stream, +open));
   CHECK(IS_A_READ(cudaMemcpy(pageable, allocate(Memory::device, 1), 4, kDown)));
-  __atomic_store_n(open, 1, __ATOMIC_RELEASE);
+  __atomic_store_n(&open[0], 1, __ATOMIC_RELEASE);
   MUST(cudaDeviceSynchronize());
 }
 

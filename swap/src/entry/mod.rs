@@ -35,14 +35,16 @@ extern "C" fn enter(frame: &Frame, index: usize) -> Exit {
     let code = match call.role() {
         Role::Lookup => Some(lookup::get_proc_address(&call)),
         _ if process::is_retired() => None,
+        // These are most of a program's calls, and the swap adds no cancellation point to them.
+        Role::Question | Role::Launch | Role::DeviceWork | Role::Record => {
+            thread::enter(|thread| serve::run_plain(&call, thread)).flatten()
+        }
         _ => thread::enter(|thread| {
-            process::uncancellable(|| {
-                if entry.name.starts_with("cuda") {
-                    call.redirect = Some(redirect::for_this_call());
-                    report::start();
-                }
-                serve::run(&call, thread)
-            })
+            if entry.name.starts_with("cuda") {
+                call.redirect = Some(redirect::for_this_call());
+                report::start();
+            }
+            process::uncancellable(|| serve::run(&call, thread))
         })
         .flatten(),
     };

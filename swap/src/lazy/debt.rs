@@ -2,14 +2,17 @@
 //!
 //! A stream follows the debt before the event is recorded on it again. So the event always covers every earlier debt.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{
+    AtomicBool,
+    Ordering::{Acquire, Release},
+};
 use std::time::Instant;
 
 use crate::context::Context;
 use crate::driver::{DEINITIALIZED, Event, SUCCESS, Stream};
 use crate::ease::{self, Target};
-use crate::settings;
 use crate::thread::Thread;
+use crate::{process, settings};
 
 /// Whether anything is owed. It is read without a lock, by each of libc's functions that the swap overrides.
 pub static IS_OWED: AtomicBool = AtomicBool::new(false);
@@ -25,7 +28,7 @@ impl Debt {
     pub const NONE: Self = Self { event: None, followers: Vec::new() };
 
     fn owed(&self) -> Option<(Event, Context)> {
-        self.event.filter(|_| IS_OWED.load(SeqCst))
+        self.event.filter(|_| IS_OWED.load(Acquire))
     }
 
     /// Adds the work that is now on `streams`. If that fails, the caller must pay and make the sync.
@@ -40,7 +43,7 @@ impl Debt {
         if is_marked {
             self.followers.clear();
             self.followers.push(last);
-            IS_OWED.store(true, SeqCst);
+            IS_OWED.store(true, Release);
         }
         is_marked
     }
@@ -57,7 +60,7 @@ impl Debt {
 
     /// Call this when the host has seen a stream that followed the debt get past it.
     pub fn cancel(&mut self) {
-        IS_OWED.store(false, SeqCst);
+        IS_OWED.store(false, Release);
     }
 
     /// Waits for the debt, on any thread. It does not return if the device has faulted, since the program may have
@@ -65,7 +68,8 @@ impl Debt {
     pub fn pay(&mut self, thread: &Thread) {
         let Some((event, context)) = self.owed() else { return };
         let (start, current) = (Instant::now(), Some(context).filter(Context::seems_current));
-        let code = ease::wait(thread, current, Target::Event(event), || context.driver.synchronize_event(event));
+        let wait = || ease::wait(thread, current, Target::Event(event), || context.driver.synchronize_event(event));
+        let code = process::uncancellable(wait);
         self.cancel();
         if code != SUCCESS && code != DEINITIALIZED {
             fail(&context.driver.error_name(code));

@@ -47,13 +47,18 @@ pub fn is_on() -> bool {
     settings::get().lazy_syncs && !HAS_ENDED.load(SeqCst)
 }
 
+pub fn is_owed() -> bool {
+    IS_OWED.load(SeqCst)
+}
+
 fn state() -> Option<MutexGuard<'static, State>> {
     is_on().then(|| lock(&STATE)).filter(|_| is_on())
 }
 
 /// Call this before passing on any call that is not a copy. Returns true if the call is a sync that has been put off.
+#[inline]
 pub fn before(call: &Call, thread: &Thread, context: Option<Context>) -> bool {
-    before_copy(call, thread, context, Ends::Other)
+    is_on() && before_copy(call, thread, context, Ends::Other)
 }
 
 /// The same for a copy. If it is a download that then succeeds, call [`after_download`].
@@ -141,7 +146,7 @@ pub fn after_sync(call: &Call, thread: &Thread, code: Code, waited: Duration) {
 
 /// Pays, and says whether anything was owed.
 pub fn pay(thread: &Thread) -> bool {
-    IS_OWED.load(SeqCst) && {
+    is_owed() && {
         lock(&STATE).pay(thread);
         true
     }
@@ -174,7 +179,7 @@ pub fn before_libc(return_address: usize, payer: Payer) {
             Payer::Worker => WORKER.load(Relaxed) == thread.id(),
         };
         if pays {
-            preserving_errno(|| process::uncancellable(|| pay(thread)));
+            preserving_errno(|| pay(thread));
         }
     });
 }
@@ -195,7 +200,7 @@ fn watch_the_process() -> Vec<Range<usize>> {
     }
     extern "C" fn at_exit() {
         if !process::is_retired() {
-            thread::enter(|thread| process::uncancellable(|| lock(&STATE).stop(thread)));
+            thread::enter(|thread| lock(&STATE).stop(thread));
         }
     }
     PROCESS.store(std::process::id(), Relaxed);
@@ -220,7 +225,7 @@ impl State {
 
     fn end(&mut self, thread: &Thread, reason: Reason, cause: Option<&'static Entry>) {
         self.stop(thread);
-        report::note_end_of_laziness(explain(reason, cause), cause);
+        report::note_end_of_laziness(explain(reason, cause), cause, reason == Reason::ContextEnds);
     }
 }
 

@@ -24,13 +24,23 @@ pub enum Service {
     PutOff,
 }
 
+/// Where a wait was, and the name of the function in which the swap got it.
+type Key = (Stack, &'static str);
+
 struct Report {
     /// A forked child inherits the table, perhaps locked, and leaves it alone.
     process: u32,
     start: Instant,
-    rows: Mutex<BTreeMap<(Stack, &'static str), (Trace, Tally)>>,
-    /// Why lazy syncs ended, and at which call.
-    end_of_laziness: OnceLock<(String, Option<(Trace, &'static str)>)>,
+    rows: Mutex<BTreeMap<Key, (Trace, Tally)>>,
+    end_of_laziness: OnceLock<End>,
+}
+
+/// Why lazy syncs ended, and in which call.
+struct End {
+    why: String,
+    place: Option<(Trace, &'static str)>,
+    /// If this is given, the end is worth telling only if the program has made more syncs than this in all.
+    syncs_before: Option<u64>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -93,11 +103,14 @@ pub fn add(entry: &'static Entry, service: Service, waited: Duration) {
     });
 }
 
-/// Notes why lazy syncs have ended. `entry` is the call that this thread is making, if that is the cause.
-pub fn note_end_of_laziness(why: String, entry: Option<&'static Entry>) {
+/// Notes why lazy syncs have ended. `entry` is the call that this thread is making, if that is the cause. `is_routine`
+/// says that every program does the same as it exits.
+pub fn note_end_of_laziness(why: String, entry: Option<&'static Entry>, is_routine: bool) {
     start();
     if let Some(report) = own() {
-        let _ = report.end_of_laziness.set((why, entry.map(|entry| (Trace::of(&Stack::here()), &*entry.name))));
+        let place = entry.map(|entry| (Trace::of(&Stack::here()), &*entry.name));
+        let syncs_before = is_routine.then(|| Tally::sum(lock(&report.rows).values().map(|(_, tally)| tally)).syncs);
+        let _ = report.end_of_laziness.set(End { why, place, syncs_before });
     }
 }
 
@@ -142,9 +155,9 @@ impl Report {
     fn explain_laziness(&self, Tally { syncs, put_off, .. }: Tally) {
         settings::say(format_args!("lazy syncs put off {put_off} of {syncs} syncs."));
         let outcome = if put_off == 0 { "never started" } else { "ended" };
-        match self.end_of_laziness.get() {
-            Some((why, None)) => settings::say(format_args!("lazy syncs {outcome} because {why}.")),
-            Some((why, Some((trace, name)))) => {
+        match self.end_of_laziness.get().filter(|end| end.syncs_before != Some(syncs)) {
+            Some(End { why, place: None, .. }) => settings::say(format_args!("lazy syncs {outcome} because {why}.")),
+            Some(End { why, place: Some((trace, name)), .. }) => {
                 let Place { call, site } = trace.place(name);
                 settings::say(format_args!("lazy syncs {outcome} because {why}: {call} at {site}"));
             }

@@ -19,7 +19,7 @@ use crate::report::Service;
 use crate::role::{Direction, Opaque};
 use crate::thread::Thread;
 use crate::unfinished::Work;
-use crate::{captures, pair, pools, printing, settings, unseen};
+use crate::{captures, pair, pools, printing, settings};
 
 /// The driver stages an upload from pageable memory of up to this size, so its source may be changed at once.
 const MOST_NOWAIT: usize = 64 << 10;
@@ -47,6 +47,10 @@ pub fn run(call: &Call, thread: &Thread, context: Option<Context>, direction: Di
     let paired_sync = may_be_paired.then(|| unsafe { pair::sync_after(call.return_address) }).flatten();
     let copy = Copy { call, thread, context, stream: call.stream().unwrap_or(LEGACY), paired_sync };
 
+    // Tuned programs copy to the same pinned word at each step. If it were pinned no longer, only a read would be missed.
+    if call.is_async() && paired_sync.is_none() && dst == thread.pinned_target.get() && !lazy::is_on() {
+        return copy.enqueue(Ends::Other);
+    }
     let locate = |address| context.map_or(Memory::Other, |context| context.memory(address, bytes));
     let (to, from) = (LazyCell::new(|| locate(dst)), LazyCell::new(|| locate(src)));
     let shape = Shape { direction, bytes, is_async: call.is_async() && paired_sync.is_none() };
@@ -63,6 +67,9 @@ pub fn run(call: &Call, thread: &Thread, context: Option<Context>, direction: Di
     let is_staged = || bytes <= MOST_NOWAIT && *from == Memory::Pageable;
     match class {
         Class::Enqueued => {
+            if direction == Direction::Down && *to == Memory::Pinned {
+                thread.pinned_target.set(dst);
+            }
             lazy::before_copy(call, thread, context, ends);
             copy.enqueue(ends)
         }
@@ -133,14 +140,14 @@ impl Copy<'_> {
     /// Whether fvm has made the copy.
     fn read(&self, context: Context, start: Instant) -> bool {
         let Some(libfvm) = Libfvm::get() else { return false };
-        let (thread, driver, sees_all) = (self.thread, context.driver, !unseen::any());
-        // Unseen code may have begun a capture on this stream.
-        let is_capturing = captures::any(thread, context, Some(self.stream))
-            || (!sees_all && driver.is_capturing(self.stream) != Some(false));
-        let printing = if is_capturing { Printing::Unknown } else { printing::ask(context) };
+        let (thread, driver) = (self.thread, context.driver);
+        let sees_a_capture = captures::any(thread, context, Some(self.stream));
         // After long waits a kernel gains nothing that counts, and would keep a second thread's first launch waiting.
-        let wants_a_kernel = sees_all && !is_capturing && !thread.credit.get().expects_long_waits();
+        let wants_a_kernel = !sees_a_capture && !thread.credit.get().expects_long_waits();
         let by_kernel = wants_a_kernel.then(|| KernelRead::begin(thread, context, self.stream)).flatten();
+        // Unseen code may have begun a capture on this stream. There is no such code if a kernel is allowed.
+        let is_capturing = sees_a_capture || (by_kernel.is_none() && driver.is_capturing(self.stream) != Some(false));
+        let printing = if is_capturing { Printing::Unknown } else { printing::ask(context) };
         let Some(manner) = plan::read(Circumstances {
             scheduling: driver.scheduling(),
             is_capturing,

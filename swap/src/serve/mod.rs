@@ -19,7 +19,24 @@ use crate::unfinished::Work;
 use crate::unseen::{self, Power};
 use crate::{captures, events, ledger, pools, printing, process, report};
 
-/// Returns the call's code, or `None` if the caller must still pass the call on.
+/// Takes a question, or a call that only enqueues work on the device. Returns as [`run`] does.
+#[inline]
+pub fn run_plain(call: &Call, thread: &Thread) -> Option<Code> {
+    if call.role() != Role::Question {
+        let context = current_context(call, thread);
+        lazy::before(call, thread, context);
+        ledger::add(
+            thread,
+            context,
+            call.stream(),
+            if call.role() == Role::Launch { Work::KERNEL } else { Work::PLAIN },
+        );
+    }
+    // During a debt the thread stays inside the swap, so that a signal handler's clock cannot pay from within the driver.
+    lazy::is_owed().then(|| checked(thread, call.forward()))
+}
+
+/// Takes any other call. Returns its code, or `None` if the caller must still pass it on.
 pub fn run(call: &Call, thread: &Thread) -> Option<Code> {
     let pair = call.redirect.and_then(|_| sync::take_pair());
     let is_set_aside = call.redirect.is_some_and(|redirect| redirect.stands_aside);
@@ -30,7 +47,6 @@ pub fn run(call: &Call, thread: &Thread) -> Option<Code> {
             before_opaque(call, thread, opaque);
             return None;
         }
-        Role::Question => checked(thread, call.forward()),
         Role::Start => start(call, thread),
         Role::Copy(_) | Role::Sync(_) if is_set_aside => call.forward(),
         Role::Copy(direction) => copy::run(call, thread, context(), direction),
@@ -45,18 +61,22 @@ pub fn run(call: &Call, thread: &Thread) -> Option<Code> {
 }
 
 /// The thread's context, which is prepared when the swap first meets it.
+#[inline]
 fn current_context(call: &Call, thread: &Thread) -> Option<Context> {
-    // A launch must stay cheap, and only a wait acts on the context's id, which an unseen reset changes.
-    let waits = matches!(call.role(), Role::Copy(_) | Role::Sync(_));
+    // A launch must stay cheap, and only a read acts on the context's id, which an unseen reset changes.
+    let may_read = matches!(call.role(), Role::Copy(_));
     let holds =
-        |known: &Context| known.seems_current() && (!waits || known.driver.current_context_id() == Some(known.id));
-    thread.context.get().filter(holds).or_else(|| {
-        thread.context.set(Driver::get().and_then(Context::current));
-        thread.context.get().inspect(|&context| {
-            report::start();
-            process::retire_forked_children();
-            ledger::meet(context);
-        })
+        |known: &Context| known.seems_current() && (!may_read || known.driver.current_context_id() == Some(known.id));
+    thread.context.get().filter(holds).or_else(|| process::uncancellable(|| change_context(thread)))
+}
+
+#[cold]
+fn change_context(thread: &Thread) -> Option<Context> {
+    thread.context.set(Driver::get().and_then(Context::current));
+    thread.context.get().inspect(|&context| {
+        report::start();
+        process::retire_forked_children();
+        ledger::meet(context);
     })
 }
 
@@ -78,13 +98,12 @@ fn pass_on(call: &Call, thread: &Thread, context: Option<Context>) -> Code {
         call.forward()
     };
     let code = match call.role() {
-        Role::Launch | Role::GraphLaunch => enqueue(Work::KERNEL),
+        Role::GraphLaunch => enqueue(Work::KERNEL),
         Role::Allocate => match enqueue(Work::PLAIN) {
             // The sync that was put off might have given memory back.
             code if code != SUCCESS && lazy::pay(thread) => call.forward(),
             code => code,
         },
-        Role::DeviceWork | Role::Record => enqueue(Work::PLAIN),
         Role::OtherCopy => enqueue(if call.is_async() { Work::HOST_MEMORY } else { Work::PLAIN }),
         Role::PoolFree => {
             stream.into_iter().for_each(pools::note_free);
@@ -99,7 +118,7 @@ fn pass_on(call: &Call, thread: &Thread, context: Option<Context>) -> Code {
         Role::Variable => {
             let code = call.forward();
             // SAFETY: the driver has just written the variable's address there, unless the program did not ask for it.
-            let address = (code == SUCCESS).then(|| unsafe { (first as *const usize).as_ref() }).flatten();
+            let address = if code == SUCCESS { unsafe { (first as *const usize).as_ref() } } else { None };
             if lazy::is_on() && context.zip(address).is_some_and(|(it, &at)| it.memory(at, 1) == Memory::Managed) {
                 lazy::end(thread, Reason::Call(Opaque::ManagedMemory), Some(call.entry));
             }

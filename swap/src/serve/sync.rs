@@ -7,7 +7,7 @@ use crate::call::Call;
 use crate::context::Context;
 use crate::driver::{Code, SUCCESS};
 use crate::ease::{self, Target};
-use crate::observe::{Kind, Wait};
+use crate::observe::{self, Kind, Wait};
 use crate::report::Service;
 use crate::role::Scope;
 use crate::thread::Thread;
@@ -67,17 +67,18 @@ pub fn run(call: &Call, thread: &Thread, context: Option<Context>, scope: Scope,
 
     let epoch = call.redirect.map(|redirect| redirect.epoch);
     let rest = pair.filter(|pair| (pair.sync, Some(pair.epoch)) == (call.return_address, epoch)).map(|pair| pair.rest);
-    let wait = match rest {
+    let begun = match rest {
         Some(Rest::NoWait) => return SUCCESS,
         Some(Rest::Nothing(wait)) if wait.stream == call.stream() => return end(wait, SUCCESS),
         Some(Rest::Confirm(wait)) if wait.stream == call.stream() => return end(wait, call.forward()),
-        Some(Rest::Wait(wait)) if wait.stream == call.stream() => wait,
-        _ => Wait::begin(call, kind),
+        Some(Rest::Wait(wait)) if wait.stream == call.stream() => Some(wait),
+        _ => observe::is_on().then(|| Wait::begin(call, kind)),
     };
     if lazy::before(call, thread, context) {
-        return end(Wait { service: Service::PutOff, ..wait }, SUCCESS);
+        return begun.map_or(SUCCESS, |wait| end(Wait { service: Service::PutOff, ..wait }, SUCCESS));
     }
 
+    let wait = begun.unwrap_or_else(|| Wait::begin(call, kind));
     let code = ease::wait(thread, context, target, || call.forward());
     let waited = wait.start.elapsed();
     if scope != Scope::Event {

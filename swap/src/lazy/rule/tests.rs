@@ -2,17 +2,19 @@ use super::Step::*;
 use super::*;
 use crate::role::{Function, On};
 
+type Change = fn(&mut Facts);
+
 const LAZY: History = History { short_syncs: RUN, put_off_in_a_row: 0 };
 
 /// The step for the driver's function `symbol`, when nothing else stands in the way but what `change` adds.
-fn step(symbol: &str, history: History, change: fn(&mut Facts)) -> Step {
+fn step(symbol: &str, history: History, change: Change) -> Step {
     let Function { role, on, .. } = Function::exported_as(symbol);
     let mut facts = Facts { has_stream: on != On::Nothing, can_be_marked: true, ..Facts::default() };
     change(&mut facts);
     decide(role, &facts, history)
 }
 
-fn check(table: &[(&str, fn(&mut Facts), Step)]) {
+fn check(table: &[(&str, Change, Step)]) {
     for (row, &(symbols, change, expected)) in table.iter().enumerate() {
         for symbol in symbols.split_whitespace() {
             assert_eq!(step(symbol, LAZY, change), expected, "row {row}, {symbol}");
