@@ -26,7 +26,11 @@ NATIVE = {
     "pinned": "a program with pinned memory",
     "asserts": "a kernel that can assert",
 }
-FRAMEWORKS = {"cupy": "CuPy's conjugate gradient, if CuPy is installed", "jax": "a while loop, if JAX is installed"}
+FRAMEWORKS = {
+    "cupy": "CuPy's conjugate gradient, if CuPy is installed",
+    "jax": "a while loop, if JAX is installed",
+    "torch": "the share of a core in PyTorch's device sync, if PyTorch is installed",
+}
 GROUPS = NATIVE | FRAMEWORKS | {"start": "what `fvm run` adds to a program's start; this one needs no GPU"}
 STOCK = "stock"
 

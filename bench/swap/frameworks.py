@@ -1,4 +1,4 @@
-"""frameworks.py PERCENT cupy|jax: runs a framework's loop, and prints a line like those of swap_loops."""
+"""frameworks.py PERCENT cupy|jax|torch: runs a framework's loop, and prints a line like those of swap_loops."""
 
 import hashlib
 import os
@@ -43,5 +43,18 @@ def jax_loop(percent: int) -> None:
     measure("a JAX loop with a tiny body", 200 * percent, lambda steps: repr(float(loop(float(steps)))).encode())
 
 
+def torch_loop(percent: int) -> None:
+    import torch
+
+    def wait(steps: int) -> bytes:
+        for _ in range(steps):
+            torch.cuda._sleep(20_000_000)  # In cycles of the GPU's clock: about 10 ms.
+            torch.cuda.synchronize()
+        return b""
+
+    wait(8)  # The swap goes by a thread's last eight long waits.
+    measure("a long kernel and `torch.cuda.synchronize()`", max(1, percent // 5), wait)
+
+
 if __name__ == "__main__":
-    {"cupy": cupy_loop, "jax": jax_loop}[sys.argv[2]](int(sys.argv[1]))
+    {"cupy": cupy_loop, "jax": jax_loop, "torch": torch_loop}[sys.argv[2]](int(sys.argv[1]))

@@ -1,0 +1,60 @@
+"""`fvm run python` with real PyTorch: alone, and together with FVM_TORCH=1."""
+
+import pytest
+from setups import python
+
+import fvm
+
+PRELUDE = """
+import fvm, torch
+
+def counted(names, function, *arguments):
+    before = fvm.counters()
+    result = function(*arguments)
+    return result, sum(fvm.counters()[name] - before[name] for name in names)
+"""
+
+READS = """
+def reads_in(function):
+    return counted(["reads_polled", "reads_synced"], function, tensor)
+
+tensor = torch.tensor([2.5]).cuda()
+tensor.item(), tensor.tolist()
+print(fvm.torch.installed(), *reads_in(torch.Tensor.item), *reads_in(torch.Tensor.tolist))
+"""
+
+SYNCS = """
+def steps():
+    for _ in range(12):
+        torch.cuda._sleep(20_000_000)
+        torch.cuda.synchronize()
+
+steps()
+print(counted(["sleeps"], steps)[1])
+"""
+
+
+@pytest.fixture
+def run(torch, site_python):
+    def run(code, fvm_torch):
+        command = fvm.prefix / "bin/fvm"
+        done = python("run", site_python, "-c", PRELUDE + code, executable=command, FVM_TORCH=fvm_torch)
+        assert (done.returncode, done.stderr) == (0, "")
+        return done.stdout
+
+    return run
+
+
+def test_alone_it_serves_the_copies_that_block(run):
+    # item() copies to pinned memory and then syncs, and only the adapter may make one read of those two calls.
+    assert run(READS, fvm_torch=None) == "False 2.5 0 [2.5] 1\n"
+
+
+def test_with_the_adapter_no_call_is_served_twice(run):
+    assert run(READS, fvm_torch="1") == "True 2.5 1 [2.5] 1\n"
+
+
+@pytest.mark.usefixtures("gpu")
+@pytest.mark.parametrize("fvm_torch", [None, "1"])
+def test_a_steady_long_synchronize_sleeps(run, fvm_torch):
+    assert int(run(SYNCS, fvm_torch)) >= 6
