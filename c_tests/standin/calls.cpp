@@ -53,6 +53,7 @@ Driver::Driver()
       capability(setting("STANDIN_CAPABILITY", 9)),
       memory_pools(setting("STANDIN_MEMORY_POOLS", 1)),
       host_page_tables(setting("STANDIN_HOST_PAGE_TABLES", 0)),
+      memory_mib(setting("STANDIN_MEMORY_MIB", 0)),
       twins(built_in_twins()) {
   for (int device = 0; device < devices; ++device) contexts.push_back({device, true});
   pthread_atfork([] { driver.mutex.lock(); }, [] { driver.mutex.unlock(); },

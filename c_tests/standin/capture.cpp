@@ -1,4 +1,4 @@
-// Graph capture, as far as it can go wrong for a bystander. Captured work is dropped, and graphs are empty.
+// Graph capture, as far as it can go wrong for a bystander. A graph is the list of the work that one stream captured.
 #include <utility>
 
 #include "model.hpp"
@@ -51,6 +51,7 @@ CUresult cuStreamBeginCapture_v2(CUstream handle, int mode) {
   if (stream == stream->context->legacy) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
   if (capturing(*stream)) return CUDA_ERROR_ILLEGAL_STATE;
   stream->capture_status = CU_STREAM_CAPTURE_STATUS_ACTIVE;
+  stream->captured.clear();
   stream->capture_mode = mode;
   stream->capture_thread = self.id;
   return CUDA_SUCCESS;
@@ -86,4 +87,25 @@ CUresult cuThreadExchangeStreamCaptureMode(int *mode) {
 CUresult cuGraphDestroy(CUgraph graph) {
   ENTER();
   return graph ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+// A graph's handle is the address of its stream, so it must be instantiated before that stream's next capture.
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph, unsigned long long) {
+  ENTER();
+  *executable = reinterpret_cast<CUgraphExec>(new std::vector<Work>(reinterpret_cast<Stream *>(graph)->captured));
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream handle) {
+  ENTER();
+  Stream *stream;
+  TRY(find_stream(handle, stream));
+  for (const Work &work : *reinterpret_cast<std::vector<Work> *>(executable)) TRY(enqueue(*stream, work));
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec executable) {
+  ENTER();
+  delete reinterpret_cast<std::vector<Work> *>(executable);
+  return CUDA_SUCCESS;
 }

@@ -90,7 +90,9 @@ static CUresult launch(const CUlaunchConfig &config, CUfunction handle, void **a
   if (!twin) misuse("the kernel %s has no twin: register one with standin()->emulate", function.name.c_str());
   for (unsigned i = 0; i < config.attribute_count; ++i) {
     if (config.attributes[i].id != CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION) misuse("unknown attribute");
-    if (!function.waits_for_predecessor) misuse("%s may start early, and loads without waiting", function.name.c_str());
+    if (!function.waits_for_predecessor && !reached(tail(*stream))) {
+      misuse("%s may start early, and loads without waiting", function.name.c_str());
+    }
     count("a dependent launch");
     stream->late_until = stream->enqueued;
     stream->late_queries = driver.events_late ? 3 : 0;
@@ -119,4 +121,11 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction handle, void **arguments, void **) {
   ENTER();
   return launch(*config, handle, arguments);
+}
+
+CUresult cuLaunchHostFunc(CUstream handle, void (*function)(void *), void *argument) {
+  ENTER();
+  Stream *stream;
+  TRY(find_stream(handle, stream));
+  return enqueue(*stream, {[=] { function(argument); }});
 }

@@ -23,11 +23,23 @@ char *reserve_device_addresses(size_t size, size_t alignment) {
   return reinterpret_cast<char *>(address);
 }
 
+size_t total_bytes() { return driver.memory_mib ? static_cast<size_t>(driver.memory_mib) << 20 : SIZE_MAX; }
+
+// Memory that was freed in stream order counts as used until its stream gets there.
+size_t free_bytes() {
+  size_t bytes = total_bytes();
+  for (const auto &[address, allocation] : driver.allocations) {
+    if (allocation.kind == Allocation::device) bytes -= allocation.size;
+  }
+  return bytes;
+}
+
 CUresult allocate(Context *context, Allocation::Kind kind, size_t size, void **pointer, char *address = nullptr) {
   TRY(usable(context));
   TRY(check_unsafe_call());
   if (size == 0) return CUDA_ERROR_INVALID_VALUE;
   if (size > kLargestAllocation) return CUDA_ERROR_OUT_OF_MEMORY;
+  if (driver.memory_mib && kind == Allocation::device && size > free_bytes()) return CUDA_ERROR_OUT_OF_MEMORY;
 
   void *bytes;
   if (kind == Allocation::device) {
@@ -225,6 +237,19 @@ CUresult cuMemFreeAsync(CUdeviceptr pointer, CUstream handle) {
   }}));
   allocation.released = true;
   return CUDA_SUCCESS;
+}
+
+CUresult cuMemGetInfo_v2(size_t *free, size_t *total) {
+  ENTER();
+  *free = free_bytes(), *total = total_bytes();
+  return usable(current_context());
+}
+
+// No other process can open the handle. It holds the host address of the contents, so that a test can read them as
+// another process would: at any moment, and ordered with no stream.
+CUresult cuIpcGetMemHandle(void *handle, CUdeviceptr pointer) {
+  ENTER();
+  return answer(handle, contents(pointer, 1));
 }
 
 CUresult cuMemGetAllocationGranularity(size_t *granularity, const CUmemAllocationProp *, int) {

@@ -63,6 +63,7 @@ struct Stream : std::enable_shared_from_this<Stream> {
   int capture_status = CU_STREAM_CAPTURE_STATUS_NONE;
   int capture_mode = 0;
   uint64_t capture_thread = 0;
+  std::vector<Work> captured;  // By the latest capture.
 };
 
 struct Event {
@@ -145,7 +146,7 @@ struct Driver {
   Driver();
 
   Mode mode;
-  int seed, devices, version, concurrent_managed_access, capability, memory_pools, host_page_tables;
+  int seed, devices, version, concurrent_managed_access, capability, memory_pools, host_page_tables, memory_mib;
 
   std::mutex mutex;
   std::condition_variable progress;  // Some stream has finished a piece of work.

@@ -12,6 +12,7 @@
 //   STANDIN_CONCURRENT_MANAGED_ACCESS  that device attribute (1)
 //   STANDIN_MEMORY_POOLS               that device attribute (1)
 //   STANDIN_HOST_PAGE_TABLES           whether kernels are said to use the host's page tables (0)
+//   STANDIN_MEMORY_MIB                 how much device memory there is in all (0, for no limit)
 //   STANDIN_CAPABILITY                 the major compute capability (9)
 //
 // A device has room for 2,048 threads. A kernel of that many holds back every other stream's kernels while it runs, and

@@ -156,7 +156,10 @@ CUresult enqueue(Stream &stream, Work work) {
   TRY(stream.context->fault);
   TRY(check_legacy_use(stream));
   if (stream.capture_status == CU_STREAM_CAPTURE_STATUS_INVALIDATED) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
-  if (capturing(stream)) return CUDA_SUCCESS;  // It joins a graph, which never runs.
+  if (capturing(stream)) {
+    stream.captured.push_back(std::move(work));
+    return CUDA_SUCCESS;
+  }
 
   uint64_t &taken = stream.places_taken[work.engine];
   const uint64_t places = work.engine == multiprocessor ? kKernelPlaces : kCopyPlaces;
@@ -314,4 +317,12 @@ CUresult cuEventSynchronize(CUevent event) {
   TRY(check_observable(driver.events[event]));
   for (const Point &other : std::vector(driver.events[event].others)) TRY(wait_for(other));
   return wait_for(driver.events[event].point);
+}
+
+// Events keep no time here, so this only says whether both are done.
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
+  ENTER();
+  *milliseconds = 0;
+  TRY(query(driver.events[start].point));
+  return query(driver.events[end].point);
 }

@@ -19,6 +19,7 @@ typedef struct CUevent_st *CUevent;
 typedef struct CUmod_st *CUmodule;
 typedef struct CUfunc_st *CUfunction;
 typedef struct CUgraph_st *CUgraph;
+typedef struct CUgraphExec_st *CUgraphExec;
 typedef struct CUgreenCtx_st *CUgreenCtx;
 typedef struct CUdevResourceDesc_st *CUdevResourceDesc;
 typedef unsigned long long CUmemGenericAllocationHandle;
@@ -172,11 +173,17 @@ typedef struct {
   X(StreamIsCapturing, , (CUstream stream, int *status)) \
   X(ThreadExchangeStreamCaptureMode, , (int *mode)) \
   X(GraphDestroy, , (CUgraph graph)) \
+  X(GraphInstantiateWithFlags, , (CUgraphExec *executable, CUgraph graph, unsigned long long flags)) \
+  X(GraphLaunch, , (CUgraphExec executable, CUstream stream)) \
+  X(GraphExecDestroy, , (CUgraphExec executable)) \
   X(EventCreate, , (CUevent *event, unsigned flags)) \
   X(EventDestroy, _v2, (CUevent event)) \
   X(EventRecord, , (CUevent event, CUstream stream)) \
   X(EventQuery, , (CUevent event)) \
   X(EventSynchronize, , (CUevent event)) \
+  X(EventElapsedTime, , (float *milliseconds, CUevent start, CUevent end)) \
+  X(MemGetInfo, _v2, (size_t *free, size_t *total)) \
+  X(IpcGetMemHandle, , (void *handle, CUdeviceptr pointer)) \
   X(MemAlloc, _v2, (CUdeviceptr *pointer, size_t bytes)) \
   X(MemAllocManaged, , (CUdeviceptr *pointer, size_t bytes, unsigned flags)) \
   X(MemFree, _v2, (CUdeviceptr pointer)) \
@@ -217,6 +224,7 @@ typedef struct {
   X(LaunchKernel, , (CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, \
                      unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream, void **arguments, \
                      void **extra)) \
+  X(LaunchHostFunc, , (CUstream stream, void (*function)(void *), void *argument)) \
   X(LaunchKernelEx, , (const CUlaunchConfig *config, CUfunction function, void **arguments, void **extra))
 
 // These are null in `cu` on a driver before 12.4.

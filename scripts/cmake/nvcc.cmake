@@ -23,8 +23,8 @@ function(fvm_nvcc_program name)
   set(program "${CMAKE_CURRENT_BINARY_DIR}/${name}")
   add_custom_command(
     OUTPUT "${program}"
-    COMMAND "${FVM_NVCC}" -std=c++17 -O2 -arch=native --threads 0 ${_OPTIONS} -x cu ${_SOURCES} "-L${toolkit_bin}/../lib"
-            ${libraries} -o "${program}"
+    COMMAND "${FVM_NVCC}" -std=c++17 -O2 -arch=native --threads 0 ${_OPTIONS} -x cu ${_SOURCES}
+            "-L${toolkit_bin}/../lib" ${libraries} -o "${program}"
     DEPENDS ${_SOURCES} ${_HEADERS}
     WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"
     VERBATIM)

@@ -119,6 +119,8 @@ fvm_add_test(cudart.redirect PROGRAM cudart_host ON scrambled lazy ARGS redirect
 fvm_add_test(cudart.redirect_and_preload PROGRAM cudart_host ON prompt ENVIRONMENT ${preload}
              ARGS the_observer_hears_of_each_wait_once_on_its_thread a_call_is_served_once a_pair_fails_as_under_stock)
 
+add_subdirectory(lazy)
+
 if(NOT FVM_SANITIZER)
   include(nvcc.cmake)
 endif()

@@ -39,7 +39,8 @@ def run(torch, site_python):
     def run(code, fvm_torch):
         command = fvm.prefix / "bin/fvm"
         done = python("run", site_python, "-c", PRELUDE + code, executable=command, FVM_TORCH=fvm_torch)
-        assert (done.returncode, done.stderr) == (0, "")
+        assert done.returncode == 0, done.stderr
+        assert [line for line in done.stderr.splitlines() if not line.startswith("fvm: compiling")] == []
         return done.stdout
 
     return run

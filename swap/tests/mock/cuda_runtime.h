@@ -12,9 +12,29 @@ typedef int cudaError_t, cudaMemcpyKind, cudaStreamCaptureMode;
 typedef struct CUstream_st *cudaStream_t;
 typedef struct CUevent_st *cudaEvent_t;
 typedef struct CUgraph_st *cudaGraph_t;
+typedef struct CUgraphExec_st *cudaGraphExec_t;
 typedef struct {
   unsigned x, y, z;
 } dim3;
+typedef struct {
+  char reserved[64];
+} cudaIpcMemHandle_t;
+
+// These two are laid out as the driver's are.
+typedef struct {
+  int id, padding;
+  union {
+    unsigned long long room[8];
+    int programmaticStreamSerializationAllowed;
+  } val;
+} cudaLaunchAttribute;
+typedef struct {
+  dim3 gridDim, blockDim;
+  unsigned dynamicSmemBytes;
+  cudaStream_t stream;
+  cudaLaunchAttribute *attrs;
+  unsigned numAttrs;
+} cudaLaunchConfig_t;
 
 enum {
   cudaSuccess = 0,
@@ -31,6 +51,8 @@ enum { cudaStreamDefault, cudaStreamNonBlocking };
 enum { cudaDeviceScheduleSpin = 1, cudaDeviceScheduleYield = 2, cudaDeviceScheduleBlockingSync = 4 };
 enum { cudaEventBlockingSync = 1, cudaEventDisableTiming = 2 };
 enum { cudaMemAttachGlobal = 1 };
+enum { cudaStreamCaptureModeRelaxed = 2 };
+enum { cudaLaunchAttributeProgrammaticStreamSerialization = 6 };
 #define cudaStreamPerThread ((cudaStream_t)2)
 
 #ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
@@ -60,6 +82,9 @@ cudaError_t cudaMallocManaged(void **pointer, size_t bytes, unsigned flags);
 cudaError_t cudaFree(void *pointer);
 cudaError_t cudaMallocAsync(void **pointer, size_t bytes, cudaStream_t stream);
 cudaError_t cudaFreeAsync(void *pointer, cudaStream_t stream);
+cudaError_t cudaHostRegister(void *pointer, size_t bytes, unsigned flags);
+cudaError_t cudaMemGetInfo(size_t *free, size_t *total);
+cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t *handle, void *pointer);
 cudaError_t cudaGetSymbolAddress(void **pointer, const void *symbol);
 cudaError_t cudaGetSymbolSize(size_t *bytes, const void *symbol);
 
@@ -80,10 +105,21 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags);
 cudaError_t cudaEventQuery(cudaEvent_t event);
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream);
 cudaError_t cudaEventSynchronize(cudaEvent_t event);
+cudaError_t cudaEventElapsedTime(float *milliseconds, cudaEvent_t start, cudaEvent_t end);
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *executable, cudaGraph_t graph, unsigned long long flags);
+cudaError_t cudaGraphDestroy(cudaGraph_t graph);
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable);
 
 // A kernel is its name in c_tests/support/kernels.cu.
 cudaError_t cudaLaunchKernel(const void *kernel, dim3 grid, dim3 block, void **arguments, size_t shared_bytes,
                              cudaStream_t stream);
+
+// These have no form for per-thread default streams here.
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *kernel, void **arguments);
+cudaError_t cudaLaunchHostFunc(cudaStream_t stream, void (*function)(void *), void *argument);
+cudaError_t cudaMemsetAsync(void *pointer, int value, size_t bytes, cudaStream_t stream);
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags);
+cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream);
 
 // What nvcc's generated code does for a __device__ variable. The mock has room for one.
 void mock_register_symbol(const void *symbol, size_t bytes);

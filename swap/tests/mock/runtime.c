@@ -141,6 +141,31 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags) { RU
 cudaError_t cudaStreamDestroy(cudaStream_t stream) { RUN(legacy.StreamDestroy(stream)); }
 cudaError_t cudaEventCreate(cudaEvent_t *event) { RUN(legacy.EventCreate(event, 0)); }
 cudaError_t cudaEventSynchronize(cudaEvent_t event) { RUN(legacy.EventSynchronize(event)); }
+cudaError_t cudaEventElapsedTime(float *time, CUevent from, CUevent to) {
+  RUN(legacy.EventElapsedTime(time, from, to));
+}
+cudaError_t cudaStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
+  RUN(legacy.StreamWaitEvent(stream, event, flags));
+}
+cudaError_t cudaHostRegister(void *pointer, size_t bytes, unsigned flags) {
+  RUN(legacy.MemHostRegister(pointer, bytes, flags));
+}
+cudaError_t cudaMemGetInfo(size_t *free, size_t *total) { RUN(legacy.MemGetInfo(free, total)); }
+cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t *handle, void *pointer) {
+  RUN(legacy.IpcGetMemHandle(handle, pointer));
+}
+cudaError_t cudaMemsetAsync(void *pointer, int value, size_t bytes, CUstream stream) {
+  RUN(legacy.MemsetD2D8Async(pointer, bytes, value, bytes, 1, stream));
+}
+cudaError_t cudaLaunchHostFunc(CUstream stream, void (*function)(void *), void *argument) {
+  RUN(legacy.LaunchHostFunc(stream, function, argument));
+}
+cudaError_t cudaGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph, unsigned long long flags) {
+  RUN(legacy.GraphInstantiateWithFlags(executable, graph, flags));
+}
+cudaError_t cudaGraphLaunch(CUgraphExec executable, CUstream stream) { RUN(legacy.GraphLaunch(executable, stream)); }
+cudaError_t cudaGraphDestroy(CUgraph graph) { RUN(legacy.GraphDestroy(graph)); }
+cudaError_t cudaGraphExecDestroy(CUgraphExec executable) { RUN(legacy.GraphExecDestroy(executable)); }
 
 // What only PyTorch calls. Last parameters that are not used are left out.
 cudaError_t cudaGetDevice(int *ordinal) { return *ordinal = device, cudaSuccess; }
@@ -156,7 +181,6 @@ cudaError_t cudaEventCreateWithFlags(CUevent *event, unsigned flags) { RUN(legac
 cudaError_t cudaEventRecordWithFlags(CUevent event, CUstream stream) { RUN(legacy.EventRecord(event, stream)); }
 cudaError_t cudaEventQuery(CUevent event) { RUN(legacy.EventQuery(event)); }
 cudaError_t cudaEventDestroy(CUevent event) { RUN(legacy.EventDestroy(event)); }
-cudaError_t cudaStreamWaitEvent(CUstream stream, CUevent event) { RUN(legacy.StreamWaitEvent(stream, event, 0)); }
 
 // The first step of a launch with <<< >>>, which is skipped if this fails.
 cudaError_t __cudaPushCallConfiguration(void) { return remember(CUDA_ERROR_NOT_SUPPORTED); }
@@ -213,6 +237,16 @@ static cudaError_t launch(const driver_table *table, const char *name, dim3 grid
   TRY(load_module());
   TRY(legacy.ModuleGetFunction(&kernel, module, name));
   return table->LaunchKernel(kernel, grid.x, 1, 1, block.x, 1, 1, 0, stream, arguments, NULL);
+}
+
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *name, void **arguments) {
+  CUfunction kernel;
+  CUlaunchConfig same;
+  memcpy(&same, config, sizeof same);
+  TRY(enter());
+  TRY(load_module());
+  TRY(legacy.ModuleGetFunction(&kernel, module, name));
+  RUN(legacy.LaunchKernelEx(&same, kernel, arguments, NULL));
 }
 
 // The functions that depend on what the null stream means, with the suffixes of their names.

@@ -1,0 +1,6 @@
+// The cases as one unit for nvcc, since each of them includes the definitions of the kernels.
+#include "faults.cpp"
+#include "limits.cpp"
+#include "memory.cpp"
+#include "observers.cpp"
+#include "streams.cpp"

@@ -1,0 +1,140 @@
+// What the cases of lazy syncs share. Each case is a plain CUDA program that checks its own values, so it must pass
+// without the swap too. With FVM_LAZY_SYNCS set, it also checks that the sync which it is about was really put off.
+#pragma once
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "runtime.hpp"
+
+extern "C" {
+#include "harness.h"
+#include "host.h"
+#include "standin.h"
+}
+
+// Lazy syncs can end for good, so each case has a process of its own.
+#define LAZY_TEST(name) TEST_WITH(ON_CUDA | ISOLATED, name)
+
+// How long the kernel runs whose result a case looks at. A host that does not wait for it sees the old value.
+constexpr int64_t kSlow = 20 * MILLISECOND;
+constexpr uint32_t kOld = 0x01010101, kNew = 7;
+
+// The time, from a clock that the swap cannot see.
+inline int64_t unseen_time() {
+  timespec now;
+  syscall(SYS_clock_gettime, CLOCK_MONOTONIC, &now);
+  return now.tv_sec * SECOND + now.tv_nsec;
+}
+
+inline uint32_t download(const uint32_t *source, cudaStream_t stream) {
+  uint32_t value = 0;
+  MUST(cudaMemcpyAsync(&value, source, sizeof value, cudaMemcpyDeviceToHost, stream));
+  MUST(cudaStreamSynchronize(stream));
+  return value;
+}
+
+enum class Sync { stream, device };
+
+// A program that has made thousands of needless syncs. Its two streams are not ordered with each other, nor with the
+// legacy stream.
+class Program {
+ public:
+  const cudaStream_t first = new_stream(cudaStreamNonBlocking), second = new_stream(cudaStreamNonBlocking);
+  // Each starts as kOld.
+  uint32_t *const result = allocate(Memory::device, 1), *const other = allocate(Memory::device, 1);
+
+  // With `false`, it has made hardly any syncs yet.
+  explicit Program(bool makes_needless_syncs = true) {
+    // A kernel's first launch loads it, which would wait for the device in the middle of a case.
+    MUST(store(first, other, 1));
+    MUST(launch(KERNEL(gate), 1, first, other));
+    MUST(add(first, other, other, 1));
+    reset();
+    if (makes_needless_syncs) needless_syncs(2000);
+  }
+
+  void reset() {
+    MUST(cudaDeviceSynchronize());
+    MUST(store(first, result, kOld));
+    MUST(store(first, other, kOld));
+    MUST(cudaDeviceSynchronize());
+  }
+
+  // Lazy syncs start after a run of short ones. Only those of an idle stream are short on a busy machine too.
+  void needless_syncs(int count) {
+    for (int i = 0; i < 200; ++i) MUST(cudaStreamSynchronize(first));
+    for (int i = 0; i < count; ++i) {
+      MUST(add(first, counter_, counter_, 1));
+      MUST(i % 2 ? cudaStreamSynchronize(first) : cudaDeviceSynchronize());
+    }
+  }
+
+  // Has a slow kernel on the first stream store kNew, and syncs.
+  void produce(uint32_t *target, Sync kind = Sync::stream) {
+    MUST(store(first, target, kNew, kSlow));
+    sync(kind);
+  }
+
+  // The same for `result`, where the sync must be put off.
+  void produce_lazily(Sync kind = Sync::stream) {
+    settle();
+    MUST(store(first, result, kNew, kSlow));
+    sync_lazily(kind);
+  }
+
+  // Only so many syncs in a row are put off. A download starts that count again.
+  void settle() {
+    MUST(cudaDeviceSynchronize());
+    uint32_t value;
+    MUST(cudaMemcpy(&value, counter_, sizeof value, cudaMemcpyDeviceToHost));
+  }
+
+  void sync(Sync kind) { MUST(kind == Sync::stream ? cudaStreamSynchronize(first) : cudaDeviceSynchronize()); }
+
+  // Syncs behind a kernel of kSlow, and says whether that sync returned without waiting.
+  bool is_put_off(Sync kind) {
+    const uint64_t waits = driver_waits();
+    const int64_t start = unseen_time();
+    sync(kind);
+    return controls ? driver_waits() == waits : unseen_time() - start < kSlow / 2;
+  }
+
+  void sync_lazily(Sync kind = Sync::stream) { CHECK_EQ(is_put_off(kind), expects_lazy_syncs()); }
+
+  static bool expects_lazy_syncs() { return setting("FVM_LAZY_SYNCS", 0); }
+
+  // Null on a GPU. They are looked up only once, since `dlsym` makes the swap wait.
+  const standin_api *const controls = standin();
+
+  // How often the stand-in has been asked to wait.
+  uint64_t driver_waits() const {
+    if (!controls) return 0;
+    return controls->calls("cuStreamSynchronize") + controls->calls("cuCtxSynchronize") +
+           controls->calls("cuEventSynchronize");
+  }
+
+ private:
+  uint32_t *const counter_ = allocate(Memory::device, 1);
+};
+
+// Runs `look` behind a stream sync that was put off, and again behind a device sync.
+template <typename Look>
+void behind_each_sync(Program &program, Look look) {
+  for (const Sync kind : {Sync::stream, Sync::device}) {
+    program.produce_lazily(kind);
+    look();
+    program.reset();
+  }
+}
+
+// Behind a sync that was put off, the call returns only when the slow kernel has ended.
+template <typename Call>
+void check_that_it_waits(Program &program, const char *name, Call call) {
+  program.settle();
+  const int64_t start = unseen_time();
+  MUST(store(program.first, program.result, kNew, kSlow));
+  program.sync_lazily();
+  call();
+  if (unseen_time() - start < kSlow * 9 / 10) FAIL("%s returned before the kernel had ended", name);
+}

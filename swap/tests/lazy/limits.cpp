@@ -1,0 +1,138 @@
+// When lazy syncs do not start, when they end, and which other calls wait for a sync that was put off.
+#include <sys/wait.h>
+
+#include "gpu.h"
+#include "lazy.hpp"
+
+namespace {
+
+void check_that_syncs_are_real(Program &program) {
+  for (const Sync kind : {Sync::stream, Sync::device}) {
+    program.settle();
+    MUST(store(program.first, program.result, kNew, kSlow));
+    CHECK(!program.is_put_off(kind));
+  }
+}
+
+// Syncs are lazy before the call. After it they are real, however many needless ones follow.
+template <typename Call>
+void check_that_it_ends_lazy_syncs(Call call) {
+  Program program;
+  program.produce_lazily();
+  call();
+  program.needless_syncs(100);
+  check_that_syncs_are_real(program);
+}
+
+}  // namespace
+
+LAZY_TEST(long_syncs_are_never_put_off) {
+  Program program(false);
+  for (int i = 0; i < 100; ++i) {
+    MUST(store(program.first, program.other, 0, MILLISECOND));
+    program.sync(Sync::stream);
+  }
+  check_that_syncs_are_real(program);
+}
+
+LAZY_TEST(the_host_gets_at_most_sixteen_syncs_ahead) {
+  Program program;
+  const int64_t start = unseen_time();
+  program.produce_lazily();
+  for (int i = 0; i < 16; ++i) {
+    MUST(add(program.first, program.other, program.other, 1));
+    program.sync(Sync::stream);
+  }
+  CHECK_GE(unseen_time() - start, kSlow * 9 / 10);
+}
+
+LAZY_TEST(a_call_that_the_swap_does_not_know_ends_lazy_syncs) {
+  check_that_it_ends_lazy_syncs([] {
+    CUdeviceptr range;
+    GPU_CHECK(cu.MemAddressReserve(&range, 2 << 20, 0, nullptr, 0));
+  });
+}
+
+LAZY_TEST(a_capture_ends_lazy_syncs) {
+  check_that_it_ends_lazy_syncs([] {
+    const cudaStream_t stream = new_stream(cudaStreamNonBlocking);
+    cudaGraph_t graph;
+    MUST(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed));
+    MUST(cudaStreamEndCapture(stream, &graph));
+  });
+}
+
+LAZY_TEST(a_host_function_ends_lazy_syncs) {
+  check_that_it_ends_lazy_syncs([] { MUST(cudaLaunchHostFunc(nullptr, [](void *) {}, nullptr)); });
+}
+
+LAZY_TEST(work_from_a_second_thread_ends_lazy_syncs) {
+  check_that_it_ends_lazy_syncs(
+      [] { join(spawn([](void *) { MUST(store(nullptr, allocate(Memory::device, 1), 0)); }, nullptr)); });
+}
+
+LAZY_TEST(a_second_context_ends_lazy_syncs) {
+  check_that_it_ends_lazy_syncs([] {
+    CUcontext context;
+    CUdeviceptr word;
+    GPU_CHECK(cu.CtxCreate(&context, 0, 0));
+    GPU_CHECK(cu.MemAlloc(&word, 4));
+    GPU_CHECK(cu.CtxPopCurrent(&context));
+  });
+}
+
+#ifndef __CUDACC__
+LAZY_TEST(a_kernel_that_prints_ends_lazy_syncs) { check_that_it_ends_lazy_syncs(mock_kernel_printf); }
+
+TEST_WITH(ON_STANDIN | UNOPENED, no_sync_is_put_off_on_a_device_that_uses_the_hosts_page_tables) {
+  setenv("STANDIN_HOST_PAGE_TABLES", "1", 1);
+  test_open_device();
+  Program program;
+  check_that_syncs_are_real(program);
+}
+
+// Under stock the kernel would have ended by now, and might have freed memory as it did.
+LAZY_TEST(an_allocation_that_fails_is_tried_again_after_the_wait) {
+  Program program;
+  program.produce_lazily();
+  program.controls->fail("cuMemAlloc", 1, CUDA_ERROR_OUT_OF_MEMORY);
+  void *word;
+  CHECK_EQ(cudaMalloc(&word, 4) == cudaSuccess, Program::expects_lazy_syncs());
+}
+#endif
+
+// Its cause could be a fault in the kernel.
+LAZY_TEST(a_call_that_fails_waits) {
+  Program program;
+  check_that_it_waits(program, "a bad launch", [&] { CHECK(add(program.first, nullptr, nullptr, 0, 0)); });
+}
+
+LAZY_TEST(a_fork_waits) {
+  Program program;
+  check_that_it_waits(program, "fork", [] {
+    const pid_t child = fork();
+    if (child == 0) _exit(0);
+    CHECK_EQ(waitpid(child, nullptr, 0), child);
+  });
+}
+
+// Otherwise the time between two such events could include a kernel that, under stock, ended before the first.
+LAZY_TEST(a_timing_event_waits) {
+  Program program;
+  const cudaEvent_t event = new_event(0);
+  check_that_it_waits(program, "a timing event", [&] { MUST(cudaEventRecord(event, program.second)); });
+}
+
+LAZY_TEST(a_two_dimensional_copy_sees_the_result) {
+  Program program;
+  behind_each_sync(program, [&] {
+    uint32_t value = 0;
+    const CUDA_MEMCPY2D copy = {{0, 0, CU_MEMORYTYPE_DEVICE, nullptr, program.result, nullptr, 4},
+                                {0, 0, CU_MEMORYTYPE_HOST, &value, nullptr, nullptr, 4},
+                                4,
+                                1};
+    GPU_CHECK(cu.Memcpy2DAsync(&copy, program.second));
+    MUST(cudaStreamSynchronize(program.second));
+    CHECK_EQ(value, kNew);
+  });
+}
