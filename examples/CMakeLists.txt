@@ -1,4 +1,4 @@
-# The examples. Each checks its own result, and is a test on the GPU and on the stand-in driver.
+# Each example checks its own result, so it also runs as a test: on the GPU, and on the tests' stand-in for the driver.
 
 add_subdirectory(demo)
 
@@ -49,7 +49,7 @@ set_tests_properties(example.dlopen_declined.gpu example.dlopen_declined.standin
 test_example(ctypes python3 "${CMAKE_CURRENT_SOURCE_DIR}/read_with_ctypes.py" $<TARGET_FILE:fvm::fvm>)
 set_property(TEST example.ctypes.gpu example.ctypes.standin APPEND PROPERTY LABELS nosanitize)
 
-# These need the CUDA toolkit, and its runtime needs a real driver. Further arguments go to nvcc.
+# The remaining examples need the CUDA toolkit, whose runtime needs a real driver. Arguments after the name go to nvcc.
 find_program(FVM_NVCC nvcc PATHS /usr/local/cuda/bin)
 function(add_cuda_example name)
   if(FVM_NVCC AND NOT FVM_SANITIZER)

@@ -1,4 +1,4 @@
-// What the CUDA examples share: checking a call, and timing some ways to get one number side by side.
+// Helpers for the CUDA examples. They check a CUDA call, and time several ways to get one number side by side.
 #pragma once
 
 #include <algorithm>
@@ -26,7 +26,8 @@ struct Way {
   std::function<double()> run;
 };
 
-// The ways take turns at a loop of 100 calls. Prints a call's time in the median loop, and its ratio to the first way's.
+// Runs each way in turn for 100 calls, repeats that 21 times, and checks every value. For each way it prints the time
+// of one call in the median round, and the ratio of that time to the first way's.
 inline void compare(const char *title, double expected, const std::vector<Way> &ways) {
   constexpr int ROUNDS = 21, CALLS = 100;
   std::vector<std::vector<double>> times(ways.size());

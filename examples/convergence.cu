@@ -1,5 +1,5 @@
 // A convergence loop around CUB, before and after fvm. It finds square roots by Newton's method, and reads the
-// largest error after every step. Only the function that reads differs.
+// largest error after every step. The two versions differ only in the function that reads: read_before and read_after.
 #include <cub/device/device_reduce.cuh>
 #include <fvm.hpp>
 
@@ -33,7 +33,7 @@ struct Solver {
   Solver() {
     check(cudaStreamCreate(&stream));
     check(cudaMalloc(&problem, sizeof *problem));
-    check(reduce());  // With no scratch memory, CUB only says how much it needs.
+    check(reduce());  // Given no scratch memory, CUB only reports how much it needs.
     check(cudaMalloc(&scratch, scratch_bytes));
   }
 
@@ -41,7 +41,7 @@ struct Solver {
     return cub::DeviceReduce::Max(scratch, scratch_bytes, &problem->errors[0], &problem->largest_error, COUNT, stream);
   }
 
-  // Returns the number of steps, or 0 if it does not converge.
+  // Returns the number of steps, or 0 if the roots do not converge.
   int solve(float (*read)(const float *, cudaStream_t)) {
     for (int step = 1; step <= 100; step++) {
       newton_step<<<COUNT / 256, 256, 0, stream>>>(problem, step == 1);
@@ -60,6 +60,7 @@ struct Solver {
 int main() {
   skip_without_gpu();
   Solver solver;
+  // This lets fvm read with a kernel. That is safe here, because no kernel of this program waits for the host.
   fvm::prepare_with(FVM_PREPARE_KERNEL_READS);
   const int steps = solver.solve(read_before);
   compare("A whole solve", steps,

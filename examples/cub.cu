@@ -1,8 +1,9 @@
-// Results of CUB on the host: a sum in place of thrust::reduce, and the count of a compaction.
+// Gets two results of CUB to the host with fvm::receive: a sum, in place of thrust::reduce, and the number of items
+// that a compaction kept, in place of thrust::copy_if.
 //
-// CUB does not promise to write its result once. In CUB 3.0 the sum does, which this program tests by checking every
-// value. With another version, run it again, or leave FVM_RECEIVE_WRITTEN_ONCE out. A compaction does not: it writes a
-// count of 0 first.
+// FVM_RECEIVE_WRITTEN_ONCE is correct only if the result is written exactly once, and CUB does not promise that. The
+// sum of CUB 3.0 is written once, which this program tests by checking every value. With another version of CUB, run
+// this program again or leave the flag out. A compaction must not have the flag, because it first writes a count of 0.
 #include <thrust/copy.h>
 #include <thrust/device_vector.h>
 #include <thrust/reduce.h>
@@ -68,6 +69,7 @@ int main() {
   skip_without_gpu();
   check(cudaStreamCreate(&stream));
   check(cudaMalloc(&scratch, scratch_bytes));
+  // This lets fvm read with a kernel. That is safe here, because no kernel of this program waits for the host.
   fvm::prepare_with(FVM_PREPARE_KERNEL_READS);
   std::printf("CUB %d.%d\n", CUB_MAJOR_VERSION, CUB_MINOR_VERSION);
   for (int count : {1 << 12, 1 << 20}) compare_sums(count), compare_compactions(count);

@@ -1,7 +1,8 @@
-// A dot product of cuBLAS on the host, in place of its host pointer mode.
+// Gets the result of cublasSdot to the host with fvm::receive, in place of cuBLAS's host pointer mode.
 //
-// cuBLAS does not promise to write its result once. In cuBLAS 13 this call does, which this program tests by checking
-// every value. With another version, run it again, or leave FVM_RECEIVE_WRITTEN_ONCE out.
+// FVM_RECEIVE_WRITTEN_ONCE is correct only if the result is written exactly once, and cuBLAS does not promise that.
+// cublasSdot in cuBLAS 13 writes it once, which this program tests by checking every value. With another version of
+// cuBLAS, run this program again or leave the flag out.
 #include <cublas_v2.h>
 
 #include <fvm.hpp>

@@ -1,11 +1,15 @@
-// Uses fvm where it can serve the read and the old two lines elsewhere, with nothing to link: the loader calls dlopen.
+// Uses fvm without linking to it, through fvm_loader.h, which calls dlopen. If the library is missing or cannot do the
+// read, the program falls back to its own copy and synchronise.
+//
+// gpu.h belongs to this project's tests. It loads the CUDA driver, so that the example builds without the CUDA toolkit:
+// cu.MemAlloc is cuMemAlloc, and so on.
 #include <fvm_loader.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "gpu.h"
 
-// Returns whether fvm served the read.
+// Returns true if fvm did the read, and false if the fallback did.
 static bool read_from_device(void *out, const void *src, size_t bytes, CUstream stream) {
   fvm_device device = {FVM_DEVICE_CUDA, FVM_DEVICE_ID_CURRENT};
   fvm_status status = fvm_loader_read(device, stream, src, bytes, out);

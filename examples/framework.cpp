@@ -1,7 +1,10 @@
-// A framework in miniature. Its tensors have their own memory and their own stream, and fvm serves only item().
+// A very small tensor framework. It allocates its own memory and launches on its own stream, and uses fvm for item().
 //
-// Tensor::item is the way to start: one call, with no state. Tensor::item_by_vm is for a framework that also wants
-// fvm's VM. It adopts the stream, and keeps a wrap of each tensor that it has read.
+// Start with Tensor::item, which is one call of fvm and keeps no state. Tensor::item_by_vm is for a framework that also
+// wants fvm's VM. The VM adopts the framework's stream, and each tensor is wrapped the first time that it is read.
+//
+// gpu.h and kernels.h belong to this project's tests. They load the CUDA driver and a few kernels, so that the example
+// builds without the CUDA toolkit: cu.MemAlloc is cuMemAlloc, and so on.
 #include <cstdio>
 #include <fvm.hpp>
 #include <optional>
@@ -11,7 +14,8 @@
 
 static int fallbacks;
 
-// Whether fvm served the call. If not, it has done nothing, and the framework's own code runs.
+// Returns true if the call succeeded, and false if fvm did nothing, so that the framework's own code must run.
+// It throws for any other failure.
 static bool served(fvm_status status) {
   if (fvm_can_fall_back(status)) return false;
   fvm::check(status);
@@ -33,41 +37,42 @@ class Stream {
     }
   }
 
-  // fvm lets go of the stream before the framework destroys it.
+  // fvm's handles must be released before the CUDA stream is destroyed.
   ~Stream() {
     adopted = {};
     vm_.reset();
     GPU_CHECK(cu.StreamDestroy(native));
   }
 
-  // A read of zero bytes replaces a bare sync.
+  // A read of zero bytes waits for the stream, as a synchronise does.
   void synchronize() const {
     if (!served(fvm_read(fvm::cuda(), native, nullptr, 0, nullptr))) GPU_CHECK(cu.StreamSynchronize(native));
   }
 
   const gpu_kernels kernels = kernels_load();
   CUstream native = nullptr;
-  fvm::Stream adopted;  // Null if fvm cannot work on this machine.
+  fvm::Stream adopted;  // This is null if fvm cannot work on this machine.
 
  private:
   std::optional<fvm::Vm> vm_;
 };
 
-// One element of a 32-bit type, which is known only at run time.
+// A tensor with one 32-bit element, whose type is known only at run time.
 class Tensor {
  public:
   Tensor(const Stream &stream, fvm_dtype dtype) : stream_(stream), dtype_(dtype) {
     GPU_CHECK(cu.MemAlloc(&data_, sizeof(uint32_t)));
   }
 
-  // The wrap has no deleter, so its memory must stay until the stream has finished with it.
+  // The wrapped tensor has no deleter, so the framework itself waits for the stream before it frees the memory.
   ~Tensor() {
     wrap_ = {};
     GPU_CHECK(cu.StreamSynchronize(stream_.native));
     GPU_CHECK(cu.MemFree(data_));
   }
 
-  // The framework's own ops, which fvm never hears of. Filling takes a while, so that a stale read would show.
+  // These are the framework's own ops, and fvm knows nothing about them. `fill` is slow on purpose, so that a read that
+  // came too early would return a wrong value.
   template <class T>
   void fill(T value) {
     uint32_t bits;
@@ -85,7 +90,8 @@ class Tensor {
     return item_by_copy<T>();
   }
 
-  // An item on an adopted stream waits for all that is on that stream, so one wrap stays right for every later op.
+  // A read on an adopted stream waits for all the work on that stream. So the tensor is wrapped only once, and each
+  // later read still sees the framework's latest op.
   float item_by_vm() {
     fvm_tensor *made;
     if (!wrap_ && stream_.adopted &&
@@ -97,7 +103,7 @@ class Tensor {
   }
 
  private:
-  // What the framework did before it had fvm.
+  // This is the fallback: the framework's item() from before it used fvm.
   template <class T>
   T item_by_copy() const {
     fallbacks++;

@@ -1,4 +1,8 @@
-// Logs a loss one step behind. The next step is launched before each wait, so the stream never drains.
+// Logs each step's loss one step late, with fvm::read_start. The program launches the next step before it waits for a
+// loss, so the GPU always has work.
+//
+// gpu.h and kernels.h belong to this project's tests. They load the CUDA driver and a few kernels, so that the example
+// builds without the CUDA toolkit: cu.MemAlloc is cuMemAlloc, and so on.
 #include <cstdio>
 #include <cstring>
 #include <fvm.hpp>
@@ -8,7 +12,7 @@
 
 static float loss_at(int step) { return 1.0f / (step + 1); }
 
-// Stands for a training step: a millisecond on the device, which overwrites the loss.
+// This stands for a training step. It takes a millisecond on the device, and overwrites the loss.
 static void launch_step(const gpu_kernels &kernels, CUstream stream, int step, float *d_loss) {
   float loss = loss_at(step);
   uint32_t bits;
@@ -39,7 +43,8 @@ int main() {
   for (int step = 0; step < STEPS; step++) {
     launch_step(kernels, stream, step, d_loss);
     if (previous) right &= log_loss(step - 1, previous.wait());
-    previous = fvm::read_start(d_loss, stream);  // This step's loss, though the next step will overwrite it.
+    // This read gives the loss of this step, even though the next step overwrites it before we wait.
+    previous = fvm::read_start(d_loss, stream);
   }
   right &= log_loss(STEPS - 1, previous.wait());
   return right ? 0 : 1;

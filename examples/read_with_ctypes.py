@@ -24,7 +24,7 @@ def read_int32(pointer: c_void_p, stream: int = 0) -> int:
 
 
 def put_on_gpu(value: int) -> c_void_p:
-    """Stands for a framework, where this would be `tensor.data_ptr()`. Each driver call gives 0 or an error."""
+    """Stores a value in device memory and returns its address. With a framework, use `tensor.data_ptr()` instead."""
     cuda, context, pointer = ctypes.CDLL("libcuda.so.1"), c_void_p(), c_void_p()
     if error := (
         cuda.cuInit(0)

@@ -1,5 +1,8 @@
-// fvm for C++17: owning handles, typed values, lambdas as ops, and exceptions in place of statuses.
-// fvm.h is the manual: each call here has the ordering, the threading and the errors of the C function that it makes.
+// The C++17 interface of fvm, which gets a value from a GPU to the host faster than a copy and a synchronise.
+//
+// This file is a thin layer over fvm.h. Values have C++ types, handles release themselves, an op can be a lambda, and
+// a call that fails throws fvm::Error. Each call has the ordering, the threading rules and the errors of the C function
+// that it makes, and fvm.h describes those. In these examples `stream` is a cudaStream_t:
 //
 //   float loss = fvm::read(device_pointer, stream);
 //   double item = fvm::read_scalar<double>(data, dtype, stream);
@@ -25,12 +28,13 @@
 
 #include "fvm.h"
 
-// `cudaStream_t` and `CUstream` are pointers to this.
+// `cudaStream_t` and `CUstream` are pointers to this struct. Declaring it here avoids including CUDA's headers.
 struct CUstream_st;
 
 namespace fvm {
 
-// What a call throws when it fails.
+// The exception that a failed call throws. `what` gives fvm's message, and `native_error` gives the code of the driver
+// or the op, or 0 if there is none.
 class Error : public std::runtime_error {
  public:
   Error(fvm_status status, const std::string &message, int32_t native_error = 0)
@@ -38,7 +42,7 @@ class Error : public std::runtime_error {
 
   fvm_status status() const noexcept { return status_; }
   int32_t native_error() const noexcept { return native_error_; }
-  // Whether the read that threw this enqueued and wrote nothing, so that the caller's own copy may run.
+  // If this is true, the read that threw has enqueued nothing and written nothing, so you can run your own copy.
   bool can_fall_back() const noexcept { return fvm_can_fall_back(status_); }
 
  private:
@@ -46,15 +50,16 @@ class Error : public std::runtime_error {
   int32_t native_error_;
 };
 
-// Throws the failure of the C call that this thread has just made.
+// Throws an Error unless `status` is FVM_OK. Call it right after the C function, on the same thread.
 inline void check(fvm_status status) {
   if (status != FVM_OK) throw Error(status, fvm_last_error(), fvm_last_native_error());
 }
 
+// These name a device. By default, `cuda` means the stream's device, or else the thread's current one.
 constexpr fvm_device cpu() { return {FVM_DEVICE_CPU, 0}; }
 constexpr fvm_device cuda(int32_t id = FVM_DEVICE_ID_CURRENT) { return {FVM_DEVICE_CUDA, id}; }
 
-// The element type of a C++ type. Teach it others like this:
+// The fvm_dtype of an arithmetic type or a std::complex. You can specialise it for other types, like this:
 //   template <> inline constexpr fvm_dtype fvm::dtype_of<__half>{FVM_DTYPE_FLOAT, 16, 1};
 template <class T>
 inline constexpr fvm_dtype dtype_of = [] {
@@ -66,7 +71,8 @@ inline constexpr fvm_dtype dtype_of = [] {
 template <class T>
 inline constexpr fvm_dtype dtype_of<std::complex<T>>{FVM_DTYPE_COMPLEX, 2 * dtype_of<T>.bits, 1};
 
-// A C struct, zeroed and with its struct_size set. A callback that you put in one is a C callback: it must not throw.
+// A struct of fvm.h that starts out zeroed and with its struct_size set, so that every option has its default.
+// A callback that you store in such a struct is called from C, and must not throw.
 template <class Struct>
 struct Sized : Struct {
   Sized() : Struct{} { this->struct_size = sizeof(Struct); }
@@ -75,7 +81,7 @@ using ReadOptions = Sized<fvm_read_options>;
 using VmOptions = Sized<fvm_vm_options>;
 using StreamOptions = Sized<fvm_stream_options>;
 
-// A parameter that borrows a braced list or a vector for the call.
+// A parameter type that accepts a braced list or a vector. It borrows the elements only for the length of the call.
 template <class T>
 struct List {
   List() = default;
@@ -91,7 +97,7 @@ using Tensors = List<fvm_tensor *>;
 
 namespace detail {
 
-// Owns a C handle, and lends it to any function of fvm.h.
+// Owns a handle of fvm.h. It converts to the plain handle, so you can pass it to any C function.
 template <class T, auto release>
 class Handle {
  public:
@@ -99,7 +105,7 @@ class Handle {
   explicit Handle(T *owned) noexcept : handle_(owned) {}
 
   operator T *() const noexcept { return handle_.get(); }
-  // Gives up ownership.
+  // Returns the plain handle, which the caller must then release.
   [[nodiscard]] T *detach() noexcept { return handle_.release(); }
 
  private:
@@ -122,7 +128,7 @@ void destroy(void *object) noexcept {
   delete static_cast<T *>(object);
 }
 
-// The C calls that move elements check only their size, and would take an int for a float.
+// Throws unless the tensor's type is T. The C functions check only the size, and would accept an int as a float.
 template <class T>
 void expect_type(const fvm_tensor_info &tensor) {
   if (tensor.dtype.code == dtype_of<T>.code && tensor.dtype.bits == dtype_of<T>.bits) return;
@@ -137,7 +143,8 @@ inline const int64_t *strides_for(Dims shape, Dims strides) {
               std::to_string(strides.size) + " strides for " + std::to_string(shape.size) + " dimensions");
 }
 
-// A batch is one thing, a tuple or a vector. `map` lists `f` of each member, and allocates only for a vector.
+// A batch is a single object, a tuple or a vector. `map` applies `f` to each of its members, and returns the results
+// side by side in memory. It allocates only for a vector.
 template <class T, class F>
 auto map(T &one, F f) {
   return std::array{f(one)};
@@ -155,7 +162,7 @@ auto map(std::vector<T> &vector, F f) {
   return results;
 }
 
-// A pointer is a raw one, or a class that gives one by `get`, such as thrust::device_ptr.
+// Returns the address that a pointer holds. The pointer may be a class that has `get`, such as thrust::device_ptr.
 template <class T>
 T *raw(T *pointer) {
   return pointer;
@@ -179,7 +186,7 @@ inline constexpr auto to_out = [](auto &value) -> void * {
   return std::addressof(value);
 };
 
-// A T as a function can return it: a C array becomes a std::array.
+// A function cannot return a C array, so this turns one into a std::array. Any other type stays as it is.
 template <class T>
 struct Returnable {
   using type = T;
@@ -192,7 +199,7 @@ template <class Pointer>
 using Pointee = typename Returnable<
     std::remove_const_t<std::remove_pointer_t<decltype(detail::raw(std::declval<Pointer>()))>>>::type;
 
-// The batch of values that a batch of pointers points to.
+// These declarations give the type of the values that a batch of pointers points to.
 template <class Pointer>
 Pointee<Pointer> values_of(Pointer);
 template <class... Pointer>
@@ -219,15 +226,18 @@ auto dtypes_for(Values &values, Tensors tensors) {
 
 }  // namespace detail
 
-// Values on their way to the host: one, a tuple or a vector. Dropping it is safe.
+// A pending read. `Values` is the type of its result: a single value, a tuple or a vector. It is safe to destroy a
+// Pending before its values have arrived.
 template <class Values>
 class Pending : public detail::Handle<fvm_pending, fvm_pending_release> {
  public:
   Pending() = default;
   Pending(fvm_pending *owned, size_t count) noexcept : Handle(owned), count_(count) {}
 
+  // Says whether the values have arrived, and never waits.
   bool ready() const { return detail::call<bool>(fvm_pending_test, *this); }
 
+  // Waits for the values and returns them. A second call returns the same values.
   Values wait(const fvm_read_options *options = nullptr) const {
     Values values = detail::Room<Values>::make(count_);
     check(fvm_pending_wait(*this, options, detail::map(values, detail::to_out).data()));
@@ -238,13 +248,17 @@ class Pending : public detail::Handle<fvm_pending, fvm_pending_release> {
   size_t count_ = 0;
 };
 
-// ---- Level 1 ----
+// ---- Direct reads, of your own memory on your own stream ----
 
+// These do fvm's slow set-up ahead of the first read, and are optional. Read about the hazard of the flags at
+// fvm_prepare_with in fvm.h before you pass one.
 inline void prepare(fvm_device device = cuda()) { check(fvm_prepare(device)); }
 inline void prepare_with(uint64_t flags, fvm_device device = cuda()) { check(fvm_prepare_with(device, flags)); }
 
-// Reads behind all that is on the stream, with one wait. A pointer gives its value, a tuple of pointers a tuple of
-// values, and a vector a vector. A pointer may be a thrust::device_ptr. One to a C array gives a std::array.
+// Reads from the device after all the work that is already on the stream, and waits only once.
+//
+// Given a pointer, it returns the value. Given a tuple or a vector of pointers, it returns a tuple or a vector of their
+// values. A pointer may be a thrust::device_ptr. A pointer to a C array gives a std::array.
 template <class Pointers>
 auto read(Pointers pointers, void *native_stream, const fvm_read_options *options = nullptr,
           fvm_device device = cuda()) {
@@ -266,14 +280,14 @@ T read_scalar(const void *src, fvm_dtype from, void *native_stream, const fvm_re
   return detail::call<T>(fvm_read_scalar, device, native_stream, src, from, dtype_of<T>, options);
 }
 
-// The same for a DLTensor with one element. A managed tensor is refused at compile time: pass its `dl_tensor`.
+// Does the same for a DLPack DLTensor that has one element. For a DLManagedTensor, pass its `dl_tensor` field.
 template <class T, class DLTensor, class = decltype(DLTensor::byte_offset)>
 T read_scalar(const DLTensor &tensor, void *native_stream, const fvm_read_options *options = nullptr) {
   static_assert(sizeof tensor == sizeof(fvm_tensor_info), "the tensor must be DLPack's DLTensor");
   return detail::call<T>(fvm_read_scalar_dltensor, &tensor, native_stream, dtype_of<T>, options);
 }
 
-// Reads `count` values that lie side by side.
+// Reads `count` consecutive values, and returns them in a vector.
 template <class Pointer>
 auto read_array(Pointer first, size_t count, void *native_stream, const fvm_read_options *options = nullptr,
                 fvm_device device = cuda()) {
@@ -283,8 +297,11 @@ auto read_array(Pointer first, size_t count, void *native_stream, const fvm_read
   return values;
 }
 
-// Calls `produce(T *dst)`, which enqueues on the stream whatever writes a T to `dst`, and returns that T.
-// `produce` returns nothing, or a code such as a cudaError_t, of which 0 is success. If it throws, so does this.
+// Lets your own kernel write its result directly to the host. It calls `produce(T *dst)`, which must enqueue on the
+// stream the work that writes a T to `dst`. It then waits for that T, and returns it.
+//
+// `produce` returns nothing, or a code such as a cudaError_t, where 0 means success. If `produce` throws, this function
+// rethrows the exception. `flags` are those of fvm_receive.
 template <class T, class Produce>
 T receive(void *native_stream, Produce &&produce, uint64_t flags = 0, const fvm_read_options *options = nullptr,
           fvm_device device = cuda()) {
@@ -315,7 +332,7 @@ T receive(void *native_stream, Produce &&produce, uint64_t flags = 0, const fvm_
   return value;
 }
 
-// Starts `read`, and returns without waiting.
+// Starts `read`, and returns a Pending without waiting. The result holds the values as of this point in the stream.
 template <class Pointers>
 [[nodiscard]] auto read_start(Pointers pointers, void *native_stream, const fvm_read_options *options = nullptr,
                               fvm_device device = cuda()) {
@@ -325,13 +342,13 @@ template <class Pointers>
   return Pending<decltype(detail::values_of(pointers))>(pending, sources.size());
 }
 
-// The value of type `from` at `src`, in host memory, as a T.
+// Converts the value of type `from` at `src`, which is in host memory, to a T.
 template <class T>
 T convert(fvm_dtype from, const void *src) {
   return detail::call<T>(fvm_convert, from, src, dtype_of<T>);
 }
 
-// Waits until `condition()` is true. If it throws, the wait ends and so does this call, with that exception.
+// Waits until `condition()` is true. If `condition` throws, the wait ends and this function rethrows the exception.
 template <class Condition>
 void wait_until(Condition &&condition, const fvm_read_options *options = nullptr) {
   std::exception_ptr thrown;
@@ -347,15 +364,20 @@ void wait_until(Condition &&condition, const fvm_read_options *options = nullptr
   if (thrown) std::rethrow_exception(thrown);
 }
 
+// Returns fvm's counters for the whole process.
 inline fvm_counters counters() {
   Sized<fvm_counters> counters;
   check(fvm_counters_get(&counters));
   return counters;
 }
 
-// ---- Level 2 ----
+// ---- The VM ----
+//
+// Start with the class Vm, at the end of this file. A Vm creates Streams, and a Stream creates Tensors and runs ops.
 
-// Reads one-element tensors with one wait: `items<std::tuple<float, bool>>({a, b})`, `items<std::vector<float>>(all)`.
+// Reads several tensors that have one element each, and waits only once. `Values` names the types to convert them to:
+//   auto [loss, done] = fvm::items<std::tuple<float, bool>>({a, b});
+//   auto losses = fvm::items<std::vector<float>>(all);
 template <class Values>
 Values items(Tensors tensors, const fvm_read_options *options = nullptr) {
   Values values = detail::Room<Values>::make(tensors.size);
@@ -365,7 +387,7 @@ Values items(Tensors tensors, const fvm_read_options *options = nullptr) {
   return values;
 }
 
-// Starts `items`, and returns without waiting.
+// Starts `items`, and returns a Pending without waiting. The result holds the values as of this call.
 template <class Values>
 [[nodiscard]] Pending<Values> items_start(Tensors tensors, const fvm_read_options *options = nullptr) {
   Values values = detail::Room<Values>::make(tensors.size);
@@ -374,16 +396,18 @@ template <class Values>
           tensors.size};
 }
 
+// Owns an fvm_tensor. Work that has already been submitted keeps the memory alive after the Tensor is destroyed.
 class Tensor : public detail::Handle<fvm_tensor, fvm_tensor_release> {
  public:
   using Handle::Handle;
 
+  // Returns the tensor's address, device, type, shape and strides.
   const fvm_tensor_info &info() const {
     if (const fvm_tensor_info *description = fvm_tensor_describe(*this)) return *description;
     throw Error(FVM_ERR_INVALID_ARGUMENT, "the tensor is empty or has been moved from");
   }
 
-  // The number of elements.
+  // Returns the number of elements.
   size_t size() const {
     const fvm_tensor_info &tensor = info();
     size_t count = 1;
@@ -391,7 +415,7 @@ class Tensor : public detail::Handle<fvm_tensor, fvm_tensor_release> {
     return count;
   }
 
-  // The only element, converted to T.
+  // Returns the value of a tensor that has one element, converted to T. `item_start` starts that read without waiting.
   template <class T>
   T item(const fvm_read_options *options = nullptr) const {
     return detail::call<T>(fvm_tensor_item, *this, dtype_of<T>, options);
@@ -402,7 +426,8 @@ class Tensor : public detail::Handle<fvm_tensor, fvm_tensor_release> {
     return items_start<T>({*this}, options);
   }
 
-  // All the elements, in row-major order. For `read` and `write`, T is the tensor's own type.
+  // `read`, `to_vector` and `write` move all the elements, in row-major order. They do not convert, so T must be the
+  // tensor's own type.
   template <class T>
   void read(T *out, size_t count, const fvm_read_options *options = nullptr) const {
     detail::expect_type<T>(info());
@@ -435,18 +460,21 @@ class Tensor : public detail::Handle<fvm_tensor, fvm_tensor_release> {
     check(fvm_tensor_fill(*this, element, info().dtype.bits / 8u));
   }
 
+  // Copies `src`, which must have the same type and shape. It may be on another device.
   void copy_from(const fvm_tensor *src) { check(fvm_tensor_copy(*this, src)); }
 
-  // No strides means contiguous, so `view({}, {}, i)` is element i.
+  // Returns a tensor that shares this one's memory. Without strides the view is contiguous, and an empty shape means a
+  // scalar. So `view({}, {}, i)` is the element that lies i elements after the first.
   Tensor view(Dims shape, Dims strides = {}, int64_t offset = 0) const {
     return Tensor(detail::call<fvm_tensor *>(fvm_tensor_view, *this, shape.size, shape.data,
                                              detail::strides_for(shape, strides), offset));
   }
 };
 
-// What an op gets, valid until it returns.
+// The argument of an op's function. It is valid until that function returns.
 struct Call {
-  // The first element of the op's `i`th tensor to read, or to write. T is that tensor's type.
+  // `input` returns the address of the op's tensor `reads[i]`, and `output` that of `writes[i]`. Both throw unless T is
+  // the tensor's type.
   template <class T>
   const T *input(size_t i) const {
     detail::expect_type<T>(*raw.reads[i]);
@@ -459,21 +487,26 @@ struct Call {
     return static_cast<T *>(raw.writes[i]->data);
   }
 
-  // The stream to launch on, or null on the CPU.
+  // Returns the CUDA stream to launch on, or null on the CPU.
   CUstream_st *native_stream() const { return static_cast<CUstream_st *>(raw.native_stream); }
 
   const fvm_op_call &raw;
 };
 
+// Owns an fvm_stream, which is a queue of ops that run in order on one device.
 class Stream : public detail::Handle<fvm_stream, fvm_stream_release> {
  public:
   using Handle::Handle;
 
+  // Returns the CUDA stream. From then on a read of this stream's tensors waits for all the work on the stream, and not
+  // only for the op that wrote the tensor. Inside an op, use Call::native_stream, which has no such effect.
   CUstream_st *native() const { return static_cast<CUstream_st *>(detail::call<void *>(fvm_stream_native, *this)); }
+  // Waits until the ops that were submitted so far have been launched.
   void flush() { check(fvm_stream_flush(*this)); }
+  // Waits until they have finished, and throws if one of them failed.
   void synchronize() { check(fvm_stream_synchronize(*this)); }
 
-  // A new tensor, whose contents are unspecified. No shape means a scalar.
+  // Creates a tensor whose contents are unspecified. Without a shape it is a scalar.
   Tensor tensor(fvm_dtype dtype, Dims shape = {}) {
     return Tensor(detail::call<fvm_tensor *>(fvm_tensor_create, *this, dtype, shape.size, shape.data));
   }
@@ -483,7 +516,8 @@ class Stream : public detail::Handle<fvm_stream, fvm_stream_release> {
     return tensor(dtype_of<T>, shape);
   }
 
-  // A tensor over the caller's memory. `owner` is kept until every use has finished, and dropped as a deleter runs.
+  // Creates a tensor that borrows your memory. fvm keeps `owner` until the tensor has been released and every use of it
+  // has finished, and then destroys it by the rules for deleters in fvm.h.
   template <class T>
   Tensor wrap(T *data, Dims shape = {}, Dims strides = {}, std::shared_ptr<void> owner = {}) {
     auto kept = std::make_unique<std::shared_ptr<void>>(std::move(owner));
@@ -494,7 +528,7 @@ class Stream : public detail::Handle<fvm_stream, fvm_stream_release> {
     return wrapped;
   }
 
-  // These own `source` only if they return.
+  // These import a DLPack tensor, and take ownership of `source`. If they throw, you still own it.
   Tensor from_dlpack(DLManagedTensorVersioned *source) {
     return Tensor(detail::call<fvm_tensor *>(fvm_tensor_from_dlpack, *this, source));
   }
@@ -502,10 +536,13 @@ class Stream : public detail::Handle<fvm_stream, fvm_stream_release> {
     return Tensor(detail::call<fvm_tensor *>(fvm_tensor_from_dlpack_legacy, *this, source));
   }
 
-  // Runs `function(const Call &)` as an op. It fails the op by throwing, or by returning a code that is not 0.
+  // Submits `function(const Call &)` as an op that reads the tensors in `reads` and writes those in `writes`. The op
+  // fails if the function throws, or if it returns a code other than 0. By default the function runs later, on the
+  // stream's worker thread, so capture by value anything that may not live until then.
   //
-  // Captures that are trivially copyable travel in the queue. Others cost an allocation, and are destroyed when a
-  // deleter would run: after the op has finished on the device, and never on a worker.
+  // A function whose captures are trivially copyable is copied into the stream's queue. Any other function costs an
+  // allocation, and is destroyed by the rules for deleters: after the op has finished on the device, and never on a
+  // worker.
   template <class Function>
   void submit(const char *name, Tensors reads, Tensors writes, Function function, uint64_t flags = 0) {
     Sized<fvm_op> op;
@@ -554,17 +591,18 @@ class Stream : public detail::Handle<fvm_stream, fvm_stream_release> {
   }
 };
 
-// Destroying it finishes the queued work.
+// Owns an fvm_vm. The destructor finishes the queued work and stops the workers.
 class Vm : public detail::Handle<fvm_vm, fvm_vm_destroy> {
  public:
   explicit Vm(const fvm_vm_options &options = VmOptions()) : Handle(detail::call<fvm_vm *>(fvm_vm_create, &options)) {}
   explicit Vm(fvm_vm *owned) noexcept : Handle(owned) {}
 
+  // Creates a stream. By default it has a worker thread and, on a GPU, a new CUDA stream.
   Stream stream(fvm_device device, const fvm_stream_options &options = StreamOptions()) {
     return Stream(detail::call<fvm_stream *>(fvm_stream_create, *this, device, &options));
   }
 
-  // Destroys the VM now, and throws where the destructor would have to stay silent.
+  // Destroys the VM now. Unlike the destructor, which has to ignore a failure, this function throws.
   void close() {
     fvm_status status = fvm_vm_destroy(*this);
     if (status != FVM_ERR_WOULD_DEADLOCK) static_cast<void>(detach());

@@ -1,7 +1,7 @@
-# fvm-demo: conjugate gradient, in plain CUDA and on the VM.
+# fvm-demo solves a system by conjugate gradient, in plain CUDA and on the VM.
 find_package(Threads REQUIRED)
 
-# The benchmark times this one too, so it is optimised in every build type.
+# The benchmark times this solver too, so it is optimised in every build type.
 add_library(fvm_solver STATIC solver.c solver_kernels.c)
 target_include_directories(fvm_solver PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
 target_compile_options(fvm_solver PRIVATE -O2)

@@ -15,7 +15,7 @@ static fvm_tensor *scalar;
 
 typedef struct {
   const char *name;
-  void (*prepare)(float value);  // Not timed. May be null.
+  void (*prepare)(float value);  // This is not timed, and may be null.
   float (*fetch)(float value);
 } way;
 
@@ -101,7 +101,7 @@ static void compare_on_gpu(void) {
   GPU_CHECK(cu.MemFreeHost(pinned));
 }
 
-// On the CPU, it is to hand the job to a thread, and wait on a condition variable.
+// On the CPU, the usual way is to hand the job to a thread and wait on a condition variable.
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;

@@ -1,6 +1,8 @@
-// Solves Poisson's equation on the unit square by conjugate gradient. On a GPU it first times a plain CUDA solver,
-// with and without fvm. Then the arithmetic runs as ops on fvm's VM, and the host reads one number in each iteration,
-// the residual, to know when to stop.
+// The demo solves Poisson's equation on the unit square by conjugate gradient.
+//
+// On a GPU it first times a plain CUDA solver (solver.c), with and without fvm. Then, on a GPU or on the CPU, it runs
+// the arithmetic as ops on fvm's VM (ops.c). In each iteration the host reads one number, the residual, to decide when
+// to stop.
 #include <fvm.h>
 #include <math.h>
 #include <stdio.h>
@@ -14,10 +16,11 @@
 #include "solver_kernels.h"
 
 enum { SIDE = 128, MAX_ITERATIONS = 2000, EXIT_USAGE = 2, EXIT_NO_GPU = 77 };
-static const float TOLERANCE = 1e-6f;  // Of the residual's norm, relative to the first.
+static const float TOLERANCE = 1e-6f;  // The solver stops when the residual's norm has shrunk by this factor.
 static const double MAX_ERROR = 1e-5;  // The solution peaks at about 0.15.
 
-// -laplace(u) = f, with u = 0 on the edges. The five-point stencil is exact for this u, so it checks the answer.
+// The equation is -laplace(u) = f, with u = 0 on the edges. The five-point stencil is exact for this u, so the solver's
+// answer can be checked against it.
 static double exact_u(double x, double y) { return x * (1 - x * x) * y * (1 - y * y); }
 static double source_f(double x, double y) { return 6 * x * y * (2 - x * x - y * y); }
 
@@ -44,7 +47,7 @@ static int solve(fvm_stream *stream, float grid[SIDE][SIDE]) {
   CHECK(fvm_tensor_copy(p, r));
   dot(stream, rr, r, r);
 
-  float residual;  // Squared.
+  float residual;  // This is the square of the residual's norm.
   CHECK(fvm_tensor_item_f32(rr, &residual));
   const float goal = residual * TOLERANCE * TOLERANCE;
 
@@ -62,7 +65,7 @@ static int solve(fvm_stream *stream, float grid[SIDE][SIDE]) {
     dot(stream, rr, r, r);
     add_scaled(stream, p, r, +1, rr, old_rr, p);
 
-    // This waits for the op that wrote rr, and for nothing behind it.
+    // This waits for the op that wrote rr, and not for the op that was submitted after it.
     CHECK(fvm_tensor_item_f32(rr, &residual));
   }
   CHECK(fvm_tensor_read(u, sizeof(float[SIDE][SIDE]), NULL, grid));

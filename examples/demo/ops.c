@@ -8,7 +8,7 @@
 
 static bool on_gpu(const fvm_op_call *call) { return call->writes[0]->device.type == FVM_DEVICE_CUDA; }
 
-// Every op here has one output, and a grid as its first input.
+// Every op here has one output, and its first input is a grid.
 static int grid_side(const fvm_op_call *call) { return (int)call->reads[0]->shape[0]; }
 
 static void submit(fvm_stream *stream, fvm_tensor *out, fvm_op op) {

@@ -5,13 +5,14 @@
 
 #include <fvm.h>
 
-// out = A in, where A is the five-point stencil of -laplace with zeros beyond the edges.
+// Computes out = A in, where A is the five-point stencil of -laplace with zeros beyond the edges.
 void stencil(fvm_stream *stream, fvm_tensor *out, fvm_tensor *in);
 
-// The scalar out = a . b
+// Sets the scalar `out` to the dot product of `a` and `b`.
 void dot(fvm_stream *stream, fvm_tensor *out, fvm_tensor *a, fvm_tensor *b);
 
-// out = a + sign * (numerator / denominator) * b. The two scalars stay on the device, and `out` may be `a` or `b`.
+// Computes out = a + sign * (numerator / denominator) * b. The two scalars stay on the device, and `out` may be the
+// same tensor as `a` or `b`.
 void add_scaled(fvm_stream *stream, fvm_tensor *out, fvm_tensor *a, float sign, fvm_tensor *numerator,
                 fvm_tensor *denominator, fvm_tensor *b);
 

@@ -1,4 +1,4 @@
-// Only `dot` differs between the ways.
+// A plain CUDA solver. The function `dot` is the only place where it matters how a result gets to the host.
 #include "solver.h"
 
 #include "check.h"
@@ -14,7 +14,7 @@ struct solver {
   CUstream stream;
   void *u, *r, *p, *Ap, *result, *pinned;
   float first_residual;
-  void *left, *right;  // Of the dot product that is under way.
+  void *left, *right;  // These are the operands of the dot product that is under way.
 };
 
 static int32_t launch_dot(void *dst, void *stream, void *context) {

@@ -1,4 +1,4 @@
-// Conjugate gradient as CUDA programs usually have it: kernels on one stream, and the step sizes on the host.
+// Conjugate gradient as CUDA programs usually write it, with kernels on one stream and the step sizes on the host.
 #ifndef FVM_DEMO_SOLVER_H
 #define FVM_DEMO_SOLVER_H
 
@@ -12,12 +12,12 @@ extern const char *const fetch_way_names[FETCH_WAYS];
 
 typedef struct solver solver;
 
-// For a square grid with sides of at most 1024, in the current context.
+// Creates a solver in the current CUDA context, for a square grid with sides of at most 1024.
 solver *solver_create(int side);
 void solver_destroy(solver *self);
 
-// Runs from the start, and returns the microseconds that an iteration took. Every run must have as many iterations.
-// It ends the process unless the last residual is, bit for bit, that of the first run.
+// Runs the solver from the start, and returns the time of one iteration in microseconds. It ends the process unless the
+// final residual is the same, bit for bit, as in the first run. So every run must have the same number of iterations.
 double solver_time(solver *self, fetch_way way, int iterations);
 
 #ifdef __cplusplus

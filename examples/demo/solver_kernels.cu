@@ -1,8 +1,9 @@
-// The solvers' kernels. They ship as solver_kernels.ptx, so a driver is enough: run scripts/ptx after a change.
+// The kernels of both solvers. They are committed as solver_kernels.ptx, so the demo needs no CUDA toolkit. After you
+// change this file, run scripts/ptx.
 
 constexpr int DOT_BLOCKS = 128, DOT_THREADS = 256;
 
-// A block for each row, and a thread for each column.
+// Launch this with a block for each row and a thread for each column.
 extern "C" __global__ void stencil(float *out, const float *in, int side) {
   const int row = blockIdx.x, column = threadIdx.x, i = row * side + column;
   const float up = row > 0 ? in[i - side] : 0, down = row < side - 1 ? in[i + side] : 0;
@@ -20,11 +21,12 @@ static __device__ float sum_of_block(float term) {
   return sums[0];
 }
 
-// So only one stream at a time may run `dot`.
+// All launches of `dot` share these variables, so only one stream at a time may run it.
 static __device__ volatile float block_sums[DOT_BLOCKS];
 static __device__ unsigned blocks_done;
 
-// DOT_BLOCKS blocks of DOT_THREADS. The block that ends last adds up their sums, and writes `out` once.
+// Launch this with DOT_BLOCKS blocks of DOT_THREADS threads. The block that ends last adds up the sums of all blocks.
+// It writes `out` exactly once, as FVM_RECEIVE_WRITTEN_ONCE requires.
 extern "C" __global__ void dot(float *out, const float *a, const float *b, int count) {
   float sum = 0;
   for (int i = blockIdx.x * DOT_THREADS + threadIdx.x; i < count; i += DOT_BLOCKS * DOT_THREADS) sum += a[i] * b[i];
@@ -40,13 +42,13 @@ extern "C" __global__ void dot(float *out, const float *a, const float *b, int c
   if (threadIdx.x == 0) *out = sum;
 }
 
-// A thread for each element. The factor comes from the host.
+// Launch this with a thread for each element. The factor comes from the host.
 extern "C" __global__ void add_multiple(float *out, const float *a, float factor, const float *b) {
   const int i = blockIdx.x * blockDim.x + threadIdx.x;
   out[i] = a[i] + factor * b[i];
 }
 
-// The same with a factor that stays on the device.
+// This does the same with a factor that stays on the device.
 extern "C" __global__ void add_scaled(float *out, const float *a, float sign, const float *numerator,
                                       const float *denominator, const float *b) {
   const int i = blockIdx.x * blockDim.x + threadIdx.x;

@@ -10,7 +10,7 @@ extern struct solver_kernels {
   CUfunction stencil, dot, add_multiple, add_scaled;
 } solver_kernels;
 
-// Loads them into the current context, unless that has been done.
+// Loads the kernels into the current context, unless they have been loaded already.
 void load_solver_kernels(void);
 
 #endif
