@@ -1,7 +1,7 @@
 //! The CUDA back end: thin, typed wrappers over the driver API.
 //!
 //! No synchronise call is even looked up. Nothing frees pinned memory either, because that waits for the whole
-//! device. `docs/guarantees.md` lists what is relied on beyond NVIDIA's documentation.
+//! device. `docs/reliances.md` lists what is relied on beyond NVIDIA's documentation.
 
 mod context;
 mod driver;
