@@ -9,10 +9,12 @@ constexpr uint64_t kPerThreadDefaultStream = 2;
 
 // The CUDA version from which a name means the function with a suffix.
 int version_of(const std::string &symbol) {
-  static const std::map<std::string, int> &later = *new std::map<std::string, int>{{"cuGetProcAddress_v2", 12000},
-                                                                                   {"cuStreamGetCtx_v2", 12050},
-                                                                                   {"cuCtxSynchronize_v2", 13000},
-                                                                                   {"cuMemcpyDtoH_v3", 99000}};
+  static const std::map<std::string, int> &later =
+      *new std::map<std::string, int>{{"cuGetProcAddress_v2", 12000},
+                                      {"cuStreamGetCtx_v2", 12050},
+                                      {"cuCtxSynchronize_v2", 13000},
+                                      {"cuStreamBeginRecaptureToGraph", 13010},
+                                      {"cuMemcpyDtoH_v3", 99000}};
   const auto found = later.find(symbol);
   return found == later.end() ? 0 : found->second;
 }
@@ -54,6 +56,12 @@ EXPORT CUresult cuCtxSynchronize_v2(CUcontext context) {
   cuCtxPopCurrent_v2(nullptr);
   return result;
 }
+
+EXPORT CUresult cuStreamBeginRecaptureToGraph(CUstream stream, int mode) {
+  return cuStreamBeginCapture_v2(stream, mode);
+}
+
+EXPORT CUresult cuDevicePrimaryCtxRelease_v2(CUdevice) { return CUDA_SUCCESS; }  // As if it were still retained.
 
 // No real driver has this. It stands for a future revision, whose arguments mean something else.
 EXPORT CUresult cuMemcpyDtoH_v3(void *target, const void *source, size_t words) {

@@ -15,16 +15,24 @@ use crate::unseen::{self, Power};
 static CAPTURES: Mutex<Vec<Capture>> = Mutex::new(Vec::new());
 static MAY_BE_ANY: AtomicBool = AtomicBool::new(false);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 struct Capture {
     stream: Stream,
-    /// For the per-thread stream, the thread and the context that its handle means this stream to.
-    home: Option<(u64, u64)>,
+    context: u64,
+    /// Some context has been destroyed since it began, perhaps with this stream.
+    may_be_gone: bool,
+    /// For the per-thread stream, the thread to which its handle means this stream.
+    thread: Option<u64>,
 }
 
 impl Capture {
     fn on(stream: Stream, thread: &Thread, context: Context) -> Self {
-        Self { stream, home: (stream <= PER_THREAD).then(|| (thread.id(), context.id)) }
+        Self { stream, context: context.id, may_be_gone: false, thread: (stream <= PER_THREAD).then(|| thread.id()) }
+    }
+
+    fn is(&self, other: Self) -> bool {
+        self.stream == other.stream
+            && (self.thread.is_none() || (self.thread, self.context) == (other.thread, other.context))
     }
 }
 
@@ -40,7 +48,7 @@ pub fn track(thread: &Thread, context: Context, stream: Stream, call: impl FnOnc
     change(|captures| {
         MAY_BE_ANY.store(true, SeqCst);
         let (code, capture) = (call(), Capture::on(stream, thread, context));
-        captures.retain(|other| *other != capture);
+        captures.retain(|other| !other.is(capture));
         if context.driver.is_capturing(stream) == Some(true) {
             captures.push(capture);
         }
@@ -51,11 +59,19 @@ pub fn track(thread: &Thread, context: Context, stream: Stream, call: impl FnOnc
 /// Call this before `stream` is destroyed, or with `None` before any stream may be.
 pub fn forget(stream: Option<Stream>) {
     if may_be_any() {
-        change(|captures| captures.retain(|capture| stream.is_some_and(|stream| capture.stream != stream)));
+        change(|captures| match stream {
+            Some(stream) => captures.retain(|capture| capture.stream != stream),
+            None => captures.iter_mut().for_each(|capture| capture.may_be_gone = true),
+        });
     }
 }
 
-pub fn may_be_any() -> bool {
+/// Call this once `context` is known to be dead.
+pub fn forget_context(context: Context) {
+    change(|captures| captures.retain(|capture| capture.context != context.id));
+}
+
+fn may_be_any() -> bool {
     MAY_BE_ANY.load(SeqCst)
 }
 
@@ -66,8 +82,9 @@ pub fn any(thread: &Thread, context: Context, stream: Option<Stream>) -> bool {
             // Unseen code may have ended one. The driver can be asked about a stream only if it is sure to exist still.
             let all_exist = !unseen::can(Power::DestroysStreams);
             captures.retain(|capture| {
-                let can_ask = *capture == Capture::on(capture.stream, thread, context)
-                    && (all_exist || capture.home.is_some() || stream == Some(capture.stream));
+                let exists =
+                    (all_exist && !capture.may_be_gone) || capture.thread.is_some() || stream == Some(capture.stream);
+                let can_ask = exists && capture.is(Capture::on(capture.stream, thread, context));
                 !can_ask || context.driver.is_capturing(capture.stream) != Some(false)
             });
             !captures.is_empty()

@@ -14,6 +14,8 @@ pub struct Context {
     /// A reset keeps the handle, and changes this.
     pub id: u64,
     pub ordinal: i32,
+    /// Whether its kernels and copies can use any of the host's memory, as they can on Grace Hopper.
+    pub uses_host_page_tables: bool,
     generation: usize,
 }
 
@@ -22,7 +24,15 @@ impl Context {
     pub fn current(driver: &'static Driver) -> Option<Self> {
         let generation = GENERATION.load(SeqCst);
         let (handle, id) = (driver.current_context()?, driver.current_context_id()?);
-        Some(Self { driver, handle, id, ordinal: driver.current_device()?, generation })
+        let ordinal = driver.current_device()?;
+        Some(Self {
+            driver,
+            handle,
+            id,
+            ordinal,
+            uses_host_page_tables: driver.uses_host_page_tables(ordinal),
+            generation,
+        })
     }
 
     /// Whether this is still the thread's context. It misses a reset that the swap has not seen.

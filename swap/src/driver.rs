@@ -117,7 +117,6 @@ impl Driver {
         name.map_or_else(|| format!("error {code}"), |name| name.to_string_lossy().into_owned())
     }
 
-    /// Whether kernels on the device can use any of the host's memory, as they can on Grace Hopper.
     pub fn uses_host_page_tables(&self, ordinal: i32) -> bool {
         const PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES: u32 = 100;
         // SAFETY: no precondition.

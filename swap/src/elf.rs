@@ -109,7 +109,11 @@ impl Object {
 
     /// Whether this is the CUDA driver, or a library that it loads for itself.
     pub fn is_the_drivers(&self) -> bool {
-        self.is_named(&["libcuda.so", "libcudadebugger", "libnvidia-"])
+        const HELPERS: [&str; 8] =
+            ["ptxjitcompiler", "nvvm", "gpucomp", "tileiras", "ml.", "cfg.", "pkcs11", "sandboxutils"];
+        let is_a_helper = |name: &str| HELPERS.iter().any(|helper| name.starts_with(helper));
+        self.is_named(&["libcuda.so", "libcudadebugger"])
+            || self.file_name().strip_prefix("libnvidia-").is_some_and(is_a_helper)
     }
 
     pub fn is_named(&self, prefixes: &[&str]) -> bool {

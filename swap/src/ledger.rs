@@ -17,7 +17,7 @@ use crate::driver::{PER_THREAD, SUCCESS, Stream};
 use crate::libfvm::Libfvm;
 use crate::thread::Thread;
 use crate::unfinished::{Lane, Marks, Unfinished, Work};
-use crate::{lock, settings, unseen};
+use crate::{lock, process, settings, unseen};
 
 static LEDGER: Mutex<Ledger> = Mutex::new(Ledger {
     owner: 0,
@@ -29,6 +29,7 @@ static LEDGER: Mutex<Ledger> = Mutex::new(Ledger {
 });
 /// Set for good once a second thread has launched, or some code can work unseen. Nothing is recorded after that.
 static IS_CLOSED: AtomicBool = AtomicBool::new(false);
+static IS_LOADING: AtomicBool = AtomicBool::new(false);
 static IS_READING_BY_KERNEL: AtomicBool = AtomicBool::new(false);
 
 struct Ledger {
@@ -56,15 +57,31 @@ fn lane(context: Context, stream: Stream) -> Lane {
     Lane { context: context.id, stream: Some(stream) }
 }
 
+/// Waits for another thread that may in turn be waiting for this one, and says whether `is_done` came true.
+fn patiently(mut is_done: impl FnMut() -> bool) -> bool {
+    const PATIENCE: Duration = Duration::from_secs(5);
+    let start = Instant::now();
+    while !is_done() {
+        if start.elapsed() > PATIENCE {
+            return false;
+        }
+        process::uncancellable(|| std::thread::sleep(Duration::from_micros(50)));
+    }
+    true
+}
+
 /// Call this before a thread's first call in a context. Other threads' work waits until it returns.
 pub fn meet(context: Context) {
-    if unseen::any() {
+    // Loading the kernel takes the loader's lock, which this thread holds if it is in a library's constructor.
+    if unseen::any() || !patiently(|| !IS_LOADING.load(SeqCst)) {
         return IS_CLOSED.store(true, SeqCst);
     }
     let libfvm = Libfvm::get().filter(|_| settings::get().transport != Transport::Copy);
     let Some(mut ledger) = open().filter(|ledger| !ledger.contexts.contains(&context.id)) else { return };
     if let Some(libfvm) = libfvm.filter(|_| ledger.contexts.is_empty() || ledger.unfinished.lanes().is_empty()) {
+        IS_LOADING.store(true, SeqCst);
         libfvm.load_the_kernel();
+        IS_LOADING.store(false, SeqCst);
     }
     ledger.contexts.push(context.id);
 }
@@ -88,11 +105,7 @@ pub fn add(thread: &Thread, context: Option<Context>, stream: Option<Stream>, wo
 /// that read may itself be behind a kernel that waits for this launch. The caller holds the lock, which keeps other
 /// threads' launches back too.
 fn close_for_a_second_thread() {
-    const PATIENCE: Duration = Duration::from_millis(250);
-    let start = Instant::now();
-    while IS_READING_BY_KERNEL.load(SeqCst) && start.elapsed() < PATIENCE {
-        std::thread::yield_now();
-    }
+    patiently(|| !IS_READING_BY_KERNEL.load(SeqCst));
     IS_CLOSED.store(true, SeqCst);
 }
 
@@ -151,8 +164,9 @@ pub struct KernelRead(());
 impl KernelRead {
     /// No capture may be under way.
     pub fn begin(thread: &Thread, context: Context, stream: Stream) -> Option<Self> {
-        let mut ledger =
-            open().filter(|ledger| ledger.owner == thread.id() && !ledger.has_starved && !unseen::any())?;
+        let mut ledger = open().filter(|ledger| {
+            ledger.has_launched && ledger.owner == thread.id() && !ledger.has_starved && !unseen::any()
+        })?;
         if ledger.unfinished.has_a_kernel_beside(lane(context, stream)) {
             ledger.note_a_refusal(context);
             return None;

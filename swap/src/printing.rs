@@ -6,7 +6,7 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::sync::{Mutex, RwLock};
+use std::sync::{LazyLock, Mutex, RwLock};
 
 use crate::context::Context;
 use crate::driver::Event;
@@ -16,6 +16,10 @@ use crate::lock;
 static LIMITS: RwLock<()> = RwLock::new(());
 /// The event of each context that can print, by the context's id.
 static EVENTS: Mutex<BTreeMap<u64, Event>> = Mutex::new(BTreeMap::new());
+/// `compute-sanitizer` would report the refused call as an error of the program's. So under it any kernel may print.
+static IS_SANITIZED: LazyLock<bool> = LazyLock::new(|| {
+    std::env::vars_os().any(|(name, _)| name.as_encoded_bytes().starts_with(b"NV_SANITIZER_INJECTION"))
+});
 
 thread_local!(static LAST: Cell<Option<(u64, Event)>> = const { Cell::new(None) });
 
@@ -40,7 +44,7 @@ pub fn ask(context: Context) -> Printing {
         return Printing::Possible(event);
     }
     let _limits = LIMITS.read();
-    match context.driver.has_launched_a_printing_kernel() {
+    match if *IS_SANITIZED { Some(true) } else { context.driver.has_launched_a_printing_kernel() } {
         Some(false) => Printing::No,
         Some(true) => event_of(context).map_or(Printing::Unknown, Printing::Possible),
         None => Printing::Unknown,

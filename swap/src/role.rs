@@ -77,7 +77,7 @@ pub enum Opaque {
     /// With a peer, a process, a network card or a graphics API.
     SharedMemory,
     HostFunction,
-    /// An unknown function that may launch kernels.
+    /// An unknown function that may launch kernels, or begin a capture.
     Launch,
     Unknown,
 }
@@ -238,7 +238,8 @@ impl Function {
     }
 
     pub fn unknown(name: &str) -> Self {
-        let opaque = if name.contains("Launch") { Opaque::Launch } else { Opaque::Unknown };
+        let may_launch = name.contains("Launch") || name.starts_with("cuStreamBegin");
+        let opaque = if may_launch { Opaque::Launch } else { Opaque::Unknown };
         Self { role: Role::Opaque(opaque), on: Nothing, per_thread: false }
     }
 
@@ -274,6 +275,7 @@ mod tests {
             ("cuCtxCreate_v2", Role::SetUp, false),
             ("cuStreamSynchronize_v2", UNKNOWN, false),
             ("cuLaunchKernel_v2", Role::Opaque(Opaque::Launch), false),
+            ("cuStreamBeginCapture_v3", Role::Opaque(Opaque::Launch), false),
             ("cuSomethingNew", UNKNOWN, false),
             ("cudaMemcpyAsync_ptsz", Role::Copy(ByKind), true),
         ];

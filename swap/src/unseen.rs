@@ -14,6 +14,9 @@ use crate::elf::{self, Object};
 use crate::lock;
 use crate::role::{Function, Role};
 
+/// They come with the driver and work for the program, as NVENC and OptiX do. They can use the driver's private tables.
+const DRIVERS_OTHER_USERS: [&str; 3] = ["libnvidia-", "libnvoptix", "libnvcuvid"];
+
 /// What unseen code can do. Each is a bit of [`FOUND`].
 #[derive(Clone, Copy)]
 pub enum Power {
@@ -21,7 +24,10 @@ pub enum Power {
     Works = 1,
     UsesLibfvm = 2,
     DestroysStreams = 4,
+    QueriesStreams = 8,
 }
+
+const EVERYTHING: u8 = Power::Works as u8 | Power::DestroysStreams as u8 | Power::QueriesStreams as u8;
 
 /// A bit is never cleared: the work of a library that has been unloaded may still be running.
 static FOUND: AtomicU8 = AtomicU8::new(0);
@@ -59,7 +65,7 @@ pub fn culprit() -> Option<String> {
 
 /// Call this when some code may get the driver's own functions, whichever they are.
 pub fn note_everything() {
-    FOUND.fetch_or(Power::Works as u8 | Power::DestroysStreams as u8, SeqCst);
+    FOUND.fetch_or(EVERYTHING, SeqCst);
 }
 
 /// Call this when some code has got the function that is exported as `symbol`, and not a stub. Returns whether that
@@ -79,7 +85,9 @@ fn powers_of(symbol: &[u8]) -> u8 {
         [b'f', b'v', b'm', b'_', ..] => Power::Works as u8 | Power::UsesLibfvm as u8,
         [b'c', b'u', b'A'..=b'Z', ..] => match Function::exported_as(&String::from_utf8_lossy(symbol)).role {
             Role::Untouched | Role::Start | Role::Question => 0,
-            Role::Lookup | Role::EndStream | Role::EndContext => Power::Works as u8 | Power::DestroysStreams as u8,
+            Role::Lookup => EVERYTHING,
+            Role::StreamQuery => Power::Works as u8 | Power::QueriesStreams as u8,
+            Role::EndStream | Role::EndContext => Power::Works as u8 | Power::DestroysStreams as u8,
             _ => Power::Works as u8,
         },
         _ => 0,
@@ -116,6 +124,10 @@ impl Survey {
     fn look_at(&mut self, object: &Object) {
         if !self.objects.insert(object.base) || object.is_the_drivers() || object.is_fvms() {
             return;
+        }
+        if object.is_named(&DRIVERS_OTHER_USERS) {
+            note_everything();
+            self.culprit.get_or_insert_with(|| object.file_name());
         }
         // SAFETY: the object stays loaded for now, and its slots are dropped before they are used after any unload.
         for import in unsafe { object.imports() } {

@@ -1,4 +1,5 @@
 // Which of a program's calls become fvm's, and which stay the driver's. The program preloads the swap, or links it.
+#include <dlfcn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -71,6 +72,36 @@ TEST(reads_stop_for_a_capture_and_go_on_after_it) {
   cudaStreamEndCapture(stream, &graph);
   cudaGetLastError();
   CHECK(IS_A_READ(cudaMemcpy(pageable, source, 4, kDown)));
+}
+
+TEST_WITH(ON_STANDIN | ISOLATED, the_same_for_a_newer_kind_of_capture_and_a_release_that_destroys_nothing) {
+  const uint32_t *source = new_words(7);
+  const cudaStream_t stream = new_stream(cudaStreamNonBlocking);
+  using Find = CUresult (*)(const char *, void *, int, uint64_t, int *);
+  CUresult (*recapture)(cudaStream_t, int) = nullptr;
+  GPU_CHECK(reinterpret_cast<Find>(driver_symbol("cuGetProcAddress_v2"))("cuStreamBeginRecaptureToGraph", &recapture,
+                                                                         13010, 0, nullptr));
+  GPU_CHECK(recapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+  CHECK(!IS_A_READ(cudaMemcpy(pageable, source, 4, kDown)));
+  GPU_CHECK(reinterpret_cast<CUresult (*)(int)>(driver_symbol("cuDevicePrimaryCtxRelease_v2"))(0));
+  CHECK(!IS_A_READ(cudaMemcpy(pageable, source, 4, kDown)));
+  cudaGraph_t graph;
+  MUST(cudaStreamEndCapture(stream, &graph));
+  CHECK(IS_A_READ(cudaMemcpy(pageable, source, 4, kDown)));
+}
+
+TEST_WITH(ON_STANDIN | UNOPENED, an_async_copy_is_the_drivers_on_a_device_that_uses_the_hosts_page_tables) {
+  open_device_with("STANDIN_HOST_PAGE_TABLES", "1");
+  const uint32_t *source = new_words(7);
+  CHECK(!IS_A_READ(cudaMemcpyAsync(pageable, source, 4, kDown, nullptr)));
+  CHECK(IS_A_READ(cudaMemcpy(pageable, source, 4, kDown)));
+}
+
+TEST_WITH(ISOLATED, reads_leave_their_stream_idle_if_unseen_code_can_query_it) {
+  const uint32_t *source = new_words(7);
+  dlsym(RTLD_NEXT, "cuStreamQuery");
+  CHECK(IS_A_READ(cudaMemcpy(pageable, source, 4, kDown)));
+  CHECK_EQ(counters().reads_polled, 0);
 }
 
 TEST(the_copy_after_a_free_to_a_pool_is_the_drivers) {

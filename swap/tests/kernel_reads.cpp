@@ -1,5 +1,8 @@
 // A read uses a kernel only where that cannot deadlock. Each case asks for kernels, so only a safeguard holds one back.
 #include <dlfcn.h>
+#include <unistd.h>
+
+#include <atomic>
 
 #include "kernels.h"
 #include "swapped.hpp"
@@ -55,6 +58,35 @@ TEST_WITH(UNOPENED, the_same_if_another_thread_has_launched_it) {
   on_a_new_thread([&] { program.fill_the_device(); });
   program.poll_and_open();
   CHECK(!reads_by_kernel(program.polled, program.word));
+}
+
+TEST_WITH(ON_STANDIN | UNOPENED, a_second_threads_first_launch_waits_for_a_read_by_kernel) {
+  Polling program;
+  std::atomic<bool> has_launched = false;
+  const uint64_t before = counters().reads_by_kernel;
+  std::thread second([&] {
+    while (counters().reads_by_kernel == before) usleep(1000);
+    std::thread opener([&] {
+      usleep(50'000);
+      CHECK(!has_launched);
+      program.gate.open();
+    });
+    MUST(store(program.resident, program.word + 1, 1));
+    has_launched = true;
+    opener.join();
+  });
+  program.gate.close(program.polled);
+  MUST(cudaMemcpyAsync(pageable, program.word, 4, kDown, program.polled));
+  CHECK_EQ(counters().reads_by_kernel, before + 1);
+  second.join();
+}
+
+// Another thread's first launch would not wait for such a read.
+TEST_WITH(UNOPENED, reads_copy_until_their_thread_has_launched) {
+  open_device_with("FVM_TRANSPORT", "kernel");
+  uint32_t *word = allocate(Memory::device, 1);
+  MUST(cudaMemcpy(word, pageable, 4, cudaMemcpyHostToDevice));
+  CHECK(!reads_by_kernel(nullptr, word));
 }
 
 TEST_WITH(UNOPENED, another_threads_copies_do_not_end_reads_by_kernel) {

@@ -69,7 +69,7 @@ run 4950 1 "LD_PRELOAD=$work/libfvm_cudart.so" "$solver"
 says 'keep it beside'
 
 # It exports what its header declares, some functions of libc, and no name of CUDA's.
-overridden=(__asan_default_options dlopen dlsym _Exit _exit quick_exit exec{l,le,lp,v,ve,vp,vpe}
+overridden=(__asan_default_options dlopen dlsym exit _Exit _exit quick_exit exec{l,le,lp,v,ve,vp,vpe} fexecve
   clock clock_gettime getrusage gettimeofday time times timespec_get)
 declared=$(grep -oP '^\w.*\b\Kfvm_cudart_\w+(?=\()' "$here/../include/fvm_cudart.h")
 diff <(printf '%s\n' "${overridden[@]}" "$declared" | sort) <(nm --dynamic --defined-only --format=posix "$library" | cut -d' ' -f1 | sort)

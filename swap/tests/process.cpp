@@ -29,6 +29,14 @@ TEST_WITH(ISOLATED, what_a_kernel_has_printed_is_out_when_a_read_returns) {
 }
 #endif
 
+TEST_WITH(ON_STANDIN | UNOPENED, under_compute_sanitizer_the_swap_makes_no_call_that_could_be_refused) {
+  open_device_with("NV_SANITIZER_INJECTION_PORT_BASE", "49152");
+  const uint32_t *source = new_words(7);
+  CHECK(IS_A_READ(cudaMemcpy(pageable, source, 4, kDown)));
+  CHECK_EQ(standin()->calls("cuCtxSetLimit"), 0);
+  CHECK_EQ(standin()->calls("cuEventSynchronize"), 1);
+}
+
 TEST_WITH(ISOLATED, a_pending_dlerror_outlasts_the_first_swapped_call) {
   const uint32_t *source = new_words(7);
   CHECK(!dlopen("libno_such_library.so", RTLD_NOW));

@@ -8,7 +8,7 @@ use std::ffi::{CStr, c_char};
 
 use super::lookup;
 use crate::arch::{Exit, Frame, Next, dlsym_filter, libc_override, return_text};
-use crate::lazy::{self, IS_OWED, Payer};
+use crate::lazy::{self, IS_OWED, Occasion};
 use crate::loader::{DLSYM, Handle};
 
 #[unsafe(naked)]
@@ -18,22 +18,32 @@ unsafe extern "C" fn dlsym() {
 }
 
 extern "C" fn look_up(frame: &Frame, next: &Next) -> Exit {
-    // What the program looks up may be a way to the driver that the swap does not see.
-    lazy::before_libc(frame.return_address, Payer::AnyThread);
+    lazy::before_libc(Occasion::NewCode, frame.return_address);
     let [handle, name, ..] = frame.arguments;
     // SAFETY: these are the arguments of a call of `dlsym`.
     let stub = unsafe { lookup::dlsym(handle as Handle, CStr::from_ptr(name as *const c_char), frame.return_address) };
     stub.map_or(Exit::jump(next.get()), Exit::with)
 }
 
-extern "C" fn pay_on_any_thread(frame: &Frame, next: &Next) -> Exit {
-    lazy::before_libc(frame.return_address, Payer::AnyThread);
+fn pay(occasion: Occasion, frame: &Frame, next: &Next) -> Exit {
+    lazy::before_libc(occasion, frame.return_address);
     Exit::jump(next.get())
 }
 
-extern "C" fn pay_on_the_worker(frame: &Frame, next: &Next) -> Exit {
-    lazy::before_libc(frame.return_address, Payer::Worker);
-    Exit::jump(next.get())
+extern "C" fn before_a_clock(frame: &Frame, next: &Next) -> Exit {
+    pay(Occasion::Clock, frame, next)
+}
+
+extern "C" fn before_a_load(frame: &Frame, next: &Next) -> Exit {
+    pay(Occasion::NewCode, frame, next)
+}
+
+extern "C" fn before_an_exit(frame: &Frame, next: &Next) -> Exit {
+    pay(Occasion::Exit(frame.arguments[0] as i32), frame, next)
+}
+
+extern "C" fn before_an_exec(frame: &Frame, next: &Next) -> Exit {
+    pay(Occasion::Exit(0), frame, next)
 }
 
 macro_rules! overrides {
@@ -66,9 +76,12 @@ macro_rules! overrides {
 
 overrides! {
     // A program's own timers stay true.
-    pay_on_the_worker: clock_gettime gettimeofday clock time times timespec_get getrusage;
-    // A new library's constructor may call the driver unseen. The others would hide a fault, as they run no exit handler.
-    pay_on_any_thread: dlopen _exit _Exit quick_exit execl execle execlp execv execve execvp execvpe;
+    before_a_clock: clock_gettime gettimeofday clock time times timespec_get getrusage;
+    // A new library's constructor may call the driver unseen.
+    before_a_load: dlopen;
+    // A fault must not be lost with the process.
+    before_an_exit: exit _exit _Exit quick_exit;
+    before_an_exec: execl execle execlp execv execve execvp execvpe fexecve;
 }
 
 #[used]

@@ -69,7 +69,9 @@ pub fn get_proc_address(call: &Call) -> Code {
         let (mut older, mut arguments) = (0usize, *call.arguments);
         (arguments[1], arguments[2], arguments[4]) = (&raw mut older as usize, KNOWN_VERSION as usize, 0);
         // SAFETY: the output is a local, and the status, which only the newer signature has, may be null.
-        (unsafe { call.entry.call(&arguments) }) == SUCCESS && older == *output
+        unsafe { call.entry.call(&arguments) };
+        // If it gives none, the name itself is newer, and is known only if the table lists it.
+        [0, *output].contains(&older)
     };
     let function = match is_known {
         true => Function::looked_up(&name, version as i32, flags & PER_THREAD_DEFAULT_STREAM != 0),

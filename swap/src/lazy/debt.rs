@@ -2,42 +2,40 @@
 //!
 //! A stream follows the debt before the event is recorded on it again. So the event always covers every earlier debt.
 
+use std::sync::OnceLock;
 use std::sync::atomic::{
     AtomicBool,
     Ordering::{Acquire, Release},
 };
-use std::time::Instant;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use crate::context::Context;
-use crate::driver::{DEINITIALIZED, Event, SUCCESS, Stream};
+use crate::driver::{Code, DEINITIALIZED, Event, NOT_READY, SUCCESS, Stream};
 use crate::ease::{self, Target};
 use crate::thread::Thread;
 use crate::{process, settings};
 
 /// Whether anything is owed. It is read without a lock, by each of libc's functions that the swap overrides.
 pub static IS_OWED: AtomicBool = AtomicBool::new(false);
+static EVENT: OnceLock<(Event, Context)> = OnceLock::new();
 
 /// All its methods but `pay` are called in the one context that laziness allows.
 pub struct Debt {
-    event: Option<(Event, Context)>,
     /// The streams that are known to be behind the event.
     followers: Vec<Stream>,
 }
 
 impl Debt {
-    pub const NONE: Self = Self { event: None, followers: Vec::new() };
-
-    fn owed(&self) -> Option<(Event, Context)> {
-        self.event.filter(|_| IS_OWED.load(Acquire))
-    }
+    pub const NONE: Self = Self { followers: Vec::new() };
 
     /// Adds the work that is now on `streams`. If that fails, the caller must pay and make the sync.
     #[must_use]
     pub fn add(&mut self, context: Context, streams: &[Stream]) -> bool {
         let Some((&last, others)) = streams.split_last() else { return true };
         let driver = context.driver;
-        self.event = self.event.or_else(|| Some((driver.new_event()?, context)));
-        let Some((event, _)) = self.event.filter(|_| self.follow(last)) else { return false };
+        let event = EVENT.get().or_else(|| driver.new_event().map(|event| EVENT.get_or_init(|| (event, context))));
+        let Some(&(event, _)) = event.filter(|_| self.follow(last)) else { return false };
         let is_marked = others.iter().all(|&other| driver.record(event, other) && driver.order_behind(last, event))
             && driver.record(event, last);
         if is_marked {
@@ -51,7 +49,7 @@ impl Debt {
     /// Orders what is enqueued on `stream` from now on behind the debt. If that fails, the caller must pay.
     #[must_use]
     pub fn follow(&mut self, stream: Stream) -> bool {
-        let Some((event, context)) = self.owed().filter(|_| !self.followers.contains(&stream)) else { return true };
+        let Some((event, context)) = owed().filter(|_| !self.followers.contains(&stream)) else { return true };
         context.driver.order_behind(stream, event) && {
             self.followers.push(stream);
             true
@@ -66,25 +64,49 @@ impl Debt {
     /// Waits for the debt, on any thread. It does not return if the device has faulted, since the program may have
     /// checked only the sync that was put off.
     pub fn pay(&mut self, thread: &Thread) {
-        let Some((event, context)) = self.owed() else { return };
+        let Some((event, context)) = owed() else { return };
         let (start, current) = (Instant::now(), Some(context).filter(Context::seems_current));
         let wait = || ease::wait(thread, current, Target::Event(event), || context.driver.synchronize_event(event));
         let code = process::uncancellable(wait);
         self.cancel();
-        if code != SUCCESS && code != DEINITIALIZED {
-            fail(&context.driver.error_name(code));
-        }
+        fail_if_faulted(context, code);
         thread.credit.set(thread.credit.get().after_waiting(start.elapsed()));
     }
 }
 
-fn fail(error: &str) -> ! {
-    unsafe extern "C" {
-        static stdout: *mut libc::FILE;
+fn owed() -> Option<(Event, Context)> {
+    EVENT.get().copied().filter(|_| IS_OWED.load(Acquire))
+}
+
+/// Looks for a fault, on a thread that is ending the process. Under stock that thread would not wait for the worker's
+/// sync, so it takes no lock and waits only for a while. Returns whether the debt's work has finished.
+pub fn glance() -> bool {
+    const PATIENCE: Duration = Duration::from_secs(1);
+    let start = Instant::now();
+    while let Some((event, context)) = owed() {
+        match process::uncancellable(|| context.driver.query_event(event)) {
+            NOT_READY if start.elapsed() < PATIENCE => process::uncancellable(|| sleep(PATIENCE / 1000)),
+            NOT_READY => {
+                settings::say("the process is ending while a kernel runs whose sync was put off.");
+                return false;
+            }
+            code => {
+                fail_if_faulted(context, code);
+                break;
+            }
+        }
     }
+    true
+}
+
+fn fail_if_faulted(context: Context, code: Code) {
+    if code == SUCCESS || code == DEINITIALIZED {
+        return;
+    }
+    let error = context.driver.error_name(code);
     // SAFETY: no precondition. Exit handlers are skipped, since they might save results as if all had gone well.
     unsafe {
-        libc::fflush(stdout);
+        libc::fflush(std::ptr::null_mut());
         settings::say(format_args!(
             "a kernel failed with {error}. Lazy syncs had already told the program that a sync succeeded, so the \
              process ends here. Run it without lazy syncs to see which sync fails."

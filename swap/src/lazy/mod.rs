@@ -1,39 +1,36 @@
 //! Lazy syncs: `FVM_LAZY_SYNCS=1` returns from a needless sync at once, and really waits before the host could tell.
 //!
 //! [`rule`] decides and holds the argument for safety, and [`debt`] acts on the device. This file gathers the facts for
-//! the one, and hands its decisions to the other.
+//! the one, and hands its decisions to the other. [`watch`] covers what the program can see without calling CUDA.
 
 mod debt;
 mod rule;
+mod watch;
 
-use std::ops::Range;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
-use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use self::debt::Debt;
 pub use self::debt::IS_OWED;
 pub use self::rule::{Ends, Reason};
 use self::rule::{Facts, History, ORDERLY_ATTRIBUTES, Step};
+use self::watch::Account;
+pub use self::watch::{Occasion, before as before_libc};
 use crate::call::{Call, Entry};
 use crate::context::Context;
 use crate::driver::{Code, SUCCESS, Stream};
-use crate::elf::Object;
 use crate::libfvm::Libfvm;
 use crate::printing::Printing;
 use crate::role::{Opaque, Role, Scope};
-use crate::thread::{self, Thread};
-use crate::{events, ledger, lock, printing, process, report, settings, unseen};
+use crate::thread::Thread;
+use crate::{events, ledger, lock, printing, report, settings, unseen};
 
 static STATE: Mutex<State> = Mutex::new(State { history: History::NEW, context: None, debt: Debt::NONE });
 static HAS_ENDED: AtomicBool = AtomicBool::new(false);
 /// The one thread that has enqueued work, or 0.
 static WORKER: AtomicU64 = AtomicU64::new(0);
-/// The process in which laziness has started. A child of `vfork` shares this memory, but owes nothing.
-static PROCESS: AtomicU32 = AtomicU32::new(0);
-/// Where the driver's code is.
-static DRIVERS_CODE: OnceLock<Vec<Range<usize>>> = OnceLock::new();
 
 struct State {
     history: History,
@@ -96,6 +93,9 @@ pub fn before_copy(call: &Call, thread: &Thread, context: Option<Context>, ends:
         (Step::Pass, _) => {}
         (Step::Follow, _) if context.and(stream).is_some_and(|stream| state.debt.follow(stream)) => {}
         (Step::PutOff, Some((context, marks))) if state.debt.add(context, &marks) => {
+            if !marks.is_empty() {
+                watch::start(thread, Account { pay, stop: |thread| lock(&STATE).stop(thread) });
+            }
             state.history = state.history.after_putting_off();
             // Whatever comes next follows the debt or pays it, so the sync's work is as good as finished.
             ledger::finish(thread, context, stream, false);
@@ -111,8 +111,7 @@ pub fn before_copy(call: &Call, thread: &Thread, context: Option<Context>, ends:
 }
 
 fn obstacle(context: Context) -> Option<Reason> {
-    static USES_HOST_PAGE_TABLES: OnceLock<bool> = OnceLock::new();
-    if *USES_HOST_PAGE_TABLES.get_or_init(|| context.driver.uses_host_page_tables(context.ordinal)) {
+    if context.uses_host_page_tables {
         Some(Reason::HostPageTables)
     } else if unseen::any() {
         Some(Reason::Unseen)
@@ -139,9 +138,6 @@ pub fn after_sync(call: &Call, thread: &Thread, code: Code, waited: Duration) {
     if [0, thread.id()].contains(&WORKER.load(Relaxed)) && Libfvm::get().is_some() {
         state.history = state.history.after_a_sync(waited);
     }
-    if state.history.has_started() {
-        DRIVERS_CODE.get_or_init(watch_the_process);
-    }
 }
 
 /// Pays, and says whether anything was owed.
@@ -157,59 +153,6 @@ pub fn end(thread: &Thread, reason: Reason, cause: Option<&'static Entry>) {
     if let Some(mut state) = state() {
         state.end(thread, reason, cause);
     }
-}
-
-/// Which threads pay in one of libc's functions.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Payer {
-    AnyThread,
-    /// Only the thread whose sync was put off has been told that the work is done.
-    Worker,
-}
-
-/// Call this before a function of libc's through which the program could tell that a sync was put off.
-pub fn before_libc(return_address: usize, payer: Payer) {
-    // The driver reads clocks and loads libraries while it holds its own locks.
-    if process::is_retired() || DRIVERS_CODE.get().into_iter().flatten().any(|code| code.contains(&return_address)) {
-        return;
-    }
-    thread::enter(|thread| {
-        let pays = match payer {
-            Payer::AnyThread => PROCESS.load(Relaxed) == std::process::id(),
-            Payer::Worker => WORKER.load(Relaxed) == thread.id(),
-        };
-        if pays {
-            preserving_errno(|| pay(thread));
-        }
-    });
-}
-
-fn preserving_errno(run: impl FnOnce() -> bool) {
-    // SAFETY: the location is this thread's own.
-    unsafe {
-        let errno = *libc::__errno_location();
-        run();
-        *libc::__errno_location() = errno;
-    }
-}
-
-/// Has a fork and the exit pay, and returns where the driver's code is.
-fn watch_the_process() -> Vec<Range<usize>> {
-    extern "C" fn before_fork() {
-        before_libc(0, Payer::AnyThread);
-    }
-    extern "C" fn at_exit() {
-        if !process::is_retired() {
-            thread::enter(|thread| lock(&STATE).stop(thread));
-        }
-    }
-    PROCESS.store(std::process::id(), Relaxed);
-    // SAFETY: `-z nodelete` keeps the handlers mapped. CUDA has registered its own by now, so they run later.
-    unsafe {
-        libc::pthread_atfork(Some(before_fork), None, None);
-        libc::atexit(at_exit);
-    }
-    Object::all().iter().filter(|object| object.is_the_drivers()).flat_map(Object::code_and_data).collect()
 }
 
 impl State {

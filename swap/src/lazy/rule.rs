@@ -9,7 +9,7 @@
 //!    at the call that sets it up: memory that the host or anyone else shares with the device, and host functions.
 //!    So does anything that the swap cannot follow, which includes every call that is not listed in `role.rs`.
 //! 3. **Every call that shows a result pays first**, or is ordered behind the debt and waits for the device itself. So
-//!    does every call that fails, since a fault may be the cause. `entry/exports.rs` adds clocks, `dlsym` and exits.
+//!    does a call that fails, since a fault may be the cause. `watch.rs` adds clocks, `dlsym` and exits.
 
 use std::time::Duration;
 

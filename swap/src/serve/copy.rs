@@ -19,6 +19,7 @@ use crate::report::Service;
 use crate::role::{Direction, Opaque};
 use crate::thread::Thread;
 use crate::unfinished::Work;
+use crate::unseen::{self, Power};
 use crate::{captures, pair, pools, printing, settings};
 
 /// The driver stages an upload from pageable memory of up to this size, so its source may be changed at once.
@@ -53,7 +54,9 @@ pub fn run(call: &Call, thread: &Thread, context: Option<Context>, direction: Di
     }
     let locate = |address| context.map_or(Memory::Other, |context| context.memory(address, bytes));
     let (to, from) = (LazyCell::new(|| locate(dst)), LazyCell::new(|| locate(src)));
-    let shape = Shape { direction, bytes, is_async: call.is_async() && paired_sync.is_none() };
+    let is_async = call.is_async() && paired_sync.is_none();
+    let stages_pageable = context.is_some_and(|context| !context.uses_host_page_tables);
+    let shape = Shape { direction, bytes, is_async, stages_pageable };
     let class = plan::classify(shape, || *to, || *from);
     let ends = || match (*to, *from) {
         (Memory::Device, Memory::Device) => Ends::OnDevice,
@@ -148,12 +151,14 @@ impl Copy<'_> {
         // Unseen code may have begun a capture on this stream. There is no such code if a kernel is allowed.
         let is_capturing = sees_a_capture || (by_kernel.is_none() && driver.is_capturing(self.stream) != Some(false));
         let printing = if is_capturing { Printing::Unknown } else { printing::ask(context) };
+        // A redirected library's own queries are seen.
+        let asks_unseen = || by_kernel.is_none() && self.call.redirect.is_none() && unseen::can(Power::QueriesStreams);
         let Some(manner) = plan::read(Circumstances {
             scheduling: driver.scheduling(),
             is_capturing,
             printing,
             has_freed_to_a_pool: pools::take_turn(self.stream),
-            queries_streams: query::program_asks(),
+            queries_streams: query::program_asks() || asks_unseen(),
             safe_transport: by_kernel.as_ref().map(|_| settings::get().transport),
         }) else {
             return false;

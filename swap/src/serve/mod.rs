@@ -177,6 +177,9 @@ fn end_context(call: &Call, thread: &Thread) -> Code {
     context::forget_all();
     // A primary context outlives a release if it is still retained. A destroyed one must not be asked about.
     let is_dead = |context: &Context| was_its_argument || context.driver.current_context_id() != Some(context.id);
-    before.filter(|context| code == SUCCESS && is_dead(context)).into_iter().for_each(ledger::forget_context);
+    if let Some(dead) = before.filter(|context| code == SUCCESS && is_dead(context)) {
+        captures::forget_context(dead);
+        ledger::forget_context(dead);
+    }
     code
 }

@@ -18,6 +18,8 @@ pub struct Shape {
     pub bytes: usize,
     /// The function takes a stream, and no sync is sure to follow it.
     pub is_async: bool,
+    /// The driver copies pageable memory through a buffer of its own, so even an async download to it blocks.
+    pub stages_pageable: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,10 +39,10 @@ pub enum Class {
 
 /// Asking the driver where an address is takes a tenth of a microsecond, so `to` and `from` are called only if needed.
 pub fn classify(shape: Shape, to: impl Fn() -> Memory, from: impl Fn() -> Memory) -> Class {
-    let Shape { direction, bytes, is_async } = shape;
+    let Shape { direction, bytes, is_async, stages_pageable } = shape;
     let is_hosts = |memory| matches!(memory, Memory::Pageable | Memory::Pinned);
     let direction = match direction {
-        _ if bytes == 0 => return Class::Enqueued,
+        _ if bytes == 0 || (is_async && !stages_pageable) => return Class::Enqueued,
         Direction::Any if is_hosts(to()) && !is_hosts(from()) => Direction::Down,
         Direction::Any if !is_hosts(to()) && is_hosts(from()) => Direction::Up,
         other => other,
@@ -121,7 +123,10 @@ mod tests {
             (Across, BLOCKING, 4, Device, Device, Enqueued),
         ];
         for (row, (direction, is_async, bytes, to, from, class)) in table.into_iter().enumerate() {
-            assert_eq!(classify(Shape { direction, bytes, is_async }, || to, || from), class, "row {row}");
+            let shape = Shape { direction, bytes, is_async, stages_pageable: true };
+            assert_eq!(classify(shape, || to, || from), class, "row {row}");
+            let unstaged = classify(Shape { stages_pageable: false, ..shape }, || to, || from);
+            assert_eq!(unstaged, if is_async { Enqueued } else { class }, "row {row}");
         }
     }
 

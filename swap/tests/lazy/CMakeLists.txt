@@ -6,7 +6,7 @@ endif()
 set(CMAKE_CXX_STANDARD 17)
 set(same "${CMAKE_CURRENT_SOURCE_DIR}/same.sh")
 set(lazily "${fvm_command}" run --lazy-syncs)
-set(cases faults.cpp limits.cpp memory.cpp observers.cpp streams.cpp)
+set(cases faults.cpp limits.cpp memory.cpp observers.cpp process.cpp streams.cpp)
 set(seeds 0 1 2 4 5 6) # Each ends lazy syncs in another way, near its end.
 set(early_seeds 3 7) # These end them at once.
 
@@ -15,7 +15,10 @@ add_library(lazy_case_objects OBJECT ${cases})
 target_link_libraries(lazy_case_objects PUBLIC fvm_harness fvm::cudart cudart_mock)
 add_executable(lazy_cases)
 target_link_libraries(lazy_cases PRIVATE lazy_case_objects)
-add_dependencies(lazy_cases cudart_direct)
+# It has only the name of a library that comes with the driver.
+add_library(nvidia-encode MODULE ../mock/c10.cpp)
+set_target_properties(nvidia-encode PROPERTIES LIBRARY_OUTPUT_DIRECTORY ..)
+add_dependencies(lazy_cases cudart_direct nvidia-encode)
 add_executable(lazy_cases_linking_the_driver ../direct.c)
 target_link_libraries(lazy_cases_linking_the_driver PRIVATE lazy_case_objects fvm_standin)
 set_target_properties(lazy_cases_linking_the_driver PROPERTIES ENABLE_EXPORTS ON)

@@ -3,4 +3,5 @@
 #include "limits.cpp"
 #include "memory.cpp"
 #include "observers.cpp"
+#include "process.cpp"
 #include "streams.cpp"

@@ -1,0 +1,141 @@
+//! Pays the debt before the program could tell it from outside CUDA: by a clock, by new code, or by ending.
+
+use std::ffi::{c_int, c_void};
+use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::ptr;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::debt;
+use crate::elf::Object;
+use crate::process;
+use crate::thread::{self, Thread};
+
+/// They read clocks while they hold locks that the driver's wait could need.
+const ALLOCATORS: [&str; 3] = ["libjemalloc", "libtcmalloc", "libmimalloc"];
+
+/// What the program is about to do.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Occasion {
+    Clock,
+    /// `dlopen`, `dlsym` or `fork`, which may lead to the driver by a way that the swap does not see.
+    NewCode,
+    /// The process ends with this status, or is replaced by `exec`, which counts as 0.
+    Exit(c_int),
+}
+
+/// What `lazy/mod.rs` does for this file.
+pub struct Account {
+    pub pay: fn(&Thread) -> bool,
+    /// Pays, and puts no later sync off.
+    pub stop: fn(&Thread),
+}
+
+struct Watch {
+    account: Account,
+    /// The id of the thread whose syncs are put off.
+    worker: u64,
+    /// A child of `vfork` shares this memory, but owes nothing.
+    process: u32,
+    /// The code of the driver and of the allocator, whose own calls of libc must not pay.
+    exempt: Vec<Range<usize>>,
+    /// The signals that the worker had blocked when its first sync was put off.
+    blocked: libc::sigset_t,
+    /// The process is exiting without having paid, so the clocks of its exit handlers do not pay either.
+    has_given_up: AtomicBool,
+}
+
+static WATCH: OnceLock<Watch> = OnceLock::new();
+
+/// Call this on the worker, whenever a debt has been added.
+pub fn start(worker: &Thread, account: Account) {
+    unsafe extern "C" {
+        fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+    }
+    extern "C" fn at_fork() {
+        before(Occasion::NewCode, 0);
+    }
+    extern "C" fn at_exit(status: c_int, _: *mut c_void) {
+        before(Occasion::Exit(status), 0);
+    }
+    extern "C" fn at_the_workers_end(_: *mut c_void) {
+        // Whoever joins the thread may then read a clock.
+        WATCH.get().filter(|_| !process::is_retired()).and_then(|watch| thread::enter(watch.account.stop));
+    }
+    WATCH.get_or_init(|| {
+        // SAFETY: `-z nodelete` keeps the handlers mapped. CUDA has registered its own by now, so they run later.
+        unsafe {
+            libc::pthread_atfork(Some(at_fork), None, None);
+            on_exit(at_exit, ptr::null_mut());
+            let mut key = 0;
+            if libc::pthread_key_create(&mut key, Some(at_the_workers_end)) == 0 {
+                libc::pthread_setspecific(key, ptr::dangling());
+            }
+        }
+        let objects = Object::all();
+        let exempt = objects.iter().filter(|object| object.is_the_drivers() || object.is_named(&ALLOCATORS));
+        let exempt = exempt.flat_map(Object::code_and_data).collect();
+        Watch {
+            account,
+            worker: worker.id(),
+            process: std::process::id(),
+            exempt,
+            blocked: blocked_signals(),
+            has_given_up: false.into(),
+        }
+    });
+}
+
+/// Call this before the function of libc's that was called from `return_address`.
+pub fn before(occasion: Occasion, return_address: usize) {
+    let Some(watch) = WATCH.get().filter(|_| !process::is_retired()) else { return };
+    if watch.exempt.iter().any(|code| code.contains(&return_address)) {
+        return;
+    }
+    // SAFETY: the location is this thread's own, and only this thread uses it.
+    let errno = unsafe { *libc::__errno_location() };
+    thread::enter(|thread| watch.settle(thread, occasion));
+    // SAFETY: as above.
+    unsafe { *libc::__errno_location() = errno };
+}
+
+impl Watch {
+    fn settle(&self, thread: &Thread, occasion: Occasion) {
+        match (occasion, thread.id() == self.worker) {
+            // Another thread's clock may be a watchdog's, which must not wait for a kernel that never ends.
+            (Occasion::Clock, false) => {}
+            _ if self.process != std::process::id() || self.has_given_up.load(Relaxed) => {}
+            // The process fails in any case, and may be giving up on such a kernel.
+            (Occasion::Exit(status), _) if status & 0xff != 0 => self.has_given_up.store(true, Relaxed),
+            (Occasion::Exit(_), false) => self.has_given_up.store(!debt::glance(), Relaxed),
+
+            (_, true) if self.is_in_a_signal_handler() => {}
+            (Occasion::Exit(_), true) => (self.account.stop)(thread),
+            _ => _ = (self.account.pay)(thread),
+        }
+    }
+
+    /// A handler may have interrupted code that holds a lock which the driver's wait needs. The sign of a running
+    /// handler is that its signal is newly blocked.
+    fn is_in_a_signal_handler(&self) -> bool {
+        let blocked = blocked_signals();
+        // SAFETY: both sets are initialised, and a null action only asks.
+        (1..=libc::SIGRTMAX()).any(|signal| unsafe {
+            let mut action = MaybeUninit::<libc::sigaction>::zeroed().assume_init();
+            libc::sigismember(&blocked, signal) == 1
+                && libc::sigismember(&self.blocked, signal) == 0
+                && libc::sigaction(signal, ptr::null(), &mut action) == 0
+                && ![libc::SIG_DFL, libc::SIG_IGN].contains(&action.sa_sigaction)
+        })
+    }
+}
+
+fn blocked_signals() -> libc::sigset_t {
+    let mut blocked = MaybeUninit::zeroed();
+    // SAFETY: a null set only asks, and zeros are an empty set.
+    unsafe {
+        libc::pthread_sigmask(libc::SIG_BLOCK, ptr::null(), blocked.as_mut_ptr());
+        blocked.assume_init()
+    }
+}

@@ -1,0 +1,78 @@
+// Threads, signals and exits. A sync that was put off must not keep a process from giving up on a kernel.
+#include <dlfcn.h>
+#include <signal.h>
+#include <sys/wait.h>
+
+#include <string>
+
+#include "lazy.hpp"
+
+namespace {
+
+// A kernel that never ends has had its sync put off, and then `give_up` ends the process with `status`.
+void check_that_it_ends(int status, void (*give_up)()) {
+  if (!Program::expects_lazy_syncs()) test_skip("without lazy syncs, the sync itself would never return");
+  const pid_t child = fork();
+  if (child == 0) {
+    test_open_device();
+    Program program;
+    MUST(store(program.first, program.other, 0));
+    program.settle();
+    MUST(launch(KERNEL(gate), 1, program.first, program.other));
+    program.sync_lazily();
+    give_up();
+    abort();
+  }
+  int actual = -1;
+  CHECK_EQ(waitpid(child, &actual, 0), child);
+  CHECK(WIFEXITED(actual));
+  CHECK_EQ(WEXITSTATUS(actual), status);
+}
+
+// If the swap waited, the gate would fault after 20 seconds, and the status would be 1.
+#define GIVING_UP(name, status, ...)                 \
+  TEST_WITH(ON_STANDIN | UNOPENED, name) {           \
+    check_that_it_ends(status, [] { __VA_ARGS__; }); \
+  }
+
+GIVING_UP(an_exit_that_fails_anyway_does_not_wait, 124, _exit(124))
+GIVING_UP(neither_does_one_with_handlers, 124, exit(124))
+GIVING_UP(a_watchdog_reads_its_clock_and_ends_the_process, 0,
+          join(spawn([](void *) { _exit(time(nullptr) == 0); }, nullptr)))
+GIVING_UP(a_signal_handler_reads_a_clock_and_ends_the_process, 0, {
+  signal(SIGTERM, [](int) { _exit(time(nullptr) == 0); });
+  raise(SIGTERM);
+})
+
+LAZY_TEST(a_clock_waits_on_a_thread_that_has_blocked_a_signal_without_a_handler) {
+  Program program;
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGUSR1);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  check_that_it_waits(program, "a clock", [] { time(nullptr); });
+}
+
+LAZY_TEST(a_timer_around_a_whole_thread_includes_its_last_kernel) {
+  static int64_t start;
+  join(spawn(
+      [](void *) {
+        Program program;
+        start = unseen_time();
+        program.produce_lazily();
+      },
+      nullptr));
+  CHECK_GE(unseen_time() - start, kSlow * 9 / 10);
+}
+
+// Such a library may use the driver's private tables, so it need not import anything.
+TEST_WITH(ON_STANDIN | ISOLATED, a_library_such_as_the_video_encoder_ends_lazy_syncs) {
+  Program program;
+  const std::string plugin = getenv("DIRECT_PLUGIN");
+  program.produce_lazily();
+  CHECK(dlopen((plugin.substr(0, plugin.rfind('/')) + "/libnvidia-encode.so").c_str(), RTLD_NOW));
+  MUST(store(program.first, program.result, kNew, kSlow));
+  CHECK(!program.is_put_off(Sync::stream));
+}
+
+}  // namespace
