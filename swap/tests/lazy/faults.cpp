@@ -21,7 +21,7 @@ void fault_and_then(void (*go_on)()) {
   program.settle();
 
   fputs(kReached, stderr);
-  MUST(store(program.first, program.result, kNew, kSlow));
+  program.store_slowly(program.first, program.result);
   MUST(launch(KERNEL(fault), 1, program.first));
   if (const cudaError_t code = cudaStreamSynchronize(program.first)) {
     // The runtime and the driver give a kernel's fault the same number.

@@ -70,16 +70,25 @@ class Program {
     }
   }
 
+  // Launches the slow kernel, which stores kNew as it ends.
+  void store_slowly(cudaStream_t stream, uint32_t *target) {
+    launched_at_ = unseen_time();
+    MUST(store(stream, target, kNew, kSlow));
+  }
+
+  // If this is false, the slow kernel is certainly still running, so nothing has waited for it.
+  bool may_have_ended() const { return unseen_time() - launched_at_ >= kSlow * 9 / 10; }
+
   // Has a slow kernel on the first stream store kNew, and syncs.
   void produce(uint32_t *target, Sync kind = Sync::stream) {
-    MUST(store(first, target, kNew, kSlow));
+    store_slowly(first, target);
     sync(kind);
   }
 
   // The same for `result`, where the sync must be put off.
   void produce_lazily(Sync kind = Sync::stream) {
     settle();
-    MUST(store(first, result, kNew, kSlow));
+    store_slowly(first, result);
     sync_lazily(kind);
   }
 
@@ -92,12 +101,11 @@ class Program {
 
   void sync(Sync kind) { MUST(kind == Sync::stream ? cudaStreamSynchronize(first) : cudaDeviceSynchronize()); }
 
-  // Syncs behind a kernel of kSlow, and says whether that sync returned without waiting.
+  // Syncs behind the slow kernel, and says whether that sync returned without waiting.
   bool is_put_off(Sync kind) {
     const uint64_t waits = driver_waits();
-    const int64_t start = unseen_time();
     sync(kind);
-    return controls ? driver_waits() == waits : unseen_time() - start < kSlow / 2;
+    return controls ? driver_waits() == waits : !may_have_ended();
   }
 
   void sync_lazily(Sync kind = Sync::stream) { CHECK_EQ(is_put_off(kind), expects_lazy_syncs()); }
@@ -116,6 +124,7 @@ class Program {
 
  private:
   uint32_t *const counter_ = allocate(Memory::device, 1);
+  int64_t launched_at_ = 0;
 };
 
 // Runs `look` behind a stream sync that was put off, and again behind a device sync.
@@ -131,10 +140,7 @@ void behind_each_sync(Program &program, Look look) {
 // Behind a sync that was put off, the call returns only when the slow kernel has ended.
 template <typename Call>
 void check_that_it_waits(Program &program, const char *name, Call call) {
-  program.settle();
-  const int64_t start = unseen_time();
-  MUST(store(program.first, program.result, kNew, kSlow));
-  program.sync_lazily();
+  program.produce_lazily();
   call();
-  if (unseen_time() - start < kSlow * 9 / 10) FAIL("%s returned before the kernel had ended", name);
+  if (!program.may_have_ended()) FAIL("%s returned before the kernel had ended", name);
 }

@@ -9,7 +9,7 @@ namespace {
 void check_that_syncs_are_real(Program &program) {
   for (const Sync kind : {Sync::stream, Sync::device}) {
     program.settle();
-    MUST(store(program.first, program.result, kNew, kSlow));
+    program.store_slowly(program.first, program.result);
     CHECK(!program.is_put_off(kind));
   }
 }
@@ -37,13 +37,12 @@ LAZY_TEST(long_syncs_are_never_put_off) {
 
 LAZY_TEST(the_host_gets_at_most_sixteen_syncs_ahead) {
   Program program;
-  const int64_t start = unseen_time();
   program.produce_lazily();
   for (int i = 0; i < 16; ++i) {
     MUST(add(program.first, program.other, program.other, 1));
     program.sync(Sync::stream);
   }
-  CHECK_GE(unseen_time() - start, kSlow * 9 / 10);
+  CHECK(program.may_have_ended());
 }
 
 LAZY_TEST(a_call_that_the_swap_does_not_know_ends_lazy_syncs) {

@@ -25,7 +25,7 @@ void check_that_the_host_sees_writes(uint32_t *(*allocate_word)()) {
     program.needless_syncs(100);
   }
   *word = kOld;
-  MUST(store(program.first, program.other, kNew, kSlow));
+  program.store_slowly(program.first, program.other);
   MUST(cudaMemcpyAsync(word, program.other, 4, cudaMemcpyDefault, program.first));
   program.sync(Sync::stream);
   CHECK_EQ(*word, kNew);
@@ -64,7 +64,7 @@ LAZY_TEST(a_large_copy_leaves_pageable_memory_to_the_host) {
     std::fill(host.begin(), host.end(), 0);
 
     program.settle();
-    MUST(store(program.first, last, kNew, kSlow));
+    program.store_slowly(program.first, last);
     program.sync_lazily();
     MUST(cudaMemcpyAsync(host.data(), words, kBytes, cudaMemcpyDeviceToHost, stream));
     MUST(cudaStreamSynchronize(stream));
@@ -86,7 +86,7 @@ LAZY_TEST(the_memory_can_be_freed_and_used_again) {
     };
     uint32_t *word = allocate_word();
     program.settle();
-    MUST(store(program.first, word, kNew, kSlow));
+    program.store_slowly(program.first, word);
     program.sync_lazily();
     MUST(in_stream_order ? cudaFreeAsync(word, program.second) : cudaFree(word));
 
@@ -109,7 +109,7 @@ LAZY_TEST(memory_that_was_freed_to_a_pool_is_there_after_a_sync) {
     void *memory;
     MUST(cudaMallocAsync(&memory, bytes, program.first));
     program.produce_lazily();
-    MUST(store(program.first, static_cast<uint32_t *>(memory), kNew, kSlow));
+    program.store_slowly(program.first, static_cast<uint32_t *>(memory));
     MUST(cudaFreeAsync(memory, program.first));
     program.sync(kind);
     MUST(cudaMalloc(&memory, bytes));

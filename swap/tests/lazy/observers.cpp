@@ -107,7 +107,7 @@ void check_that_the_function_has_run(Program &program, const std::atomic<int> &c
   int expected = 0;
   for (const Sync kind : {Sync::stream, Sync::device}) {
     program.needless_syncs(100);
-    MUST(store(program.first, program.result, kNew, kSlow));
+    program.store_slowly(program.first, program.result);
     enqueue();
     program.sync(kind);
     CHECK_EQ(calls, ++expected);
@@ -137,7 +137,7 @@ LAZY_TEST(a_timer_around_a_sync_includes_the_kernel) {
   for (const Sync kind : {Sync::stream, Sync::device}) {
     program.settle();
     const auto start = std::chrono::steady_clock::now();
-    MUST(store(program.first, program.result, kNew, kSlow));
+    program.store_slowly(program.first, program.result);
     program.sync_lazily(kind);
     CHECK_GE(std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count(), kSlow * 9 / 10);
   }
@@ -164,7 +164,7 @@ LAZY_TEST(timing_events_are_complete_after_the_sync) {
   Program program;
   const cudaEvent_t start = new_event(0), end = new_event(0);
   MUST(cudaEventRecord(start, program.first));
-  MUST(store(program.first, program.result, kNew, kSlow));
+  program.store_slowly(program.first, program.result);
   MUST(cudaEventRecord(end, program.first));
   program.sync(Sync::stream);
   float milliseconds;

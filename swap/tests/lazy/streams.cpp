@@ -78,7 +78,7 @@ LAZY_TEST(syncs_of_several_streams_are_all_owed) {
 LAZY_TEST(a_device_sync_covers_every_stream) {
   Program program;
   program.settle();
-  MUST(store(program.second, program.result, kNew, kSlow));
+  program.store_slowly(program.second, program.result);
   MUST(add(program.first, program.other, program.other, 1));
   program.sync_lazily(Sync::device);
   MUST(add(program.first, program.other, program.result, 1));
@@ -89,7 +89,7 @@ LAZY_TEST(a_sync_of_the_legacy_stream_covers_the_blocking_streams) {
   Program program;
   const cudaStream_t blocking = new_stream(cudaStreamDefault);
   program.settle();
-  MUST(store(blocking, program.result, kNew, kSlow));
+  program.store_slowly(blocking, program.result);
   MUST(cudaStreamSynchronize(nullptr));
   MUST(add(program.second, program.other, program.result, 1));
   CHECK_EQ(download(program.other, program.second), kNew + 1);
@@ -113,7 +113,7 @@ LAZY_TEST(queries_say_that_the_work_is_done) {
 
   const cudaEvent_t event = new_event();
   program.settle();
-  MUST(store(program.first, program.result, kNew, kSlow));
+  program.store_slowly(program.first, program.result);
   MUST(cudaEventRecord(event, program.first));
   program.sync_lazily();
   CHECK_EQ(cudaEventQuery(event), cudaSuccess);
