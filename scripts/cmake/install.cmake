@@ -1,4 +1,5 @@
-# Installs the library, the command, the headers, and CMake and pkg-config files. All still work if the prefix is moved.
+# Installs the library, the command, the headers, the manual, and the files for CMake and pkg-config. All of them still
+# work if the prefix is moved.
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
@@ -19,7 +20,13 @@ install(DIRECTORY include/ TYPE INCLUDE)
 install(FILES "${PROJECT_BINARY_DIR}/package/fvmConfig.cmake" "${PROJECT_BINARY_DIR}/package/fvmConfigVersion.cmake"
         DESTINATION "${fvm_package_dir}")
 install(FILES "${PROJECT_BINARY_DIR}/package/fvm.pc" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")
-install(FILES LICENSE DESTINATION "${CMAKE_INSTALL_DATAROOTDIR}/doc/fvm")
+
+# The manual keeps the layout that it has in the repository, so that the links between its pages work.
+set(fvm_doc_dir "${CMAKE_INSTALL_DATAROOTDIR}/doc/fvm")
+install(FILES LICENSE README.md DESTINATION "${fvm_doc_dir}")
+install(FILES CHANGELOG.md DESTINATION "${fvm_doc_dir}" OPTIONAL)
+install(DIRECTORY docs DESTINATION "${fvm_doc_dir}")
+install(FILES oneflow/README.md DESTINATION "${fvm_doc_dir}/oneflow")
 
 # The command looks for the swap beside itself and in ../lib. With any other layout, such as lib64, it is installed
 # beside the swap, and bin/ gets a link to it.
