@@ -522,9 +522,11 @@ uint32_t fvm_abi_version(void);
 // copy would, and the timeout cannot end that wait.
 //
 // A read that has a cancel check, or a timeout below the default, does not wait for a busy stream to become idle. It
-// enqueues a copy into fvm's own memory, which it can abandon. That memory is a pinned buffer for up to 16 MiB, or for
-// up to 1 MiB if fvm's kernel has been loaded. A larger read takes a snapshot in device memory. The driver makes the
-// snapshot with a kernel, so it has the hazard of `FVM_PREPARE_KERNEL_READS`.
+// enqueues a copy into fvm's own memory, which it can abandon. That memory is a pinned buffer for up to 16 MiB. If
+// fvm's kernel has been loaded, a read of over 1 MiB takes a snapshot in device memory instead, which has the hazard
+// of `FVM_PREPARE_KERNEL_READS`. Without the kernel, a read of over 16 MiB has nowhere to put such a copy. It waits up
+// to eight times for the stream to become idle, which the timeout and the cancel check can end, and then copies
+// straight to `out`.
 //
 // A source in pinned memory always goes through a snapshot in device memory, which in this case needs no kernel. If
 // the device has no room for that snapshot, the read returns `FVM_ERR_OUT_OF_MEMORY`.
@@ -688,6 +690,7 @@ fvm_status fvm_vm_destroy(struct fvm_vm *vm);
 //
 // A worker blocks all signals except those that report a fault, such as SIGSEGV. A process that an op starts inherits
 // that signal mask. Once `exit` has begun, a worker runs only the ops that some fvm call is waiting for.
+// `fvm_wait_until` counts as waiting for all of them.
 fvm_status fvm_stream_create(struct fvm_vm *vm,
                              struct fvm_device device,
                              const struct fvm_stream_options *options,
@@ -750,8 +753,10 @@ fvm_status fvm_tensor_create(struct fvm_stream *stream,
 //
 // Tensors whose memory overlaps are ordered with each other and share the poison of a failed op, just as the views of
 // one tensor do. This holds across streams and VMs, and also if you wrap an address that `fvm_tensor_describe` gave.
-// There is one exception, which lets an op's callback use a second VM on the op's tensors: calls that are made on the
-// callback's own thread do not wait for the first VM.
+// There is one exception, which lets an op's callback use a second VM on the op's tensors. While the callback runs,
+// the second VM does not wait for the first in calls on the callback's own thread, nor in any thread's calls on a
+// tensor that the callback's thread wrapped. So wrap the memory in the callback, and give helper threads the tensor.
+// A helper's own wrap looks like that of any other reader, and its uses wait for the op until their timeout.
 //
 // `deleter` may be null. fvm calls it with `context` once the tensor and its views have been released and every use of
 // them has finished. The memory must stay valid until then. If this call fails, it never calls `deleter`.

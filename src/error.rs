@@ -88,6 +88,17 @@ impl Error {
         matches!(self.status(), FVM_ERR_TIMEOUT | FVM_ERR_CANCELLED)
     }
 
+    /// The same error with another status.
+    #[cold]
+    pub fn with_status(&self, status: Status) -> Self {
+        Self::new(status, self.native(), format_args!("{}", self.message()))
+    }
+
+    /// The same error, but with `status` if its own would tell the caller that a copy of its own is safe.
+    pub fn without_fallback(self, status: Status) -> Self {
+        if can_fall_back(self.status()) { self.with_status(status) } else { self }
+    }
+
     /// The same error, said of `subject`.
     #[cold]
     pub fn about(&self, subject: std::fmt::Arguments) -> Self {

@@ -17,6 +17,8 @@ use rustix::thread::futex::{self, Flags};
 /// The thread that is running `exit`, or else 0.
 static EXITING_THREAD: AtomicUsize = AtomicUsize::new(0);
 static ANY_WAIT_COUNTS: AtomicBool = AtomicBool::new(false);
+/// How many [`OpenWait`]s count. While any does, every instruction is treated as awaited.
+static OPEN_WAITS: AtomicUsize = AtomicUsize::new(0);
 static BUSY_WORKERS: CachePadded<AtomicUsize> = CachePadded::new(AtomicUsize::new(0));
 /// A forked child's first thread may have been any of its parent's, and so may end before the process does.
 static IS_FORKED: AtomicBool = AtomicBool::new(false);
@@ -47,11 +49,10 @@ impl Demand {
 
     #[cold]
     fn raise(&self, ticket: u64) {
-        let counts = EXITING_THREAD.load(SeqCst) == this_thread()
-            || is_own_instruction_awaited().unwrap_or_else(|| ANY_WAIT_COUNTS.load(SeqCst));
-        if counts && self.0.fetch_update(SeqCst, SeqCst, |known| (known < ticket).then_some(ticket)).is_ok() {
-            DEMANDS.fetch_add(1, SeqCst);
-            let _cannot_fail = futex::wake(&DEMANDS, Flags::PRIVATE, i32::MAX as u32);
+        if this_threads_waits_count()
+            && self.0.fetch_update(SeqCst, SeqCst, |known| (known < ticket).then_some(ticket)).is_ok()
+        {
+            wake_workers();
         }
     }
 
@@ -68,6 +69,42 @@ impl Demand {
     }
 }
 
+/// A wait for a condition of the host's. fvm cannot tell which op will make it true, so the wait needs them all.
+#[derive(Default)]
+pub struct OpenWait {
+    counts: bool,
+}
+
+impl OpenWait {
+    /// Call each time that the condition is found false.
+    #[inline]
+    pub fn note_wait(&mut self) {
+        if has_begun() && !self.counts && this_threads_waits_count() {
+            self.counts = true;
+            OPEN_WAITS.fetch_add(1, SeqCst);
+            wake_workers();
+        }
+    }
+}
+
+impl Drop for OpenWait {
+    fn drop(&mut self) {
+        if self.counts {
+            let _zero_in_a_forked_child = OPEN_WAITS.fetch_update(SeqCst, SeqCst, |waits| waits.checked_sub(1));
+        }
+    }
+}
+
+fn this_threads_waits_count() -> bool {
+    EXITING_THREAD.load(SeqCst) == this_thread()
+        || is_own_instruction_awaited().unwrap_or_else(|| ANY_WAIT_COUNTS.load(SeqCst))
+}
+
+fn wake_workers() {
+    DEMANDS.fetch_add(1, SeqCst);
+    let _cannot_fail = futex::wake(&DEMANDS, Flags::PRIVATE, i32::MAX as u32);
+}
+
 #[inline]
 fn has_begun() -> bool {
     EXITING_THREAD.load(SeqCst) != 0
@@ -77,7 +114,7 @@ fn has_begun() -> bool {
 fn is_own_instruction_awaited() -> Option<bool> {
     let (demand, ticket) = RUNNING.get();
     // SAFETY: it is null, or borrowed by the call of `Demand::run` that this thread is in.
-    unsafe { demand.as_ref() }.map(|demand| demand.0.load(SeqCst) >= ticket)
+    unsafe { demand.as_ref() }.map(|demand| demand.0.load(SeqCst) >= ticket || OPEN_WAITS.load(SeqCst) != 0)
 }
 
 /// Holds a worker for as long as the process is exiting and nobody waits for its instruction. A worker calls this
@@ -152,6 +189,7 @@ pub fn forget_parent() {
     BUSY_WORKERS.store(0, Relaxed);
     EXITING_THREAD.store(0, Relaxed);
     ANY_WAIT_COUNTS.store(false, Relaxed);
+    OPEN_WAITS.store(0, Relaxed);
 }
 
 pub fn this_thread() -> usize {

@@ -190,7 +190,7 @@ TEST_WITH(ON_CUDA | ISOLATED, nor_does_one_on_a_busy_stream_with_a_deadline_or_w
   const struct {
     size_t bytes;
     int64_t timeout;
-  } reads[] = {{64 << 10, 0}, {LARGE, 0}, {BEYOND_STAGING, 0}, {LARGE, 10 * SECOND}};
+  } reads[] = {{64 << 10, 0}, {LARGE, 0}, {BEYOND_STAGING, 0}, {LARGE, 10 * SECOND}, {BEYOND_STAGING, 10 * SECOND}};
   uint8_t *expected = pattern(BEYOND_STAGING, 3), *source = upload(expected, BEYOND_STAGING), *out;
   uploads busy = {new_stream(), upload(scratch(), LARGE), NULL};
   GPU_CHECK(cu.MemHostAlloc(&busy.pinned, LARGE, 0));

@@ -38,7 +38,7 @@ TEST_WITH(ON_CUDA | ISOLATED, threads_that_start_reading_while_others_launch_set
   }
   CHECK_EQ(read_word(NULL, new_word(1), NULL), 1);
   const uint64_t pinned = counters().pinned_bytes;
-  CHECK_LE(pinned, 192 << 10);
+  CHECK_LE(pinned, (192 << 10) + 64);  // The two smallest pools, and the bytes that show a context to be alive.
 
   pthread_barrier_init(&all_have_read, NULL, THREADS);
   if (standin()) standin()->hold_set_up(true);

@@ -33,9 +33,13 @@ TEST_WITH(ON_CPU, a_driver_that_lacks_functions_is_an_error) {
   check_no_device("12.0");
 }
 
-TEST_WITH(ON_STANDIN | UNOPENED, a_driver_older_than_12_is_an_error) {
+TEST_WITH(ON_STANDIN | UNOPENED, a_driver_older_than_12_is_an_error_and_is_examined_only_once) {
   setenv("STANDIN_VERSION", "11080", 1);
   check_no_device("12.0");
+  driver_load();
+  const uint64_t before = standin()->calls("cuDriverGetVersion");
+  check_no_device("12.0");
+  CHECK_EQ(standin()->calls("cuDriverGetVersion"), before);
 }
 
 TEST_WITH(ON_STANDIN | UNOPENED, a_driver_without_devices_is_an_error) {

@@ -83,3 +83,52 @@ TEST_WITH(ON_STANDIN | ISOLATED, a_wrap_after_a_reset_inherits_nothing_from_a_wr
   for (int life = 0; life < 2; life++) fvm_tensor_release(tensors[life]), fvm_stream_release(streams[life]);
   CHECK(is_ok_or_device_error(fvm_vm_destroy(vm)));
 }
+
+static void count_deletion(void *deletions) { ++*(_Atomic int *)deletions; }
+
+TEST_WITH(ON_STANDIN | ISOLATED, a_context_destroyed_after_a_destroy_that_timed_out_is_not_given_to_the_driver) {
+  CUcontext own;
+  GPU_CHECK(cu.CtxCreate(&own, 0, 0));
+  fvm_vm *doomed;
+  CHECK_OK(fvm_vm_create(&(fvm_vm_options){.struct_size = sizeof(fvm_vm_options), .defaults = SOON}, &doomed));
+  fvm_stream *stream = vm_stream(doomed, test_device);
+  fvm_tensor *tensor;
+  _Atomic int deletions = 0;
+  CHECK_OK(fvm_tensor_wrap(stream, new_word(0), WORD, 0, NULL, NULL, count_deletion, &deletions, &tensor));
+  host_gate opened = false;
+  const int threads = thread_count();
+  CHECK_OK(submit_host_gate(stream, tensor, &opened));
+  CHECK_ERROR(fvm_vm_destroy(doomed), FVM_ERR_TIMEOUT, "");
+  fvm_tensor_release(tensor);
+  fvm_stream_release(stream);
+  opened = true;
+  AWAIT(thread_count() < threads);
+  GPU_CHECK(cu.CtxDestroy(own));
+
+  const uint64_t before = standin()->calls("cuCtxGetId");
+  fvm_vm *vm = new_vm();
+  fvm_stream *host = vm_stream(vm, (fvm_device){FVM_DEVICE_CPU, 0});
+  CHECK_OK(fvm_stream_synchronize(host));
+  CHECK_EQ(deletions, 1);
+  CHECK_EQ(standin()->calls("cuCtxGetId"), before);
+  END_VM(vm, host, NULL);
+}
+
+TEST_WITH(ON_STANDIN | ISOLATED, a_tensor_that_a_built_in_op_failed_to_write_is_never_left_to_the_callers_own_copy) {
+  enum { BYTES = 1 << 20 };
+  fvm_vm *vm = new_vm();
+  fvm_stream *stream = adopt(vm, new_stream());
+  uint32_t *words = upload(scratch(), BYTES), out;
+  fvm_tensor *all, *first = wrap_word(stream, words);
+  CHECK_OK(fvm_tensor_wrap(stream, words, WORD, 1, (int64_t[]){BYTES / 4}, NULL, NULL, NULL, &all));
+  standin()->fail("cuMemHostAlloc", 1, CUDA_ERROR_OUT_OF_MEMORY);
+  CHECK_OK(fvm_tensor_write(all, scratch(), BYTES));
+  CHECK(standin()->failed());
+  // The read itself finds no pinned memory either.
+  standin()->fail("cuMemHostAlloc", 1, CUDA_ERROR_OUT_OF_MEMORY);
+  CHECK_ERROR(fvm_tensor_item(first, WORD, NULL, &out), FVM_ERR_OP_FAILED, "cuMemHostAlloc");
+  CHECK(standin()->failed());
+  CHECK_ERROR(fvm_tensor_item(first, WORD, NULL, &out), FVM_ERR_OP_FAILED, "cuMemHostAlloc");
+  CHECK_EQ(fvm_last_native_error(), CUDA_ERROR_OUT_OF_MEMORY);
+  END_VM(vm, stream, all, first);
+}

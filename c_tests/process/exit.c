@@ -142,6 +142,23 @@ EXIT_TEST(ON_CPU, a_handler_that_reads_runs_just_the_ops_that_its_value_needs) {
   exit(EXIT_SUCCESS);
 }
 
+static bool has_run(void *runs) { return *(atomic_int *)runs != 0; }
+
+static void wait_for_a_flag(void) {
+  atomic_int runs = 0;
+  RUN(stream, .runs = &runs);
+  CHECK_OK(fvm_wait_until(has_run, &runs, NULL));
+  RUN(stream, .runs = &late_runs);
+  sleep_for(50 * MILLISECOND);
+  CHECK_EQ(late_runs, 0);
+}
+
+EXIT_TEST(ON_CPU, workers_run_while_a_handler_is_in_fvm_wait_until) {
+  atexit(wait_for_a_flag);
+  start();
+  exit(EXIT_SUCCESS);
+}
+
 static pthread_t reader;
 
 static void read_x(void *unused) {

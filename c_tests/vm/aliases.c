@@ -125,6 +125,74 @@ ASYNC_TEST(each_of_many_unfinished_writes_is_waited_for) {
   for (int i = 0; i < WORDS; i++) CHECK_WORD(read[i], i + 1);
 }
 
+ASYNC_TEST(many_unfinished_writes_hold_up_no_read_of_memory_far_from_them) {
+  uint32_t *words = new_zeros();
+  fvm_stream *other = new_stream(test_device, 0);
+  fvm_tensor *written[20], *between = wrap(other, words + 40, 1);
+  wrap(other, words, WORDS);
+  for (int i = 0; i < 20; i++) written[i] = wrap(stream, words + (i ? i : WORDS - 1), 1);
+  for (int i = 0; i < 20; i++) RUN(stream, .out = written[i], .gate = i ? NULL : new_gate());
+  CHECK_WORD(between, 0);
+}
+
+// If each wrap, or each failure, visited every other wrap, this would run for many minutes.
+VM_TEST_WITH(ON_CPU, failed_ops_do_not_make_many_wraps_of_one_arena_quadratic) {
+  const int count = test_is_sanitized() ? 1000 : 100000;
+  uint32_t *words = calloc(count + 1, 4);
+  fvm_tensor **slices = calloc(count, sizeof *slices), *arena = wrap(stream, words, count + 1);
+  RUN(stream, .out = wrap(stream, words + count, 1), .failure = "singular");
+  CHECK_ERROR(fvm_stream_synchronize(stream), FVM_ERR_OP_FAILED, "singular");
+  for (int i = 0; i < count; i++)
+    CHECK_OK(fvm_tensor_wrap(stream, words + i, U32, 0, NULL, NULL, NULL, NULL, &slices[i]));
+  CHECK_WORD(slices[0], 0);
+  for (int i = 0; i < count / 4; i++) RUN(stream, .out = slices[i], .failure = "again");
+  CHECK_ERROR(fvm_stream_synchronize(stream), FVM_ERR_OP_FAILED, "again");
+  CHECK_WORD(slices[count - 1], 0);
+  for (int i = 0; i < count; i++) fvm_tensor_release(slices[i]);
+  release(arena);
+  restart_vm(NULL);
+  free(slices), free(words);
+}
+
+// Destroys a VM whose worker is stuck in an op, with a write of `word` queued behind that op.
+static gate *abandon_a_write(uint32_t *word, bool stuck_op_writes_too) {
+  fvm_vm *doomed;
+  fvm_stream *queue;
+  fvm_tensor *x;
+  gate *stuck = new_gate();
+  CHECK_OK(fvm_vm_create(VM_OPTIONS(.defaults = BRIEFLY), &doomed));
+  CHECK_OK(fvm_stream_create(doomed, CPU, NULL, &queue));
+  CHECK_OK(fvm_tensor_wrap(queue, word, U32, 0, NULL, NULL, NULL, NULL, &x));
+  RUN(queue, .writes = stuck_op_writes_too ? x : NULL, .launch_gate = stuck);
+  RUN(queue, .out = x, .plus = 1);
+  await_arrival(stuck);
+  CHECK_ERROR(fvm_vm_destroy(doomed), FVM_ERR_TIMEOUT, "");
+  fvm_tensor_release(x);
+  fvm_stream_release(queue);
+  return stuck;
+}
+
+VM_TEST_WITH(ON_CPU, a_new_wrap_owes_nothing_to_the_skipped_ops_of_a_destroyed_vm) {
+  uint32_t *word = new_zeros();
+  gate *stuck = abandon_a_write(word, false);
+  *word = 7;
+  fvm_tensor *x = wrap(stream, word, 1);
+  CHECK_WORD(x, 7);
+  const int threads = thread_count();
+  open_gate(stuck);
+  AWAIT(thread_count() < threads);
+  CHECK_WORD(x, 7);
+}
+
+VM_TEST_WITH(ON_CPU, but_it_waits_for_that_vms_running_op_and_an_older_wrap_learns_of_the_skipped_write) {
+  uint32_t *words = new_zeros();
+  abandon_a_write(words, true);
+  CHECK_BLOCKED(wrap(stream, words, 1));
+  fvm_tensor *older = wrap(stream, words + 1, 1);
+  open_gate(abandon_a_write(words + 1, false));
+  CHECK_ITEM_ERROR(older, NULL, FVM_ERR_OP_FAILED, "never ran");
+}
+
 VM_TEST(poison_reaches_the_wraps_that_overlap_and_overwriting_clears_it) {
   uint32_t *words = new_zeros();
   fvm_tensor *a = wrap(stream, words, 1), *twin = wrap(stream, words, 1), *beside = wrap(stream, words + 1, 1);
@@ -166,6 +234,35 @@ VM_TEST_WITH(ON_CPU | BOTH_STREAM_KINDS, an_op_can_run_another_vm_on_its_own_ope
                                  .args_size = sizeof inner)));
   CHECK_WORD(x, 1);
   CHECK_OK(fvm_vm_destroy(other_vm));
+}
+
+static fvm_stream *inner_streams[2];
+static int depth;
+static int32_t delegate(const fvm_op_call *call);
+
+static void add_one_or_go_deeper(void *x) {
+  fvm_stream *inner = inner_streams[depth - 1];
+  if (depth == COUNT(inner_streams))
+    RUN(inner, .out = x, .a = x, .plus = 1);
+  else
+    CHECK_OK(fvm_submit(inner, OP(.run = delegate, .writes = TENSORS(x), .write_count = 1)));
+  CHECK_WORD(x, 1);
+}
+
+static int32_t delegate(const fvm_op_call *call) {
+  fvm_tensor *x = wrap(inner_streams[depth++], call->writes[0]->data, 1);
+  join(spawn(add_one_or_go_deeper, x));
+  return 0;
+}
+
+VM_TEST_WITH(ON_CPU | BOTH_STREAM_KINDS, a_tensor_that_a_callback_wraps_serves_its_helper_threads_and_a_third_vm) {
+  fvm_vm *inner_vms[2];
+  for (int i = 0; i < 2; i++) inner_streams[i] = open_other_vm(), inner_vms[i] = other_vm;
+  depth = 0;
+  fvm_tensor *x = wrap(stream, new_zeros(), 1);
+  CHECK_OK(fvm_submit(stream, OP(.run = delegate, .writes = &x, .write_count = 1)));
+  CHECK_WORD(x, 1);
+  for (int i = 0; i < 2; i++) CHECK_OK(fvm_vm_destroy(inner_vms[i]));
 }
 
 static fvm_stream *racers[4];

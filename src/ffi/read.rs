@@ -54,9 +54,11 @@ pub const FVM_RECEIVE_WRITTEN_ONCE: u64 = 1;
 /// copy would, and the timeout cannot end that wait.
 ///
 /// A read that has a cancel check, or a timeout below the default, does not wait for a busy stream to become idle. It
-/// enqueues a copy into fvm's own memory, which it can abandon. That memory is a pinned buffer for up to 16 MiB, or for
-/// up to 1 MiB if fvm's kernel has been loaded. A larger read takes a snapshot in device memory. The driver makes the
-/// snapshot with a kernel, so it has the hazard of `FVM_PREPARE_KERNEL_READS`.
+/// enqueues a copy into fvm's own memory, which it can abandon. That memory is a pinned buffer for up to 16 MiB. If
+/// fvm's kernel has been loaded, a read of over 1 MiB takes a snapshot in device memory instead, which has the hazard
+/// of `FVM_PREPARE_KERNEL_READS`. Without the kernel, a read of over 16 MiB has nowhere to put such a copy. It waits up
+/// to eight times for the stream to become idle, which the timeout and the cancel check can end, and then copies
+/// straight to `out`.
 ///
 /// A source in pinned memory always goes through a snapshot in device memory, which in this case needs no kernel. If
 /// the device has no room for that snapshot, the read returns `FVM_ERR_OUT_OF_MEMORY`.

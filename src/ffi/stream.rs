@@ -50,6 +50,7 @@ pub struct fvm_stream_options {
 ///
 /// A worker blocks all signals except those that report a fault, such as SIGSEGV. A process that an op starts inherits
 /// that signal mask. Once `exit` has begun, a worker runs only the ops that some fvm call is waiting for.
+/// `fvm_wait_until` counts as waiting for all of them.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_stream_create(
     vm: *mut fvm_vm,

@@ -68,8 +68,10 @@ pub unsafe extern "C" fn fvm_tensor_create(
 ///
 /// Tensors whose memory overlaps are ordered with each other and share the poison of a failed op, just as the views of
 /// one tensor do. This holds across streams and VMs, and also if you wrap an address that `fvm_tensor_describe` gave.
-/// There is one exception, which lets an op's callback use a second VM on the op's tensors: calls that are made on the
-/// callback's own thread do not wait for the first VM.
+/// There is one exception, which lets an op's callback use a second VM on the op's tensors. While the callback runs,
+/// the second VM does not wait for the first in calls on the callback's own thread, nor in any thread's calls on a
+/// tensor that the callback's thread wrapped. So wrap the memory in the callback, and give helper threads the tensor.
+/// A helper's own wrap looks like that of any other reader, and its uses wait for the op until their timeout.
 ///
 /// `deleter` may be null. fvm calls it with `context` once the tensor and its views have been released and every use of
 /// them has finished. The memory must stay valid until then. If this call fails, it never calls `deleter`.

@@ -6,6 +6,7 @@ use super::boundary::call;
 use super::options::{fvm_read_options, settings};
 use crate::config::Settings;
 use crate::error::Status;
+use crate::exit::OpenWait;
 use crate::wait::{InHook, Waiter, Watch, as_hook};
 
 /// Waits until `condition(context)` returns true. It replaces a spin loop of your own, and nothing has to signal it. It
@@ -24,8 +25,14 @@ pub unsafe extern "C" fn fvm_wait_until(
     call(|| unsafe {
         let condition = condition.ok_or_else(|| error!(FVM_ERR_INVALID_ARGUMENT, "`condition` is null"))?;
         let settings = settings(options, Settings::from_environment()?)?;
-        let outcome = Waiter::new(&settings)
-            .until(Watch::condition(), |_| as_hook(InHook::Yes, || condition(context)).then_some(()));
+        let mut wait = OpenWait::default();
+        let outcome = Waiter::new(&settings).until(Watch::condition(), |_| {
+            let holds = as_hook(InHook::Yes, || condition(context));
+            if !holds {
+                wait.note_wait();
+            }
+            holds.then_some(())
+        });
         outcome.map_err(|stop| stop.error("the caller's condition"))
     })
 }

@@ -16,7 +16,7 @@
 //!
 //! | way | when |
 //! |---|---|
-//! | straight from a snapshot, on a side stream | the program has allowed kernels; or over 16 MiB with a deadline |
+//! | straight from a snapshot, on a side stream | the program has allowed kernels |
 //! | staged | otherwise, up to 16 MiB |
 //! | straight to the caller, behind the other thread's work, as a plain copy would | otherwise |
 
@@ -37,6 +37,9 @@ use crate::wait::{Effort, Waiter};
 
 /// A copy of this much into pageable memory blocks for as long as a wait may keep the host's lock.
 const LONG_COPY_BYTES: usize = 2 << 20;
+/// A read with a deadline that is too large to stage waits this many times for a stream that another thread keeps
+/// busy. Work that is stuck then ends it with a timeout. Only behind work that keeps finishing does it copy regardless.
+const WAITS_FOR_IDLE: usize = 8;
 
 /// # Safety
 /// `source` is in `memory`, and `out` is host memory with room for it.
@@ -44,7 +47,11 @@ pub unsafe fn download(site: Site, source: Source, memory: Memory, out: *mut u8,
     let (context, shared) = (site.stream.context, site.access == Access::Shared);
     // Another thread's work may come while we wait for an idle stream: a deadline must not wait for it, and nothing
     // orders it behind the CPU's copy of pinned memory.
-    let keeps_its_place = shared && (memory == Memory::Pinned || waiter.settings.has_deadline());
+    let has_deadline = waiter.settings.has_deadline();
+    // The snapshot of pinned memory is an upload, which needs no multiprocessor.
+    let may_take_snapshot = memory == Memory::Pinned || context.gather().is_some();
+    let has_room = may_take_snapshot || source.bytes <= LARGEST_DOWNLOAD_BYTES;
+    let keeps_its_place = shared && has_room && (memory == Memory::Pinned || has_deadline);
     let buffer = match source.bytes {
         _ if memory == Memory::Pinned && !shared => None,
         ..=LARGEST_BYTES if keeps_its_place => Some(Slot::take(context, source.bytes)?),
@@ -65,7 +72,14 @@ pub unsafe fn download(site: Site, source: Source, memory: Memory, out: *mut u8,
         if !(shared && memory == Memory::Pinned) && is_idle_soon(site, waiter)? {
             return straight(site, source, memory, out, waiter);
         }
-        if !keeps_its_place {
+        let waits = if keeps_its_place {
+            0
+        } else if has_deadline {
+            WAITS_FOR_IDLE
+        } else {
+            1
+        };
+        for _ in 0..waits {
             site.barrier(waiter)?;
             match site.stream.enter().and_then(|_current| site.stream.is_idle()) {
                 // A capture has begun meanwhile, so nothing more runs there.
@@ -74,9 +88,7 @@ pub unsafe fn download(site: Site, source: Source, memory: Memory, out: *mut u8,
                 idle => return idle.and_then(|_| straight(site, source, memory, out, waiter)),
             }
         }
-        // The snapshot of pinned memory is an upload, which needs no multiprocessor.
-        let may_take_snapshot = memory == Memory::Pinned || context.gather().is_some();
-        if !may_take_snapshot && source.bytes <= LARGEST_DOWNLOAD_BYTES {
+        if has_room && !may_take_snapshot {
             let mut buffer = Slot::take_from(Pool::fitting(context, source.bytes)?)?;
             return staged(site, &mut buffer, source, memory, out, waiter);
         }
@@ -84,7 +96,7 @@ pub unsafe fn download(site: Site, source: Source, memory: Memory, out: *mut u8,
         // Without a snapshot, device memory is still fetched by one copy in stream order, but pinned memory by the CPU.
         let snapshot = match memory {
             Memory::Pinned if shared => Some(Snapshot::require(site.stream, source)?),
-            _ if may_take_snapshot || keeps_its_place => Snapshot::take(site.stream, source)?,
+            _ if may_take_snapshot => Snapshot::take(site.stream, source)?,
             _ => None,
         };
         site.barrier(waiter).inspect_err(|_| feed::count_abandoned(site.stream, 0))?;

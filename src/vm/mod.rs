@@ -38,6 +38,7 @@ mod host {
 mod memory {
     pub mod layout;
     pub mod region;
+    pub mod spans;
     pub mod storage;
     pub mod transfer;
     pub mod view;

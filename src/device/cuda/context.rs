@@ -25,6 +25,8 @@ use crate::sync::{keep_for_ever, lock};
 
 /// Events are made this many at a time, since making one can starve while many threads launch.
 const EVENTS_IN_BULK: usize = 768;
+/// The size of the pinned allocation whose disappearance shows that a context has been destroyed.
+const WITNESS_BYTES: usize = 64;
 
 /// What fvm keeps for a context. It is never freed, so a stale reference can always ask whether it is alive.
 pub struct Context {
@@ -48,6 +50,8 @@ pub struct Context {
     pinned_bytes: AtomicU64,
     /// The address and the driver's id of its first pinned memory.
     first_pinned: OnceCell<(u64, u64)>,
+    /// Set by [`Self::expect_destruction`].
+    may_be_destroyed: AtomicBool,
 }
 
 // SAFETY: the driver's handles work from any thread.
@@ -155,6 +159,7 @@ impl Context {
             making_events: Mutex::default(),
             pinned_bytes: AtomicU64::new(0),
             first_pinned: OnceCell::new(),
+            may_be_destroyed: AtomicBool::new(false),
         })
     }
 
@@ -189,12 +194,24 @@ impl Context {
     #[inline]
     pub fn check_alive(&self) -> Result<()> {
         let ordinal = self.ordinal;
+        let is_destroyed = self.may_be_destroyed.load(Relaxed) && self.is_known_gone();
         ensure!(
-            id_of(self.driver, self.raw)? == self.id,
+            !is_destroyed && id_of(self.driver, self.raw)? == self.id,
             FVM_ERR_DEVICE,
             "the context of CUDA device {ordinal} has been reset: make new streams and tensors"
         );
         Ok(())
+    }
+
+    /// Pins a few bytes unless the context has pinned memory already, so that [`Self::is_known_gone`] can tell.
+    pub fn watch_for_destruction(&self) -> Result<()> {
+        if self.owner().first_pinned.get().is_some() { Ok(()) } else { self.pin(WITNESS_BYTES).map(drop) }
+    }
+
+    /// Call if fvm will go on using the context although the host is now free to destroy it. From then on,
+    /// [`Self::check_alive`] makes sure that the context exists before it gives the driver its handle.
+    pub fn expect_destruction(&self) {
+        self.owner().may_be_destroyed.store(true, Relaxed);
     }
 
     /// Whether its pinned memory has gone, and so it has. This never gives the driver a handle that may have been freed.

@@ -153,16 +153,23 @@ impl Driver {
     #[cold]
     fn load() -> Result<&'static Self> {
         static OPENED_BY: OnceBox<Origin> = OnceBox::new();
+        // Looking for the library searches the file system, which a caller that falls back would pay for at each read.
+        static MISSING_OR_OLD: OnceBox<Error> = OnceBox::new();
+        if let Some(error) = MISSING_OR_OLD.get() {
+            return Err(error.clone());
+        }
+        let for_good = |error: Error| MISSING_OR_OLD.get_or_init(|| Box::new(error)).clone();
         // SAFETY: the name is a C string, and so is what `dlerror` gives after a failure. The library is never closed.
         let library = unsafe {
             let library = libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL);
             let reason = || CStr::from_ptr(libc::dlerror()).to_string_lossy();
-            ensure!(
-                !library.is_null(),
-                FVM_ERR_NO_DEVICE,
-                "no CUDA driver ({}): install NVIDIA's, 12.0 or later",
-                reason()
-            );
+            if library.is_null() {
+                return Err(for_good(error!(
+                    FVM_ERR_NO_DEVICE,
+                    "no CUDA driver ({}): install NVIDIA's, 12.0 or later",
+                    reason()
+                )));
+            }
             library
         };
         // Checked outside the cell, which a fork may have caught half way.
@@ -171,16 +178,17 @@ impl Driver {
             let mut version = 0;
             // SAFETY: the library is the driver, and the output is a local.
             let driver = unsafe {
-                let driver = Self::resolve(library)?;
+                let driver = Self::resolve(library).map_err(for_good)?;
                 driver.cuDriverGetVersion(&mut version).check_as(FVM_ERR_NO_DEVICE)?;
                 driver
             };
             let (major, minor) = (version / 1000, version % 1000 / 10);
-            ensure!(
-                version >= OLDEST_VERSION,
-                FVM_ERR_NO_DEVICE,
-                "the CUDA driver is version {major}.{minor}: upgrade to 12.0 or later"
-            );
+            if version < OLDEST_VERSION {
+                return Err(for_good(error!(
+                    FVM_ERR_NO_DEVICE,
+                    "the CUDA driver is version {major}.{minor}: upgrade to 12.0 or later"
+                )));
+            }
             // SAFETY: no precondition.
             unsafe { driver.cuInit(0) }.check_as(FVM_ERR_NO_DEVICE)?;
             Ok(driver)

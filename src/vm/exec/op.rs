@@ -1,15 +1,17 @@
 //! An op: running it, and what its failure does to the storage that it writes.
 
 use std::ffi::c_void;
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{ptr, slice};
 
 use smallvec::SmallVec;
 
-use crate::error::{Result, catch_panic};
+use crate::error::{FVM_ERR_OP_FAILED, Result, catch_panic};
 use crate::trace;
 use crate::vm::memory::transfer::Transfer;
 use crate::vm::memory::view::View;
+use crate::vm::order::aliases::hull;
 use crate::vm::order::callback::{self, OpCall, Run};
 use crate::vm::order::name::Name;
 use crate::vm::order::timeline::Timeline;
@@ -102,6 +104,17 @@ impl Op {
         unsafe { args.as_ptr().copy_to_nonoverlapping(self.args.as_mut_ptr().cast(), args.len()) };
     }
 
+    /// A range of addresses that covers all the op's operands.
+    ///
+    /// # Safety
+    /// The op has its ticket, and has not been marked launched.
+    #[inline]
+    pub unsafe fn addresses(&self) -> Range<usize> {
+        // SAFETY: by the contract above.
+        let views = unsafe { self.views.get() };
+        views.iter().map(|view| view.storage.addresses()).reduce(|a, b| hull(&a, &b)).unwrap_or_default()
+    }
+
     /// Whether it writes host memory, which a reader loads as soon as the op has finished.
     ///
     /// # Safety
@@ -153,8 +166,11 @@ impl Op {
             Ok(()) => writes.iter().filter(|view| view.covers_storage).for_each(|view| view.storage.clear_poison()),
             Err(error) if error.ended_a_wait() => return Err(error),
             Err(error) => {
-                writes.iter().for_each(|view| view.storage.poison(&error));
-                if self.effect != Effect::Stages {
+                // A reader that fell back to its own copy would get the bytes that this op failed to replace.
+                let is_staging = self.effect == Effect::Stages;
+                let poison = if is_staging { error.clone() } else { error.clone().without_fallback(FVM_ERR_OP_FAILED) };
+                writes.iter().for_each(|view| view.storage.poison(&poison));
+                if !is_staging {
                     timeline.note_failure(error);
                 }
             }

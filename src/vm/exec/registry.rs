@@ -73,12 +73,25 @@ impl Registry {
         };
         let mut timelines = executors.iter().map(|executor| &executor.timeline);
         let finished = timelines.clone().try_for_each(|timeline| timeline.wait_finished(timeline.submitted(), waiter));
-        self.core.abandoned.store(finished.is_err(), Relaxed);
+        if finished.is_err() {
+            self.abandon(&executors);
+        }
         executors.iter().for_each(|executor| self.stop(executor));
         finished?;
         let exited = waiter.until(Watch::condition(), |_| self.join_exited().then_some(()));
         exited.map_err(|stop| stop.error("the VM's workers to exit"))?;
         timelines.try_for_each(|timeline| timeline.fault())
+    }
+
+    /// Gives up on the ops that have not started. The host may now reuse their memory, and destroy their contexts.
+    #[cold]
+    fn abandon(&self, executors: &[Arc<Executor>]) {
+        self.core.abandoned.store(true, Relaxed);
+        // An op enters the journal before it looks at the flag, so one that is missed here will be skipped.
+        let started = executors.iter().flat_map(|executor| executor.timeline.addresses_in_use());
+        self.core.in_use_when_abandoned.get_or_init(|| started.collect());
+        let natives = executors.iter().filter_map(|executor| executor.timeline.native());
+        natives.for_each(|native| native.context.expect_destruction());
     }
 
     fn stop(&self, executor: &Executor) {

@@ -30,7 +30,9 @@ impl<'a> Turn<'a> {
     /// Call at the start of the turn of an op, or of a read if there is no `op`.
     #[inline]
     pub fn begin(&mut self, op: Option<&Op>) {
-        self.timeline.note_start(self.ticket, op.map(|op| &op.name), self.dependencies());
+        // SAFETY: the op has its ticket, which this turn has not yet marked launched.
+        let addresses = op.map_or(0..0, |op| unsafe { op.addresses() });
+        self.timeline.note_start(self.ticket, op.map(|op| &op.name), addresses, self.dependencies());
         // Whoever waits for the ticket before this one must not have to wait for this op, or for another stream.
         if op.is_some() || !self.dependencies().is_empty() {
             self.timeline.mark_launched(self.ticket - 1);

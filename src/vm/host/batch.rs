@@ -9,6 +9,7 @@ use crate::error::Result;
 use crate::read::{self, Producer, Reading, Timing};
 use crate::scalar::{DType, Scalar};
 use crate::trace;
+use crate::vm::memory::view::View;
 use crate::vm::order::timeline::Timeline;
 use crate::vm::read::fetch::Fetch;
 use crate::wait::{Subject, Waiter};
@@ -46,7 +47,8 @@ impl Items {
         for group in order.chunk_by(|a, b| stream_of(a) == stream_of(b)) {
             let views: SmallVec<[_; FEW]> = group.iter().map(|&index| &**tensors[index]).collect();
             // SAFETY: they are the views of that stream's tensors.
-            let fetch = unsafe { Fetch::start(&tensors[group[0]].stream.lanes, &views, timing, waiter)? }.into_owned();
+            let fetch = unsafe { Fetch::start(&tensors[group[0]].stream.lanes, &views, timing, waiter) };
+            let fetch = fetch.map_err(|error| View::read_failure(&views, error))?.into_owned();
             let members = group.iter().map(|&index| (index, tensors[index].dtype(), asked(index))).collect();
             items.parts.push(Part { fetch, members });
         }

@@ -13,6 +13,7 @@ use crate::scalar::Scalar;
 use crate::trace;
 use crate::vm::exec::op::Effect;
 use crate::vm::memory::transfer::{Path, Transfer};
+use crate::vm::memory::view::View;
 use crate::vm::read::fetch;
 use crate::wait::Waiter;
 
@@ -110,13 +111,13 @@ pub unsafe fn read(src: &Tensor, out: *mut u8, bytes: usize, settings: &Settings
     // SAFETY: by the contract above, and the size is the tensor's.
     let fetch = |packed: &Tensor, waiter: &mut Waiter| unsafe { fetch::bytes(&src.stream.lanes, packed, out, waiter) };
     if src.layout.is_contiguous() {
-        return fetch(src, waiter);
+        return fetch(src, waiter).map_err(|error| View::read_failure(&[src], error));
     }
     let fetched = staging(&src.stream, bytes, waiter, |waiter| copy_of(src, waiter), |packed| packed)
         .and_then(|packed| fetch(&packed, waiter));
     // A loop that only reads makes no other call that would free the temporaries.
     src.stream.vm.graveyard.free_some(src.stream.timeline().id);
-    fetched
+    fetched.map_err(|error| View::read_failure(&[src], error))
 }
 
 fn needs_contiguous(dst: &Tensor, src: &Tensor) -> bool {

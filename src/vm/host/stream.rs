@@ -75,9 +75,15 @@ impl Stream {
             (Backend::Cpu, _) => (None, Access::Own),
             (Backend::Cuda(id), Mode::Adopted(handle)) => {
                 // SAFETY: by the contract above.
-                (Some(unsafe { cuda::Stream::adopt(id, handle)? }), Access::Shared)
+                let native = unsafe { cuda::Stream::adopt(id, handle)? };
+                native.context.watch_for_destruction()?;
+                (Some(native), Access::Shared)
             }
-            (Backend::Cuda(id), _) => (Some(cuda::Stream::create(Context::for_device(id)?)?), Access::Own),
+            (Backend::Cuda(id), _) => {
+                let context = Context::for_device(id)?;
+                context.watch_for_destruction()?;
+                (Some(cuda::Stream::create(context)?), Access::Own)
+            }
         };
         // SAFETY: the native stream was made for it, or is the host's.
         let home = unsafe { vm.registry.open(vm.registry.timeline(name, native, access), runner, capacity as usize)? };

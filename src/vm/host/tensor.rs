@@ -150,7 +150,8 @@ impl Tensor {
         self.check_reader()?;
         self.check_item(to)?;
         // SAFETY: it is a tensor's view, and has just been found to have one element.
-        unsafe { fetch::value(&self.stream.lanes, self, &mut Waiter::new(settings)) }?.convert(self.dtype(), to)
+        let value = unsafe { fetch::value(&self.stream.lanes, self, &mut Waiter::new(settings)) };
+        value.map_err(|error| View::read_failure(&[self], error))?.convert(self.dtype(), to)
     }
 }
 

@@ -4,20 +4,22 @@
 //! Published regions that overlap, directly or through others, form a *cluster*. The process has one map of clusters,
 //! since regions of different VMs can overlap too. Its lock is taken before a VM's lock, and never under one.
 
+use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, BTreeSet};
 use std::marker::PhantomPinned;
 use std::ops::Range;
 use std::ptr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use crate::error::{Error, Result};
+use super::spans::Spans;
+use crate::error::{Error, FVM_ERR_CLOSED, FVM_ERR_OP_FAILED, Result};
 use crate::process::PerProcess;
 use crate::sync::lock;
-use crate::vm::order::aliases::{SharedUses, contains, hull, overlap};
+use crate::vm::order::aliases::{SharedUses, Sharer, contains, hull, overlap};
+use crate::vm::order::callback::{self, Scope, VmId};
 use crate::vm::order::hazards::Uses;
-use crate::vm::order::timeline::Timeline;
+use crate::vm::order::timeline::{Ticket, Timeline};
 
 /// By their first addresses. No two overlap, and a cluster does not shrink while it has a member.
 static CLUSTERS: PerProcess<Mutex<BTreeMap<usize, Cluster>>> = PerProcess::new();
@@ -45,7 +47,7 @@ impl Region {
     }
 
     #[inline]
-    fn addresses(&self) -> Range<usize> {
+    pub fn addresses(&self) -> Range<usize> {
         self.bytes.start.addr()..self.bytes.end.addr()
     }
 
@@ -77,15 +79,17 @@ impl Region {
         if own.is_empty() {
             return;
         }
-        let (mut span, mut members) = (own.clone(), Members::One(Member(self)));
+        let (mut span, mut others) = (own.clone(), None::<Members>);
         while let Some((&start, _)) = clusters.range(..own.end).next_back().filter(|(_, last)| last.end > own.start) {
             if let Some(met) = clusters.remove(&start).filter(|met| !met.members.are_gone_for(self)) {
-                (span, members) = (hull(&span, &(start..met.end)), members.join(met.members));
+                span = hull(&span, &(start..met.end));
+                others = Some(match others {
+                    Some(others) => others.join(met.members),
+                    None => met.members,
+                });
             }
         }
-        if let Members::Many(aliases) = &mut members {
-            aliases.pass_poison_to(self);
-        }
+        let members = others.map_or(Members::One(Member(self)), |others| others.welcome(self));
         clusters.insert(span.start, Cluster { end: span.end, members });
     }
 
@@ -140,19 +144,38 @@ impl Region {
         if overlap(&own, bad) || own == *bad {
             let (mut poison, bad) = (lock(&self.poison), own.start.max(bad.start)..own.end.min(bad.end));
             let bad = poison.as_ref().map_or(bad.clone(), |(_, earlier)| hull(earlier, &bad));
-            *poison = Some((error.clone(), bad));
+            // An op that a destroyed VM skipped is, to a VM that is alive, an op that failed.
+            let is_foreign = error.status() == FVM_ERR_CLOSED && !self.home.core.abandoned.load(Relaxed);
+            *poison = Some((if is_foreign { error.with_status(FVM_ERR_OP_FAILED) } else { error.clone() }, bad));
             self.poisoned.store(true, Relaxed);
         }
     }
 
-    /// Changes the poison of this region, and of the others in its cluster.
+    fn poisoned_bytes(&self) -> Option<Range<usize>> {
+        lock(&self.poison).as_ref().map(|(_, bad)| bad.clone())
+    }
+
+    /// Whether a destroy has given up on its VM, and no instruction that had started by then can still be using it.
+    fn is_abandoned(&self) -> bool {
+        let core = &self.home.core;
+        core.in_use_when_abandoned.get().is_some_and(|started| {
+            let was_in_use = started.iter().any(|bytes| overlap(bytes, &self.addresses()));
+            let may_run = |use_: &Ticket| !use_.is_known_finished() && (was_in_use || use_.is_known_launched());
+            !self.uses.own(&core.step_even_if_closed()).any(may_run)
+        })
+    }
+
+    /// Changes the poison of this region, and of the regions that overlap it.
     #[cold]
     fn with_aliases(&self, change: impl Fn(&Self)) {
         let mut clusters = lock(CLUSTERS.get());
         match clusters.range_mut(..=self.bytes.start.addr()).next_back().map(|(_, cluster)| &mut cluster.members) {
-            Some(Members::Many(aliases)) if aliases.regions.contains(&Member(self)) => {
-                aliases.regions.iter().map(Member::region).for_each(change);
-                aliases.may_have_poison = true;
+            Some(Members::Many(aliases)) if aliases.regions.contains(&self.addresses(), Member(self)) => {
+                for &member in aliases.regions.overlapping(self.addresses()).flatten() {
+                    member.region().poisoned_bytes().inspect(|bad| _ = aliases.poisoned.remove(bad, member));
+                    change(member.region());
+                    member.region().poisoned_bytes().inspect(|bad| aliases.poisoned.insert(bad, member));
+                }
             }
             _ => change(self),
         }
@@ -184,40 +207,61 @@ enum Members {
 }
 
 struct Aliases {
-    regions: BTreeSet<Member>,
+    regions: Spans<Member>,
+    /// The poisoned regions, by their poisoned bytes.
+    poisoned: Spans<Member>,
     uses: Arc<SharedUses>,
     /// How many regions it has ever had. The lighter of two clusters joins the heavier, so few regions ever move.
     weight: u64,
-    may_have_poison: bool,
+    /// Each VM in which a callback that is still running has wrapped this memory, with that callback.
+    nested: Vec<(VmId, Scope)>,
 }
 
 impl Members {
-    /// Whether they were in a context that has since been reset, so that the addresses of `new` are other memory.
+    /// Whether `new` has nothing to do with these regions, although it has their addresses. That is so if their context
+    /// has been reset, or if all their VMs have been destroyed and will never touch the memory again.
     fn are_gone_for(&self, new: &Region) -> bool {
         let context_of = |region: &Region| region.home.native().map(|native| native.context.owner());
-        let first = match self {
-            Self::One(member) => Some(member),
-            Self::Many(aliases) => aliases.regions.first(),
+        let (first, are_abandoned) = match self {
+            Self::One(member) => (Some(member), member.region().is_abandoned()),
+            Self::Many(aliases) => {
+                (aliases.regions.iter().next(), aliases.regions.iter().all(|member| member.region().is_abandoned()))
+            }
         };
-        first.and_then(|member| context_of(member.region())).is_some_and(|theirs| {
-            !context_of(new).is_some_and(|ours| ptr::eq(ours, theirs))
-                && (theirs.is_known_gone() || theirs.check_alive().is_err())
-        })
+        are_abandoned
+            || first.and_then(|member| context_of(member.region())).is_some_and(|theirs| {
+                !context_of(new).is_some_and(|ours| ptr::eq(ours, theirs))
+                    && (theirs.is_known_gone() || theirs.check_alive().is_err())
+            })
     }
 
     #[cold]
     fn join(self, other: Self) -> Self {
         let weight = |members: &Self| if let Self::Many(aliases) = members { aliases.weight } else { 1 };
         let (heavier, lighter) = if weight(&self) >= weight(&other) { (self, other) } else { (other, self) };
-        let mut all = match heavier {
-            Self::One(member) => Aliases::of(member),
-            Self::Many(aliases) => aliases,
-        };
+        let mut all = heavier.into_aliases();
         match lighter {
-            Self::One(member) => all.add(member),
+            Self::One(member) => all.add(member, Vec::new()),
             Self::Many(aliases) => all.absorb(*aliases),
         }
         Self::Many(all)
+    }
+
+    /// Adds a region that is being published.
+    #[cold]
+    fn welcome(self, new: &Region) -> Self {
+        let mut all = self.into_aliases();
+        all.pass_poison_to(new);
+        let wrapped_in = all.enclosing_callbacks(new.home.core.id());
+        all.add(Member(new), wrapped_in);
+        Self::Many(all)
+    }
+
+    fn into_aliases(self) -> Box<Aliases> {
+        match self {
+            Self::One(member) => Aliases::of(member),
+            Self::Many(aliases) => aliases,
+        }
     }
 
     /// Returns whether that was the last.
@@ -225,7 +269,7 @@ impl Members {
     fn remove(&mut self, member: Member) -> bool {
         match self {
             Self::One(only) => *only == member,
-            Self::Many(aliases) => aliases.regions.remove(&member) && aliases.regions.is_empty(),
+            Self::Many(aliases) => aliases.remove(member),
         }
     }
 }
@@ -233,35 +277,57 @@ impl Members {
 impl Aliases {
     fn of(member: Member) -> Box<Self> {
         let uses = SharedUses::new(&member.region().home.core.step_even_if_closed());
-        let mut aliases = Box::new(Self { regions: BTreeSet::new(), uses, weight: 0, may_have_poison: false });
-        aliases.add(member);
+        let mut aliases =
+            Box::new(Self { regions: Spans::new(), poisoned: Spans::new(), uses, weight: 0, nested: Vec::new() });
+        aliases.add(member, Vec::new());
         aliases
     }
 
-    fn add(&mut self, member: Member) {
+    fn add(&mut self, member: Member, wrapped_in: Vec<Scope>) {
         let region = member.region();
-        let core = &region.home.core;
-        region.uses.share(&mut core.step_even_if_closed(), &self.uses, core.id(), region.addresses());
-        self.may_have_poison |= region.poisoned.load(Relaxed);
+        let (core, bytes) = (&region.home.core, region.addresses());
+        self.regions.insert(&bytes, member);
+        region.poisoned_bytes().inspect(|bad| self.poisoned.insert(bad, member));
+        region.uses.share(&mut core.step_even_if_closed(), &self.uses, Sharer { vm: core.id(), bytes, wrapped_in });
         self.weight += 1;
-        self.regions.insert(member);
+    }
+
+    /// Returns whether that was the last member.
+    #[cold]
+    fn remove(&mut self, member: Member) -> bool {
+        member.region().poisoned_bytes().inspect(|bad| _ = self.poisoned.remove(bad, member));
+        self.regions.remove(&member.region().addresses(), member) && self.regions.iter().next().is_none()
     }
 
     fn absorb(&mut self, other: Self) {
-        let any = other.regions.first().expect("a cluster has a member").region();
+        let any = other.regions.iter().next().expect("a cluster has a member").region();
         other.uses.move_to(&mut any.home.core.step_even_if_closed(), &self.uses);
-        self.may_have_poison |= other.may_have_poison;
         self.weight += other.weight;
-        self.regions.extend(other.regions);
+        self.regions.absorb(other.regions);
+        self.poisoned.absorb(other.poisoned);
+        self.nested.extend(other.nested);
     }
 
     /// Wrapping memory again does not make up for the op that failed to write it.
-    fn pass_poison_to(&mut self, new: &Region) {
-        if std::mem::take(&mut self.may_have_poison) {
-            for (error, bad) in self.regions.iter().filter_map(|member| lock(&member.region().poison).clone()) {
-                new.poison_part(&error, &bad);
-                self.may_have_poison = true;
+    fn pass_poison_to(&self, new: &Region) {
+        for member in self.poisoned.overlapping(new.addresses()).filter_map(|alike| alike.first()) {
+            lock(&member.region().poison).iter().for_each(|(error, bad)| new.poison_part(error, bad));
+        }
+    }
+
+    /// The callbacks that a wrap in `vm`, made now by this thread, is a part of. They are this thread's own, and those
+    /// that wrapped the memory in a VM whose op this thread is running.
+    fn enclosing_callbacks(&mut self, vm: VmId) -> Vec<Scope> {
+        self.nested.retain(|(_, scope)| scope.is_running());
+        let mut scopes = callback::scopes();
+        scopes.extend(
+            self.nested.iter().filter(|(inner, _)| callback::is_running_for(*inner)).map(|(_, scope)| scope.clone()),
+        );
+        for scope in &scopes {
+            if !self.nested.iter().any(|(inner, known)| *inner == vm && known.is(scope)) {
+                self.nested.push((vm, scope.clone()));
             }
         }
+        scopes
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::layout::Layout;
 use super::storage::Storage;
 use crate::device::{Device, FVM_DEVICE_CUDA, Source};
-use crate::error::Result;
+use crate::error::{Error, Result, can_fall_back};
 use crate::scalar::DType;
 use crate::vm::order::callback::TensorInfo;
 use crate::vm::order::core::Core;
@@ -116,6 +116,13 @@ impl View {
             "a tensor belongs to another VM: one call takes the handles of one VM"
         );
         Ok(())
+    }
+
+    /// The error to report for a read of `views` that failed with `error`, perhaps before it looked for poison. A caller
+    /// must not be told to copy a poisoned tensor itself.
+    #[cold]
+    pub fn read_failure(views: &[&Self], error: Error) -> Error {
+        Self::check_poison(views).err().filter(|_| can_fall_back(error.status())).unwrap_or(error)
     }
 
     /// Call in the turn of an instruction that uses them.

@@ -8,13 +8,14 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use qcell::QCell;
+use smallvec::SmallVec;
 
-use super::callback::{self, VmId};
+use super::callback::{self, Scope, VmId};
 use super::core::Step;
 use super::timeline::Ticket;
 
-/// A stream keeps this many reads apart, and this many writes. Beyond that, its oldest are merged into one use of all
-/// their bytes, so that a long queue does not make each submit slower.
+/// A stream keeps this many reads apart, and this many writes. Beyond that, the two nearest are merged into one use
+/// of all their bytes, so that a long queue does not make each submit slower.
 const DISTINCT_USES: usize = 16;
 
 #[derive(Clone)]
@@ -29,12 +30,26 @@ impl Use {
         self.is_write == other.is_write && self.ticket.is_on(&other.ticket.on)
     }
 
-    /// Whether an instruction of `vm` that uses `bytes` comes after this one. An op may run a second VM on its own
-    /// operands from inside its callback, and that VM's instructions must not wait for the op.
-    fn precedes(&self, bytes: &Range<usize>, vm: VmId) -> bool {
-        let own_vm = self.ticket.on.core.id();
-        overlap(&self.bytes, bytes) && (own_vm == vm || !callback::is_running_for(own_vm))
+    /// Whether an instruction that uses `storage` comes after this use.
+    ///
+    /// An op may run a second VM on its own operands while its callback waits, and that VM must not wait for the op in
+    /// turn. fvm knows that a call is part of a callback if it is made on the callback's thread, or through a tensor
+    /// that the callback wrapped.
+    fn precedes(&self, storage: &Sharer) -> bool {
+        let vm = self.ticket.on.core.id();
+        let is_part_of_callback = || {
+            callback::is_running_for(vm) || storage.wrapped_in.iter().any(|scope| scope.vm == vm && scope.is_running())
+        };
+        overlap(&self.bytes, &storage.bytes) && (vm == storage.vm || !is_part_of_callback())
     }
+}
+
+/// A storage that shares its memory with others.
+pub struct Sharer {
+    pub vm: VmId,
+    pub bytes: Range<usize>,
+    /// The callbacks that it was wrapped inside, directly or through the ops of other VMs.
+    pub wrapped_in: Vec<Scope>,
 }
 
 pub fn overlap(a: &Range<usize>, b: &Range<usize>) -> bool {
@@ -64,25 +79,25 @@ impl SharedUses {
         self.moved_to.get().map_or(&self.uses, |successor| successor.current())
     }
 
-    /// The tickets that an instruction of `vm` must wait for before it reads `bytes`, or before it writes them.
+    /// The tickets that an instruction must wait for before it reads `storage`, or before it writes it.
     pub fn before<'a>(
         &'a self,
         step: &'a Step,
-        (bytes, vm): (&'a Range<usize>, VmId),
+        storage: &'a Sharer,
         is_write: bool,
     ) -> impl Iterator<Item = &'a Ticket> {
         // The lock comes first, since `moved_to` is set under it.
         let key = step.shared_key();
-        let conflicts = move |earlier: &&Use| (is_write || earlier.is_write) && earlier.precedes(bytes, vm);
+        let conflicts = move |earlier: &&Use| (is_write || earlier.is_write) && earlier.precedes(storage);
         self.current().ro(key).iter().filter(conflicts).map(|earlier| &earlier.ticket)
     }
 
     /// Records an instruction that waits for all that [`Self::before`] gave, and so can stand for those uses.
-    pub fn add_ordered(&self, step: &mut Step, new: Use) {
-        let (key, vm) = (step.shared_key_mut(), new.ticket.on.core.id());
+    pub fn add_ordered(&self, step: &mut Step, storage: &Sharer, ticket: Ticket, is_write: bool) {
+        let (key, new) = (step.shared_key_mut(), Use { ticket, bytes: storage.bytes.clone(), is_write });
         let uses = self.current().rw(key);
         if new.is_write {
-            uses.retain(|earlier| !(contains(&new.bytes, &earlier.bytes) && earlier.precedes(&new.bytes, vm)));
+            uses.retain(|earlier| !(contains(&new.bytes, &earlier.bytes) && earlier.precedes(storage)));
         }
         insert(uses, new);
     }
@@ -106,11 +121,17 @@ fn insert(uses: &mut Vec<Use>, new: Use) {
     let is_covered =
         |old: &Use| old.is_like(&new) && old.ticket.number <= new.ticket.number && contains(&new.bytes, &old.bytes);
     uses.retain(|old| !old.ticket.is_known_finished() && !is_covered(old));
-    let mut alike = (0..uses.len()).filter(|&index| uses[index].is_like(&new));
-    if let (Some(oldest), Some(next), Some(_)) = (alike.next(), alike.next(), alike.nth(DISTINCT_USES - 3)) {
-        let Use { ticket, bytes, .. } = uses.remove(next);
-        let merged = &mut uses[oldest];
-        (merged.ticket.number, merged.bytes) = (merged.ticket.number.max(ticket.number), hull(&merged.bytes, &bytes));
-    }
     uses.push(new);
+    let mut alike: SmallVec<[usize; DISTINCT_USES + 1]> =
+        (0..uses.len()).filter(|&index| uses[index].is_like(&uses[uses.len() - 1])).collect();
+    if alike.len() > DISTINCT_USES {
+        // A merged use also covers the bytes between the two, whose readers then wait for nothing. So the gap is kept small.
+        alike.sort_unstable_by_key(|&index| uses[index].bytes.start);
+        let gap = |pair: &&[usize]| uses[pair[1]].bytes.start.saturating_sub(uses[pair[0]].bytes.end);
+        if let Some(&[kept, merged]) = alike.windows(2).min_by_key(gap) {
+            uses[kept].ticket.number = uses[kept].ticket.number.max(uses[merged].ticket.number);
+            uses[kept].bytes = hull(&uses[kept].bytes, &uses[merged].bytes);
+            uses.swap_remove(merged);
+        }
+    }
 }

@@ -1,8 +1,9 @@
 //! What an op's callback sees, and which callbacks are running on this thread.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::ffi::c_void;
 use std::ptr;
+use std::sync::{Arc, Weak};
 
 use super::name::decode;
 use crate::device::Device;
@@ -55,6 +56,35 @@ struct Frame {
     call: OpCall,
     message: Cell<Option<String>>,
     outer: *const Frame,
+    /// Made if a [`Scope`] is asked for, and dropped when the callback returns.
+    alive: OnceCell<Arc<()>>,
+}
+
+/// One run of a callback, which any thread can ask about.
+#[derive(Clone)]
+pub struct Scope {
+    pub vm: VmId,
+    alive: Weak<()>,
+}
+
+impl Scope {
+    pub fn is_running(&self) -> bool {
+        self.alive.strong_count() != 0
+    }
+
+    pub fn is(&self, other: &Self) -> bool {
+        self.alive.ptr_eq(&other.alive)
+    }
+}
+
+/// The callbacks that are running on this thread.
+pub fn scopes() -> Vec<Scope> {
+    let mut scopes = Vec::new();
+    find_frame(|frame| {
+        scopes.push(Scope { vm: frame.vm, alive: Arc::downgrade(frame.alive.get_or_init(Arc::default)) });
+        None::<()>
+    });
+    scopes
 }
 
 thread_local!(static INNERMOST: Cell<*const Frame> = const { Cell::new(ptr::null()) });
@@ -84,7 +114,7 @@ pub fn explain_failure(call: *const OpCall, message: &[u8]) {
 /// `run` is the host's callback, and `call` holds what the header promises it.
 #[inline]
 pub unsafe fn call(vm: VmId, run: Run, call: OpCall) -> Result<()> {
-    let frame = Frame { vm, call, message: Cell::new(None), outer: INNERMOST.get() };
+    let frame = Frame { vm, call, message: Cell::new(None), outer: INNERMOST.get(), alive: OnceCell::new() };
     INNERMOST.set(&frame);
     // SAFETY: by the contract above.
     let code = unsafe { run(&frame.call) };

@@ -1,9 +1,9 @@
 //! What all the parts of one VM share: its settings, and its one lock.
 
 use std::cell::OnceCell;
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 use std::sync::atomic::AtomicBool;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
@@ -22,6 +22,8 @@ pub struct Core {
     pub origin: Origin,
     /// Set if destroying gave up. The host may then free what queued ops would use, so they are skipped.
     pub abandoned: AtomicBool,
+    /// The memory of the ops that had started by then, and so could not be skipped.
+    pub in_use_when_abandoned: OnceLock<Vec<Range<usize>>>,
     key_id: QCellOwnerID,
     state: CachePadded<Mutex<State>>,
 }
@@ -95,7 +97,15 @@ impl Core {
         let key = QCellOwner::new();
         let (key_id, state) =
             (key.id(), Mutex::new(State { key, closed: false, shared: SharedLock::default() }).into());
-        Self { settings, worker_online, origin: Origin::here(), abandoned: AtomicBool::new(false), key_id, state }
+        Self {
+            settings,
+            worker_online,
+            origin: Origin::here(),
+            abandoned: AtomicBool::new(false),
+            in_use_when_abandoned: OnceLock::new(),
+            key_id,
+            state,
+        }
     }
 
     #[inline]

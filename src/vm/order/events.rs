@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, OnceLock};
 
 use crate::device::cuda::{self, Marks};
-use crate::error::{Error, Result};
+use crate::error::{Error, FVM_ERR_DEVICE, Result};
 use crate::sync::lock;
 
 pub struct Events {
@@ -49,7 +49,8 @@ impl Events {
     }
 
     pub fn set_fault(&self, error: Error) {
-        let _an_earlier_one_stands = self.fault.set(error);
+        // The stream skips its ops from now on, so a reader must not fall back to a copy of its own.
+        let _an_earlier_one_stands = self.fault.set(error.without_fallback(FVM_ERR_DEVICE));
     }
 
     /// Call at a ticket's second failure in a row.

@@ -3,13 +3,12 @@
 //! A stream is in order, so its own tickets are never dependencies.
 
 use std::mem::MaybeUninit;
-use std::ops::Range;
+
 use std::sync::Arc;
 
 use qcell::QCell;
 
-use super::aliases::{SharedUses, Use};
-use super::callback::VmId;
+use super::aliases::{SharedUses, Sharer, Use};
 use super::core::{Core, Step};
 use super::timeline::{Ticket, Tickets, Timeline};
 
@@ -34,9 +33,8 @@ struct Record {
 }
 
 struct Alias {
-    vm: VmId,
     shared: Arc<SharedUses>,
-    bytes: Range<usize>,
+    storage: Sharer,
 }
 
 impl Uses {
@@ -117,16 +115,14 @@ impl Uses {
                 depend(dependencies, earlier);
             }
         });
-        alias
-            .shared
-            .add_ordered(step, Use { ticket: Ticket { on: on.clone(), number }, bytes: alias.bytes.clone(), is_write });
+        alias.shared.add_ordered(step, &alias.storage, Ticket { on: on.clone(), number }, is_write);
     }
 
-    /// From now on, orders the uses of this storage of `vm`, which covers `bytes`, with the others in `shared`.
-    pub fn share(&self, step: &mut Step, shared: &Arc<SharedUses>, vm: VmId, bytes: Range<usize>) {
+    /// From now on, orders the uses of this storage with the others in `shared`.
+    pub fn share(&self, step: &mut Step, shared: &Arc<SharedUses>, storage: Sharer) {
         let record = self.record.rw(&mut step.key);
-        let (write, reads) = (record.write.clone(), record.reads.clone());
-        record.alias = Some(Arc::new(Alias { vm, shared: shared.clone(), bytes: bytes.clone() }));
+        let (write, reads, bytes) = (record.write.clone(), record.reads.clone(), storage.bytes.clone());
+        record.alias = Some(Arc::new(Alias { shared: shared.clone(), storage }));
         let tickets = write.into_iter().map(|write| (write, true)).chain(reads.into_iter().map(|read| (read, false)));
         shared.add_unordered(step, tickets.map(|(ticket, is_write)| Use { ticket, bytes: bytes.clone(), is_write }));
     }
@@ -143,13 +139,13 @@ impl Alias {
     #[cold]
     #[inline(never)]
     fn unfinished_write<'a>(&'a self, step: &'a Step) -> Option<&'a Ticket> {
-        self.shared.before(step, (&self.bytes, self.vm), false).find(|write| !write.is_known_finished())
+        self.shared.before(step, &self.storage, false).find(|write| !write.is_known_finished())
     }
 
     #[cold]
     #[inline(never)]
     fn before<'a>(&'a self, step: &'a Step, is_write: bool, visit: &mut dyn FnMut(&'a Ticket)) {
-        self.shared.before(step, (&self.bytes, self.vm), is_write).for_each(visit);
+        self.shared.before(step, &self.storage, is_write).for_each(visit);
     }
 }
 

@@ -1,5 +1,6 @@
 //! What a stream's unfinished instructions are, so that a slow wait can say where it is stuck.
 
+use std::ops::Range;
 use std::sync::{Mutex, Weak};
 use std::time::Instant;
 
@@ -18,6 +19,8 @@ pub struct Entry<Stream> {
     pub ticket: u64,
     /// `None` for a read.
     pub op: Option<Started>,
+    /// Covers all the operands of an op.
+    pub addresses: Range<usize>,
     /// Weak, since two streams can each have waited for the other.
     pub dependencies: SmallVec<[(Weak<Stream>, u64); 2]>,
 }
@@ -25,23 +28,44 @@ pub struct Entry<Stream> {
 impl<Stream> Journal<Stream> {
     /// `length` is a power of two, and no more instructions are ever unfinished.
     pub fn new(length: u64) -> Self {
-        Self(Mutex::new((0..length).map(|_| Entry { ticket: 0, op: None, dependencies: SmallVec::new() }).collect()))
+        Self(Mutex::new(
+            (0..length)
+                .map(|_| Entry { ticket: 0, op: None, addresses: 0..0, dependencies: SmallVec::new() })
+                .collect(),
+        ))
     }
 
     /// In place, since an entry is large.
     #[inline]
-    pub fn note(&self, ticket: u64, op: Option<&Name>, dependencies: impl Iterator<Item = (Weak<Stream>, u64)>) {
+    pub fn note(
+        &self,
+        ticket: u64,
+        op: Option<&Name>,
+        addresses: Range<usize>,
+        dependencies: impl Iterator<Item = (Weak<Stream>, u64)>,
+    ) {
         let mut ring = lock(&self.0);
         let place = ticket as usize & (ring.len() - 1);
         let entry = &mut ring[place];
         (entry.ticket, entry.op) = (ticket, op.map(|&name| (name, Instant::now())));
+        entry.addresses = addresses;
         entry.dependencies.clear();
         dependencies.for_each(|dependency| entry.dependencies.push(dependency));
     }
 
     pub fn find(&self, ticket: u64) -> Option<Entry<Stream>> {
         let ring = lock(&self.0);
-        let Entry { ticket: noted, op, dependencies } = &ring[ticket as usize & (ring.len() - 1)];
-        (*noted == ticket).then(|| Entry { ticket, op: *op, dependencies: dependencies.clone() })
+        let Entry { ticket: noted, op, addresses, dependencies } = &ring[ticket as usize & (ring.len() - 1)];
+        (*noted == ticket).then(|| Entry {
+            ticket,
+            op: *op,
+            addresses: addresses.clone(),
+            dependencies: dependencies.clone(),
+        })
+    }
+
+    /// The addresses of the instructions with a later ticket than `finished`.
+    pub fn addresses_after(&self, finished: u64) -> Vec<Range<usize>> {
+        lock(&self.0).iter().filter(|entry| entry.ticket > finished).map(|entry| entry.addresses.clone()).collect()
     }
 }

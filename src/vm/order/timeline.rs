@@ -1,6 +1,7 @@
 //! How far a stream's tickets have come, and waiting for them.
 
 use std::fmt::Write;
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -199,10 +200,15 @@ impl Timeline {
     }
 
     #[inline]
-    pub fn note_start(&self, ticket: u64, op: Option<&Name>, dependencies: &[Ticket]) {
+    pub fn note_start(&self, ticket: u64, op: Option<&Name>, addresses: Range<usize>, dependencies: &[Ticket]) {
         if op.is_some() || !dependencies.is_empty() {
-            self.journal.note(ticket, op, dependencies.iter().map(|on| (Arc::downgrade(&on.on), on.number)));
+            self.journal.note(ticket, op, addresses, dependencies.iter().map(|on| (Arc::downgrade(&on.on), on.number)));
         }
+    }
+
+    /// The memory of the ops that have started, and are not known to have finished.
+    pub fn addresses_in_use(&self) -> Vec<Range<usize>> {
+        self.journal.addresses_after(self.finished())
     }
 
     #[cold]
