@@ -1,6 +1,6 @@
-//! How to read and wait, with the defaults that the environment gives.
+//! The settings of a read or a wait, and their defaults from the environment.
 //!
-//! There is no global setter: two libraries in one process must be able to choose differently.
+//! There is no global setter, because two libraries in one process must be able to choose different settings.
 
 use std::ffi::c_void;
 use std::time::Duration;
@@ -35,7 +35,7 @@ type Retake = unsafe extern "C" fn(*mut c_void, *mut c_void);
 #[derive(Clone, Copy)]
 pub struct LockHooks(Release, Retake, *mut c_void);
 
-/// The host's lock, while it is released.
+/// Stands for the host's lock while a wait has released it.
 pub struct Released(LockHooks, *mut c_void);
 
 impl LockHooks {
@@ -61,16 +61,16 @@ impl Released {
 
 #[derive(Clone)]
 pub struct Settings {
-    /// `None` leaves it to the device.
+    /// `None` means the default route of the device.
     pub route: Option<Route>,
-    /// `None` leaves it to how the context was prepared.
+    /// `None` means that the flags given to `fvm_prepare_with` decide.
     pub transport: Option<Transport>,
     pub policy: Policy,
-    /// `Duration::MAX` is for ever.
+    /// `Duration::MAX` means no timeout.
     pub timeout: Duration,
     pub cancel: Option<Cancel>,
     pub hooks: Option<LockHooks>,
-    /// Whether a caller is there to get an error.
+    /// Whether a caller is waiting who can be given an error. This is false on a worker.
     pub attended: bool,
 }
 
@@ -93,7 +93,7 @@ impl Settings {
         }
     }
 
-    /// Whether the caller has asked that a wait can end before the default timeout.
+    /// Whether the caller has asked for a cancel check, or for a timeout shorter than the default.
     #[inline]
     pub fn has_deadline(&self) -> bool {
         self.timeout < DEFAULT_TIMEOUT || self.cancel.is_some()
@@ -103,7 +103,8 @@ impl Settings {
         self.timeout == Duration::MAX && self.cancel.is_none()
     }
 
-    /// The defaults of calls that have no VM, read once. No lock is taken, so a fork cannot strand one.
+    /// The defaults of calls that have no VM. The environment is read once, without a lock, so a fork cannot leave a
+    /// lock held.
     #[inline]
     pub fn from_environment() -> Result<&'static Self> {
         static SETTINGS: OnceBox<Settings> = OnceBox::new();
@@ -117,7 +118,7 @@ pub struct Environment {
 }
 
 impl Environment {
-    /// Every way into fvm passes here first, so it also sets up the process.
+    /// Reads the `FVM_` variables. Every use of fvm comes here first, so this also does the process-wide set-up.
     pub fn read() -> Result<Self> {
         process::set_up();
         trace::set_up();

@@ -28,7 +28,8 @@ pub enum Count {
 const COUNTS: usize = Count::ReadsReceived as usize + 1;
 type Shard = CachePadded<[AtomicU64; COUNTS]>;
 
-/// The first threads to count get a shard each, which they update without a locked instruction. Later ones share.
+/// Each of the first threads gets its own shard, which it updates without an atomic read-modify-write. Later threads
+/// share the other shards.
 const PRIVATE: usize = 48;
 const SHARED: usize = 16;
 

@@ -39,7 +39,7 @@ pub const FVM_ERR_FORKED: Status = 14;
 /// fvm has met a bug of its own.
 pub const FVM_ERR_INTERNAL: Status = 15;
 
-/// Whether a read that gave this status has left the job to the caller's own copy.
+/// Whether a read that failed with this status has enqueued nothing, so that the caller can make its own copy instead.
 pub fn can_fall_back(status: Status) -> bool {
     matches!(
         status,
@@ -54,7 +54,8 @@ pub fn can_fall_back(status: Status) -> bool {
 
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// One pointer wide, so that a `Result` travels in registers, and shared, because poison spreads.
+/// An error is one pointer wide, so that a `Result` is returned in registers. It is reference-counted, because one
+/// error can poison many tensors.
 #[derive(Clone, Debug)]
 pub struct Error(Arc<Details>);
 
@@ -99,14 +100,15 @@ impl Error {
         if can_fall_back(self.status()) { self.with_status(status) } else { self }
     }
 
-    /// The same error, said of `subject`.
+    /// The same error, with `subject` in front of its message.
     #[cold]
     pub fn about(&self, subject: std::fmt::Arguments) -> Self {
         Self::new(self.status(), self.native(), format_args!("{subject}: {}", self.message()))
     }
 }
 
-/// A message borrows its arguments, which would keep them on the stack on the way to success too. A closure copies them.
+/// Builds an error outside the hot path. A format string borrows its arguments, which would force them onto the stack
+/// even when there is no error. The closure copies them instead.
 #[cold]
 #[inline(never)]
 pub fn out_of_line(make: impl FnOnce() -> Error) -> Error {

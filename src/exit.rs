@@ -1,8 +1,8 @@
 //! Keeps workers from running ops while `exit` destroys what those ops use.
 //!
-//! Once `exit` has begun, a worker goes on with an instruction only if somebody waits for it. A wait of the exiting
-//! thread counts at once, as in the destructor of a static. Another thread's wait counts only when `exit` has lasted a
-//! while, because an exit handler may be joining that thread.
+//! Once `exit` has begun, a worker runs an instruction only if some thread waits for it in a call of fvm's. A wait by
+//! the exiting thread counts at once, as in the destructor of a static object. A wait by another thread counts once
+//! `exit` has lasted two seconds, because an exit handler may be joining that thread.
 
 use std::cell::Cell;
 use std::ptr;
@@ -20,14 +20,15 @@ static ANY_WAIT_COUNTS: AtomicBool = AtomicBool::new(false);
 /// How many [`OpenWait`]s count. While any does, every instruction is treated as awaited.
 static OPEN_WAITS: AtomicUsize = AtomicUsize::new(0);
 static BUSY_WORKERS: CachePadded<AtomicUsize> = CachePadded::new(AtomicUsize::new(0));
-/// A forked child's first thread may have been any of its parent's, and so may end before the process does.
+/// Whether this process is a forked child. Its first thread may have been any thread of its parent, so the end of that
+/// thread does not mean `exit`.
 static IS_FORKED: AtomicBool = AtomicBool::new(false);
-/// Paused workers sleep on this. It changes whenever a [`Demand`] does.
+/// Paused workers sleep on this word. It changes whenever they should look again at what is awaited.
 static DEMANDS: AtomicU32 = AtomicU32::new(0);
 
 /// How long `exit` waits for ops that are running.
 const GRACE: Duration = Duration::from_millis(500);
-/// How long only the exiting thread's waits count.
+/// For this long after a worker has paused, only the waits of the exiting thread count.
 const OTHERS_WAIT: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_micros(200);
 
@@ -56,11 +57,13 @@ impl Demand {
         }
     }
 
-    /// Runs the instruction with this ticket on the stream's worker, after any pause. `work` does not unwind.
+    /// Runs the instruction with this ticket on the stream's worker, after pausing if the process is exiting. `work`
+    /// must not unwind.
     #[inline]
     pub fn run(&self, ticket: u64, work: impl FnOnce()) {
         RUNNING.set((self, ticket));
-        // Counting first and then looking, while `begin` does the reverse, means that one of the two sees the other.
+        // The worker counts itself and then checks for `exit`, while `begin` announces `exit` and then reads the count.
+        // So at least one of the two sees the other.
         BUSY_WORKERS.fetch_add(1, SeqCst);
         pause_worker();
         work();
@@ -110,7 +113,7 @@ fn has_begun() -> bool {
     EXITING_THREAD.load(SeqCst) != 0
 }
 
-/// `None` unless this thread is a worker in the middle of an instruction.
+/// Whether some thread waits for the instruction that this worker is running. `None` on any other thread.
 fn is_own_instruction_awaited() -> Option<bool> {
     let (demand, ticket) = RUNNING.get();
     // SAFETY: it is null, or borrowed by the call of `Demand::run` that this thread is in.
@@ -160,7 +163,8 @@ extern "C" fn begin() {
     }
 }
 
-/// Call before starting a worker. It has `exit` pause the workers before it destroys the host's statics and the driver.
+/// Call before starting a worker. It arranges for `exit` to pause the workers before the host's static objects and the
+/// driver are destroyed.
 pub fn watch(on_device: bool) {
     struct MainThread;
     impl Drop for MainThread {
@@ -168,14 +172,16 @@ pub fn watch(on_device: bool) {
             begin();
         }
     }
-    // The main thread's thread-locals are destroyed only by `exit`, and before all handlers, however late those were
-    // registered. On any other thread that would also happen when the thread ends.
+    // The main thread's thread-locals are destroyed only by `exit`, and before any exit handler runs, however late that
+    // was registered. This would not work on another thread, whose thread-locals are also destroyed when the thread
+    // ends.
     thread_local!(static MAIN_THREAD: MainThread = const { MainThread });
     // SAFETY: no precondition.
     if unsafe { libc::getpid() } == rustix::thread::gettid().as_raw_nonzero().get() && !IS_FORKED.load(Relaxed) {
         let _it_is_being_destroyed = MAIN_THREAD.try_with(|_| ());
     }
-    // Handlers run in reverse order, so the driver's needs a later one than the first CPU stream registered.
+    // Exit handlers run in reverse order of registration. The handler of the first CPU stream may be older than the
+    // driver's, so the first CUDA stream registers another.
     static REGISTERED: [AtomicBool; 2] = [const { AtomicBool::new(false) }; 2];
     if !REGISTERED[usize::from(on_device)].swap(true, Relaxed) {
         // SAFETY: `-z nodelete` keeps the handler mapped.

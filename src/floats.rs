@@ -1,21 +1,21 @@
 //! Runs fvm's floating-point arithmetic in the default environment, whatever the host has set for the thread.
 //!
 //! A host may have turned traps on, chosen another rounding mode, or had denormals flushed to zero, as `-ffast-math`
-//! does. Each would crash or change a conversion. So all arithmetic on floats, and their parsing and printing, goes
-//! through here.
+//! does. Any of those could crash a conversion or change its result. So all arithmetic on floats, and all parsing and
+//! printing of them, must go through this module.
 
 use std::hint::black_box;
 
 /// Runs `work` with no traps and default rounding. Afterwards the host's settings and exception flags are as they were.
 #[inline]
 pub fn in_default_environment<T>(work: impl FnOnce() -> T) -> T {
-    let hosts = Environment::get();
+    let hosts = FloatState::get();
     if !hosts.has_default_controls() {
-        Environment::DEFAULT.set();
+        FloatState::DEFAULT.set();
     }
     // The compiler does not know that arithmetic depends on the environment. This keeps it between the two changes.
     let result = black_box(black_box(work)());
-    if Environment::get() != hosts {
+    if FloatState::get() != hosts {
         hosts.set();
     }
     result
@@ -24,10 +24,10 @@ pub fn in_default_environment<T>(work: impl FnOnce() -> T) -> T {
 /// The register MXCSR. Rust's arithmetic never uses the x87 unit.
 #[cfg(target_arch = "x86_64")]
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Environment(u32);
+struct FloatState(u32);
 
 #[cfg(target_arch = "x86_64")]
-impl Environment {
+impl FloatState {
     const DEFAULT: Self = Self(0x1f80);
     const EXCEPTION_FLAGS: u32 = 0x3f;
 
@@ -51,10 +51,10 @@ impl Environment {
 /// The registers FPCR and FPSR.
 #[cfg(target_arch = "aarch64")]
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Environment(u64, u64);
+struct FloatState(u64, u64);
 
 #[cfg(target_arch = "aarch64")]
-impl Environment {
+impl FloatState {
     const DEFAULT: Self = Self(0, 0);
 
     fn has_default_controls(self) -> bool {

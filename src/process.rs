@@ -1,6 +1,7 @@
-//! Being a good guest in the host's process: across `fork`, with its signals, and with few cores.
+//! What fvm needs in order not to disturb the host's process: detecting `fork`, keeping signals away from fvm's
+//! threads, and counting cores.
 //!
-//! Nothing here runs when the library is loaded, and nothing takes a lock that a fork could strand.
+//! Nothing here runs when the library is loaded, and nothing takes a lock that a fork could leave held in the child.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32};
@@ -15,7 +16,8 @@ pub use crate::exit::this_thread;
 static FORKS: AtomicU32 = AtomicU32::new(0);
 static ONE_CORE: AtomicBool = AtomicBool::new(false);
 
-/// Call before making anything that a fork or a panic could affect. Running twice does no harm.
+/// Installs the fork handler and the panic hook. Call this before making anything that a fork or a panic could affect.
+/// Calling it again does no harm.
 pub fn set_up() {
     extern "C" fn in_child() {
         FORKS.fetch_add(1, Relaxed);
@@ -31,7 +33,8 @@ pub fn set_up() {
         }
         DONE.store(true, SeqCst);
     }
-    // This sees a cgroup's quota, but reads files and allocates, so waits cannot ask it.
+    // This call takes a cgroup's quota into account. It reads files and allocates, so the answer is stored for waits to
+    // use.
     ONE_CORE.store(thread::available_parallelism().is_ok_and(|cores| cores.get() == 1), Relaxed);
 }
 
@@ -46,7 +49,8 @@ pub fn is_thread_pinned() -> bool {
     rustix::thread::sched_getaffinity(None).is_ok_and(|cores| cores.count() == 1)
 }
 
-/// The process that made something. A forked child must not touch it: its threads are gone and its locks may be held.
+/// Identifies the process that made an object. A forked child must not touch its parent's objects, because their
+/// threads are gone and their locks may be held.
 #[derive(Clone, Copy)]
 pub struct Origin(u32);
 
@@ -65,13 +69,13 @@ impl Origin {
         ensure!(
             self.is_here(),
             FVM_ERR_FORKED,
-            "{what} belongs to the parent of this forked process: make a new one in the child, on the CPU"
+            "{what} belongs to the parent of this forked process: a forked child can use only a VM that it has made itself, and only on the CPU"
         );
         Ok(())
     }
 }
 
-/// A static that a forked child gets anew, so that it may hold a lock.
+/// A static that starts afresh in a forked child, so that it can safely contain a lock.
 pub struct PerProcess<T>(OnceBox<Generation<T>>);
 
 struct Generation<T> {
@@ -96,8 +100,9 @@ impl<T: Default> PerProcess<T> {
     }
 }
 
-/// Starts a thread that takes none of the host's signals, which the host may block later in order to collect them.
-/// The signals of a fault stay open: if they were blocked, the kernel would skip the host's handler.
+/// Starts a thread that blocks the host's signals, since the host may later block them on its own threads in order to
+/// collect them with `sigwait`. The signals of a fault stay unblocked, or the kernel would kill the process without
+/// running the host's handler.
 pub fn spawn_without_signals(
     builder: thread::Builder,
     body: impl FnOnce() + Send + 'static,

@@ -1,4 +1,6 @@
-//! The primitives of the lock-free code. Under `--cfg loom` they are loom's, so the shipped code is the code checked.
+//! Locks, and the primitives of the lock-free code.
+//!
+//! Under `--cfg loom` the primitives are loom's, so the code that loom checks is the code that ships.
 
 #[cfg(loom)]
 pub use model::*;
@@ -8,10 +10,11 @@ pub use real::*;
 use std::ffi::c_int;
 use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 
-/// Locks, ignoring poison: a panic has been reported as `FVM_ERR_INTERNAL` already, and must not spread.
+/// Locks a mutex, and ignores its poisoning. The panic has been reported as `FVM_ERR_INTERNAL` already, and must not
+/// spread.
 ///
-/// Every lock that a thread may wait for is of this kind. A first wait for parking_lot's registers a destructor for the
-/// thread, and from inside a pthread key's destructor that one never runs, and leaks.
+/// Every lock that a thread may block on is a `std` mutex. The first wait for a parking_lot mutex registers a thread
+/// destructor. If that happens inside the destructor of a pthread key, it never runs, and its memory leaks.
 #[inline]
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -26,10 +29,11 @@ pub fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
     }
 }
 
-/// Runs `work`, which does not unwind, with `pthread_cancel` put off until the thread's next cancellation point after it.
+/// Runs `work` with thread cancellation disabled. A `pthread_cancel` takes effect at the thread's next cancellation
+/// point afterwards. `work` must not unwind.
 ///
 /// A sleep, a driver call and a callback of the host's may each be a cancellation point. Cancelling there would unwind
-/// through Rust's frames, which crashes, or leaves locks held and the device writing to a stack that has gone.
+/// through Rust's frames. That crashes, or leaves locks held and the device writing to a stack that no longer exists.
 #[inline(always)]
 pub fn without_cancellation<T>(work: impl FnOnce() -> T) -> T {
     const PTHREAD_CANCEL_DISABLE: c_int = 1;
@@ -44,7 +48,7 @@ pub fn without_cancellation<T>(work: impl FnOnce() -> T) -> T {
     result
 }
 
-/// Never frees the value, and keeps a pointer to it, so that a host's leak checker does not take it for lost.
+/// Leaks the value on purpose. A pointer to it is kept, so that the host's leak checker does not report it.
 pub fn keep_for_ever<T: Sync>(value: T) -> &'static T {
     static KEPT: Mutex<Vec<&'static dyn Sync>> = Mutex::new(Vec::new());
     let kept = &*Box::leak(Box::new(value));

@@ -11,19 +11,19 @@ pub fn set_up() {
 }
 
 /// Ends when dropped.
-pub struct Range(());
+pub struct NvtxRange(());
 
 #[inline(always)]
-pub fn range(label: &(impl Display + ?Sized)) -> Option<Range> {
+pub fn range(label: &(impl Display + ?Sized)) -> Option<NvtxRange> {
     #[cold]
-    fn push(label: &dyn Display) -> Range {
+    fn push(label: &dyn Display) -> NvtxRange {
         nvtx::range_push!("fvm {label}");
-        Range(())
+        NvtxRange(())
     }
     PROFILED.load(Relaxed).then(|| push(&label))
 }
 
-impl Drop for Range {
+impl Drop for NvtxRange {
     fn drop(&mut self) {
         nvtx::range_pop!();
     }

@@ -6,10 +6,10 @@ use std::ptr::NonNull;
 use super::memory::Block;
 use crate::error::Result;
 
-/// A cache line, which suits every vector instruction, and keeps two scalars from sharing one.
+/// One cache line. That suits every vector instruction, and keeps two scalars from sharing a line.
 const ALIGNMENT: usize = 64;
 
-/// Uninitialised heap memory. Unlike a `Vec`, it reports a failed allocation in place of aborting.
+/// Uninitialised heap memory. Unlike a `Vec`, it reports a failed allocation instead of aborting.
 pub struct Buffer {
     data: NonNull<u8>,
     layout: Layout,

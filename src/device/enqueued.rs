@@ -1,7 +1,7 @@
-//! Counts the work that this thread's reads have put on streams.
+//! Counts the work that this thread's reads have enqueued on streams.
 //!
-//! Some statuses promise that a call enqueued nothing. A driver may give the same errors half way through a read, and
-//! this count is how the C boundary tells the two cases apart.
+//! Some statuses promise the caller that a call enqueued nothing. The driver can return the same errors half way
+//! through a read, and the C boundary uses this count to tell the two cases apart.
 
 use std::cell::Cell;
 

@@ -1,4 +1,4 @@
-//! Which device is meant.
+//! Naming a device, and checking the name.
 
 use crate::error::Result;
 

@@ -1,4 +1,4 @@
-//! Bytes, and where they are.
+//! Plain descriptions of memory: a range of bytes, the kind of memory that it is in, and a two-dimensional block.
 
 use std::ffi::c_void;
 
@@ -23,13 +23,13 @@ impl Source {
 /// Where some bytes are, which decides how they can be fetched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Memory {
-    /// The CPU back end's.
+    /// Memory of the CPU back end.
     Host,
-    /// Host memory that a CUDA stream uses. The driver's copy from it to the host would block.
+    /// Host memory that a CUDA stream uses. The driver would block to copy from it to other host memory.
     Pinned,
     /// Device or managed memory that the stream's kernels can reach.
     Device,
-    /// Memory that only a copy is known to reach, such as another device's.
+    /// Memory that a copy can reach but a kernel may not, such as another device's.
     Remote,
 }
 

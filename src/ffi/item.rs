@@ -1,4 +1,4 @@
-//! Level 2: reads of tensors.
+//! Reads of the VM's tensors.
 
 use std::ffi::c_void;
 use std::ptr;
@@ -96,7 +96,7 @@ pub unsafe extern "C" fn fvm_tensor_item_many(
 ) -> Status {
     // SAFETY: the header's contract.
     call(|| unsafe {
-        let batch = Batch::new(tensors, dtypes, count, options)?;
+        let batch = ItemArguments::new(tensors, dtypes, count, options)?;
         let mut waiter = Waiter::new(&batch.settings);
         let mut items = Items::start(batch.tensors, batch.dtypes, Timing::Now, &mut waiter)?;
         items.wait(&mut waiter)?;
@@ -125,20 +125,20 @@ pub unsafe extern "C" fn fvm_tensor_item_start(
     // SAFETY: the header's contract.
     call(|| unsafe {
         create(out, || {
-            let batch = Batch::new(tensors, dtypes, count, options)?;
+            let batch = ItemArguments::new(tensors, dtypes, count, options)?;
             let items = Items::start(batch.tensors, batch.dtypes, Timing::Later, &mut Waiter::new(&batch.settings))?;
             Ok(fvm_pending::boxed(Values::Tensors(Box::new(items)), &batch.settings))
         })
     })
 }
 
-struct Batch<'a> {
+struct ItemArguments<'a> {
     tensors: &'a [&'a Tensor],
     dtypes: Option<&'a [DType]>,
     settings: std::borrow::Cow<'a, Settings>,
 }
 
-impl Batch<'_> {
+impl ItemArguments<'_> {
     /// # Safety
     /// The contract of `fvm_tensor_item_many`.
     unsafe fn new(

@@ -1,4 +1,4 @@
-//! The result of a read that was started earlier, at either level.
+//! The result of a read that was started earlier, of the caller's own memory or of tensors.
 
 use std::ffi::c_void;
 
@@ -36,8 +36,8 @@ impl Reading for Values {
 
 impl fvm_pending {
     pub(super) fn boxed(values: Values, settings: &Settings) -> *const Self {
-        let producer = if let Values::Tensors(items) = &values { Some(items.producer()) } else { None };
-        Box::into_raw(Box::new(Self(Pending::new(values, settings.clone(), producer))))
+        let streams = if let Values::Tensors(items) = &values { Some(items.streams()) } else { None };
+        Box::into_raw(Box::new(Self(Pending::new(values, settings.clone(), streams))))
     }
 }
 

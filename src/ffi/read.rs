@@ -1,4 +1,4 @@
-//! Level 1: reads of the caller's own memory, on the caller's own stream.
+//! Reads of the caller's own memory, on the caller's own stream.
 
 use std::ffi::c_void;
 use std::ptr;

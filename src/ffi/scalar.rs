@@ -1,4 +1,4 @@
-//! Level 1: typed reads of one value in the caller's own memory.
+//! Typed reads of one value in the caller's own memory.
 
 use std::ffi::c_void;
 use std::ptr::NonNull;
@@ -75,7 +75,7 @@ fn device_for(DLDevice { device_type, device_id: id }: DLDevice) -> Result<Devic
             Ok(Device { r#type: FVM_DEVICE_CUDA, id: FVM_DEVICE_ID_CURRENT })
         }
         DLDeviceType(other) => {
-            Err(error!(FVM_ERR_UNSUPPORTED, "the DLPack device type is {other}: fvm has the CPU and CUDA"))
+            Err(error!(FVM_ERR_UNSUPPORTED, "the DLPack device type is {other}: fvm supports only CPU and CUDA memory"))
         }
     }
 }

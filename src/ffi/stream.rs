@@ -67,7 +67,10 @@ pub unsafe extern "C" fn fvm_stream_create(
             let mode = match flags {
                 _ if flags & FVM_STREAM_ADOPT != 0 => Mode::Adopted(native),
                 _ if !native.is_null() => {
-                    return Err(error!(FVM_ERR_INVALID_ARGUMENT, "`native_stream` needs FVM_STREAM_ADOPT"));
+                    return Err(error!(
+                        FVM_ERR_INVALID_ARGUMENT,
+                        "`native_stream` is set, but `flags` lacks FVM_STREAM_ADOPT: set that flag, or pass null"
+                    ));
                 }
                 FVM_STREAM_INLINE => Mode::Inline,
                 _ => Mode::Worker(options.queue_capacity),

@@ -1,7 +1,8 @@
-//! The instructions that a thread keeps between reads, so that a read takes no lock and allocates nothing.
+//! Each thread keeps its read instructions between reads, so that a read takes no lock and allocates nothing.
 //!
-//! A pthread key's destructor frees it. Unlike `thread_local!`'s, that runs after C++ and Rust thread destructors, and
-//! again if a later key's destructor reads once more. It calls no driver function.
+//! The destructor of a pthread key frees the cache. Unlike the destructor of a `thread_local!`, it runs after those of
+//! C++ and Rust thread-locals, and runs again if a later key's destructor makes another read. It calls no driver
+//! function.
 
 use std::cell::Cell;
 use std::ffi::c_void;
@@ -34,7 +35,7 @@ pub fn take(context: Option<&'static Context>) -> Handover<SyncRead> {
     kept.unwrap_or_else(|| create_instruction(context))
 }
 
-/// Takes an instruction that has been reset.
+/// Puts an instruction that has been reset back in this thread's cache.
 #[inline]
 pub fn keep(instruction: Handover<SyncRead>) {
     with(|cache| {

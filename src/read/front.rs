@@ -1,10 +1,12 @@
 //! The event in front of a read's kernel, which says when the stream's earlier work has finished.
 //!
-//! A dependent launch waits for the kernel before it, but not for the events in between. So its value can reach the
-//! host some microseconds before an earlier event is done. A read on the host's stream waits for this event as well,
-//! and the events of a stream finish in order. The event also tells a starved kernel from one behind running work.
+//! A programmatic dependent launch waits for the previous kernel, but not for the events in between. So its value can
+//! reach the host some microseconds before an earlier event has completed. A read on the host's stream therefore waits
+//! for this event too, and a stream's events complete in order. The event also shows whether a late kernel is behind
+//! running work or has found no free multiprocessor.
 //!
-//! The wait costs about a microsecond. A plain launch, or a word that the stream writes for the host to poll, costs more.
+//! The wait costs about a microsecond. The alternatives cost more: a plain launch, or having the stream write a word
+//! that the host polls.
 
 use crate::device::cuda::{self, Context, Event};
 use crate::error::Result;
@@ -13,7 +15,7 @@ use crate::error::Result;
 pub struct Front {
     /// Taken for the first kernel, and kept for later ones.
     event: Option<(&'static Context, Event)>,
-    /// Whether it has been recorded, and not yet seen done.
+    /// Whether the event has been recorded, and has not yet been seen to complete.
     is_outstanding: bool,
 }
 

@@ -1,9 +1,10 @@
-//! Lending a value to another thread, and never waiting to get it back.
+//! Lending a value to another thread, without ever waiting to get it back.
 //!
-//! A reader lends its instruction to a worker. If it gives up first it simply drops its side, and whichever side is
-//! dropped last drops the value. So nothing queued points into a caller's stack, and nobody waits for recycling.
+//! A reader lends its instruction to a worker. If the reader gives up first, it drops its side, and whichever side is
+//! dropped last drops the value. So nothing in a queue points into a caller's stack, and no reader waits for an
+//! instruction to be returned.
 //!
-//! The one rule: while `lent` is set only the [`Loan`] touches the value, and otherwise only the [`Handover`] does.
+//! There is one rule. While `lent` is set, only the [`Loan`] touches the value. Otherwise only the [`Handover`] does.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -39,7 +40,7 @@ impl<T> Handover<T> {
     #[inline]
     pub fn lend(&mut self) -> Loan<T> {
         assert!(self.get().is_some(), "the value is lent already");
-        // Whatever carries the loan to its thread publishes this.
+        // A relaxed store is enough, because whatever carries the loan to the other thread synchronises with it.
         self.0.lent.store(true, Relaxed);
         Loan(self.0.clone())
     }

@@ -1,4 +1,4 @@
-//! Level 1: reads on the host's own stream, which need no handle and start no thread.
+//! Reads on the host's own CUDA stream, such as `fvm_read`. They need no VM and no handle, and start no thread.
 
 use std::ffi::c_void;
 use std::ptr;
@@ -9,7 +9,7 @@ use super::pending::Reading;
 use super::plan::Timing;
 use super::pool::{LARGEST_BYTES, Pool, SLOT_BYTES};
 use super::reader::Read;
-use super::site::Site;
+use super::target::TargetStream;
 use crate::config::{Settings, Transport};
 use crate::counters::Count;
 use crate::device::cuda::{self, Context, Current, Locator};
@@ -26,7 +26,7 @@ pub const FVM_MAX_BATCH_BYTES: usize = 1048576;
 pub const FVM_MAX_RECEIVE_BYTES: usize = 512;
 const _: () = assert!(FVM_MAX_BATCH_BYTES == LARGEST_BYTES && FVM_MAX_RECEIVE_BYTES == SLOT_BYTES);
 
-/// The host's stream, entered, or `None` on the CPU.
+/// Enters the host's stream and returns it, or returns `None` on the CPU.
 ///
 /// # Safety
 /// On CUDA, `handle` is a stream.
@@ -40,12 +40,12 @@ unsafe fn enter(device: Device, handle: *mut c_void) -> Result<Option<(cuda::Str
     ensure!(
         handle.is_null(),
         FVM_ERR_INVALID_ARGUMENT,
-        "`native_stream` is {handle:p}, but the CPU has none: pass null, or FVM_DEVICE_CUDA"
+        "`native_stream` is {handle:p}, but the CPU has no streams: pass null, or use FVM_DEVICE_CUDA for device memory"
     );
     Ok(None)
 }
 
-/// Ends a blocking read that was `launched`, with the thread's context as it was.
+/// Restores the thread's context, and then waits for a blocking read. `launched` is the result of its launch.
 #[inline]
 fn finish(
     read: &mut Read,
@@ -82,22 +82,22 @@ pub unsafe fn one(
         unsafe { source.data.cast::<u8>().copy_to(out, source.bytes) };
         return Ok(());
     };
-    let (site, mut locator) = (Site::of_host(&stream), Locator::new(stream.context));
+    let (target, mut locator) = (TargetStream::of_host(&stream), Locator::new(stream.context));
     if source.bytes > SLOT_BYTES {
         // SAFETY: the source was located, and `out` is by the contract above.
-        return unsafe { download(site, source, locator.locate(source)?, out, waiter) };
+        return unsafe { download(target, source, locator.locate(source)?, out, waiter) };
     }
     let mut read = Read::new(Some(&stream));
     read.instruction().push(source, locator.locate_alone(source)?);
     // SAFETY: the source was located.
-    let launched = unsafe { read.launch(Some(site), Timing::Now, waiter) };
+    let launched = unsafe { read.launch(Some(target), Timing::Now, waiter) };
     finish(&mut read, launched, Some((stream, current)), waiter)?;
     // SAFETY: by the contract above.
     unsafe { read.bytes().as_ptr().copy_to_nonoverlapping(out, source.bytes) };
     Ok(())
 }
 
-/// Launches the read of a batch, and waits for it if its timing is now.
+/// Launches the read of a batch. If `timing` is [`Timing::Now`], this also waits for it.
 ///
 /// # Safety
 /// On CUDA `handle` is a stream, and for the CPU the sources are readable.
@@ -135,7 +135,7 @@ pub unsafe fn many(
         instruction.push(source, locate().map_err(|error| error.about(format_args!("`sources[{index}]`")))?);
     }
     // SAFETY: CUDA sources were located, and the rest is by the contract above.
-    let launched = unsafe { read.launch(stream.map(Site::of_host), timing, waiter) };
+    let launched = unsafe { read.launch(stream.map(TargetStream::of_host), timing, waiter) };
     match timing {
         Timing::Now => finish(&mut read, launched, entered, waiter)?,
         Timing::Later => launched?,
@@ -143,7 +143,8 @@ pub unsafe fn many(
     Ok(read)
 }
 
-/// Without room on the device for a snapshot, pinned memory is loaded after a wait, which a pending read must not make.
+/// Refuses a pending read of pinned memory. If the device had no room for a snapshot, the read would have to wait for
+/// the stream, and starting a pending read must not wait.
 #[inline]
 pub fn check_timing(timing: Timing, memory: Memory) -> Result<()> {
     ensure!(
@@ -185,15 +186,15 @@ pub unsafe fn receive(
         Count::ReadsReceived.add(1);
         return Ok(());
     };
-    let (site, mut read) = (Site::of_host(&stream), Read::new(Some(&stream)));
-    Feed::with(site, Timing::Now, |feed| feed.admit(1, waiter))?;
-    // The producer has the locks that its caller had.
+    let (target, mut read) = (TargetStream::of_host(&stream), Read::new(Some(&stream)));
+    Feed::with(target, Timing::Now, |feed| feed.admit(1, waiter))?;
+    // The producer must run with the host's lock held if its caller held it, so take the lock back first.
     waiter.hooks.retake_lock();
     let instruction = read.instruction();
     instruction.push(Source { data: ptr::null(), bytes }, Memory::Device);
     instruction.stage(settings, Timing::Now)?;
     // SAFETY: it was staged just above, in this stream's context.
-    let launched = unsafe { instruction.launch_producer(site, written_once, produce) };
+    let launched = unsafe { instruction.launch_producer(target, written_once, produce) };
     finish(&mut read, launched, Some((stream, current)), waiter)?;
     deliver(read.bytes());
     Count::ReadsReceived.add(1);

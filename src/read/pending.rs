@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::process::{Origin, this_thread};
 use crate::wait::{Subject, Waiter, Watch};
 
-/// A read that has been started. Once it has an outcome, both methods keep giving it.
+/// A read that has been started. Once it has an outcome, both methods keep returning that outcome.
 pub trait Reading {
     /// Whether the values have arrived. Never waits.
     fn test(&mut self) -> Result<bool>;
@@ -17,7 +17,7 @@ pub trait Reading {
 }
 
 /// The streams that a read of tensors waits for.
-pub trait Producer: Subject + Send + Sync {
+pub trait AwaitedStreams: Subject + Send + Sync {
     /// Refuses a wait that could never end.
     fn may_wait(&self) -> Result<()>;
 }
@@ -25,22 +25,24 @@ pub trait Producer: Subject + Send + Sync {
 pub struct Pending<R> {
     origin: Origin,
     settings: Settings,
-    /// For a thread that waits while another has the read.
-    producer: Option<Box<dyn Producer>>,
-    /// Held for a whole wait, so it is only ever tried, and no thread parks for it.
+    /// Lets a second waiting thread watch the streams' progress while the first holds `read`.
+    streams: Option<Box<dyn AwaitedStreams>>,
+    /// This lock is held for a whole wait, so other threads only ever try it, and never block on it.
     read: Mutex<R>,
-    /// The thread in that wait, or 0. Its cancel check may run a signal handler that asks for the same values.
+    /// The thread that is waiting with `read` locked, or 0. Its cancel check may run a signal handler that asks for the
+    /// same values, which must be refused.
     waiting: AtomicUsize,
-    /// So that a read which was ready once never seems unready because another thread has the lock.
+    /// Remembers that the values have arrived, so that a test does not say "not ready" just because another thread has
+    /// the lock.
     arrived: AtomicBool,
 }
 
 impl<R: Reading> Pending<R> {
-    pub fn new(read: R, settings: Settings, producer: Option<Box<dyn Producer>>) -> Self {
+    pub fn new(read: R, settings: Settings, streams: Option<Box<dyn AwaitedStreams>>) -> Self {
         Self {
             origin: Origin::here(),
             settings,
-            producer,
+            streams,
             read: Mutex::new(read),
             waiting: AtomicUsize::new(0),
             arrived: AtomicBool::new(false),
@@ -65,7 +67,7 @@ impl<R: Reading> Pending<R> {
         ensure!(
             self.waiting.load(Relaxed) != this_thread(),
             FVM_ERR_WOULD_DEADLOCK,
-            "a hook of this pending read's wait cannot wait for it again"
+            "this thread is already waiting for this pending read, so a hook of that wait cannot wait for it again"
         );
         let mut waiter = Waiter::new(settings);
         let mut read = self.read.try_lock().map_or_else(|| self.wait_for_lock(&mut waiter), Ok)?;
@@ -85,9 +87,9 @@ impl<R: Reading> Pending<R> {
 
     #[cold]
     fn wait_for_lock(&self, waiter: &mut Waiter) -> Result<MutexGuard<'_, R>> {
-        let producer = self.producer.as_deref().filter(|_| !self.arrived.load(Relaxed));
-        producer.map_or(Ok(()), Producer::may_wait)?;
-        let subject = producer.map(|producer| producer as &dyn Subject);
+        let streams = self.streams.as_deref().filter(|_| !self.arrived.load(Relaxed));
+        streams.map_or(Ok(()), AwaitedStreams::may_wait)?;
+        let subject = streams.map(|streams| streams as &dyn Subject);
         waiter.until(Watch { subject, ..Watch::condition() }, |_| self.read.try_lock()).map_err(|stop| {
             stop.error(
                 &subject.map_or("a pending read, which another thread is waiting for too".into(), Subject::describe),

@@ -1,10 +1,12 @@
-//! Each context's pinned buffers, each with an event. A pool never shrinks: freeing waits for the whole device.
+//! Each context's pinned buffers, each with its own event. A pool never shrinks, because freeing pinned memory waits
+//! for the whole device.
 //!
-//! Pinning can starve for seconds while many threads launch. So a context's first read pins enough for about a hundred
-//! threads, and after that one thread grows the pool early, while the others go on with what is left.
+//! Pinning memory can block for seconds while many threads are launching. So a context's first read pins enough for
+//! about a hundred threads. After that, one thread grows the pool early while the others go on with what is left.
 //!
-//! There is a pool for each power of two from a slot's size to 16 MiB. It asks the driver which buffers have come back
-//! only when it runs short, and then grows in proportion to those that have not. So its queries are linear in its reads.
+//! There is a pool for each power of two from 512 bytes to 16 MiB. A pool queries the events of its buffers only when
+//! it runs short, and then grows in proportion to the buffers that are still in use. So the number of queries is linear
+//! in the number of reads.
 
 use std::collections::VecDeque;
 use std::ptr::{self, NonNull};
@@ -17,7 +19,7 @@ use crate::device::cuda::{Context, Event};
 use crate::error::Result;
 use crate::sync::{keep_for_ever, lock, try_lock};
 
-/// The most that is polled for. A longer read waits for its event.
+/// The most bytes that a reader polls for. A longer read waits for its event.
 pub(crate) const SLOT_BYTES: usize = 512;
 pub(super) const MEDIUM_BYTES: usize = 16 << 10;
 pub(super) const LARGEST_BYTES: usize = 1 << 20;
@@ -31,7 +33,7 @@ struct Class {
     bytes: usize,
     /// The fewest buffers that are pinned at a time.
     in_a_slab: usize,
-    /// With only this many free, the pool grows.
+    /// The pool grows when only this many buffers are free.
     reserve: usize,
 }
 
@@ -45,13 +47,13 @@ impl Class {
 }
 
 #[derive(Clone, Copy)]
-pub struct Buffer {
+pub struct PinnedBuffer {
     pub data: NonNull<u8>,
     pub event: Event,
 }
 
 // SAFETY: whoever has taken a buffer owns its memory.
-unsafe impl Send for Buffer {}
+unsafe impl Send for PinnedBuffer {}
 
 /// The buffers of one size in one context.
 pub struct Pool {
@@ -63,9 +65,10 @@ pub struct Pool {
 
 #[derive(Default)]
 struct Lists {
-    free: Vec<Buffer>,
-    /// Given back while the device might still write to them. Those that were asked about last are at the back.
-    in_flight: VecDeque<Buffer>,
+    free: Vec<PinnedBuffer>,
+    /// Buffers that were given back while the device might still write to them. The most recently queried are at the
+    /// back.
+    in_flight: VecDeque<PinnedBuffer>,
     total: usize,
 }
 
@@ -76,14 +79,15 @@ struct Pools {
 }
 
 impl Pool {
-    /// The pool for a call that waits. Few are under way at once, so they share three sizes, of which a context's first
-    /// read pins the smaller two. Its buffers hold `bytes`, or else are the largest that there are.
+    /// The pool for a blocking call. Few such calls are under way at once, so they share three sizes, and a context's
+    /// first read pins the smaller two. The pool's buffers hold `bytes`, or are of the largest of the three sizes.
     pub fn of(context: &'static Context, bytes: usize) -> Result<&'static Self> {
         let size = [SLOT_BYTES, MEDIUM_BYTES].into_iter().find(|&size| bytes <= size).unwrap_or(LARGEST_BYTES);
         Self::fitting(context, size)
     }
 
-    /// The pool with the smallest buffers that hold `bytes`: for pending reads, which may be many, and large downloads.
+    /// The pool with the smallest buffers that hold `bytes`. This is for pending reads, of which there may be many, and
+    /// for large downloads.
     pub fn fitting(context: &'static Context, bytes: usize) -> Result<&'static Self> {
         let pools = Pools::of(context.owner());
         let stock = || [SLOT_BYTES, MEDIUM_BYTES].into_iter().try_for_each(|size| pools.holding(size).grow());
@@ -96,8 +100,8 @@ impl Pool {
         self.class.bytes
     }
 
-    /// Never waits for a buffer that is in flight.
-    pub fn take(&self) -> Result<Buffer> {
+    /// Takes a free buffer, growing the pool if necessary. This never waits for a buffer that the device is using.
+    pub fn take(&self) -> Result<PinnedBuffer> {
         loop {
             if let Some(free) = self.reclaim(usize::MAX)?.filter(|_| self.is_short()) {
                 let alone = if free == 0 { Some(lock(&self.growing)) } else { try_lock(&self.growing) };
@@ -111,14 +115,15 @@ impl Pool {
         }
     }
 
-    /// Whether so few are free that the next takes would soon have to ask about all that is in flight again.
+    /// Whether so few buffers are free that all those in flight would soon have to be queried again.
     fn is_short(&self) -> bool {
         let Lists { free, in_flight, .. } = &*lock(&self.lists);
         free.len() <= 2 * self.class.reserve + in_flight.len() / 8
     }
 
-    /// `None` if the pool would have to grow beyond its first slab, or wait for another thread to pin that.
-    pub fn try_take(&self) -> Result<Option<Buffer>> {
+    /// Like [`Self::take`], but returns `None` if the pool would have to grow beyond its first allocation, or wait for
+    /// another thread to pin that.
+    pub fn try_take(&self) -> Result<Option<PinnedBuffer>> {
         if self.reclaim(self.class.in_a_slab)? == Some(0)
             && let Some(_alone) = try_lock(&self.growing)
             && lock(&self.lists).total == 0
@@ -128,14 +133,15 @@ impl Pool {
         Ok(lock(&self.lists).free.pop())
     }
 
-    /// If only the reserve is free, frees the buffers that the device has finished with, and says how many are free now.
-    /// It asks about `limit` buffers at most.
+    /// If no more than the reserve is free, queries up to `limit` buffers in flight and frees those that are done. It
+    /// then returns how many are free.
     fn reclaim(&self, limit: usize) -> Result<Option<usize>> {
         let Lists { free, in_flight, .. } = &mut *lock(&self.lists);
         if free.len() > self.class.reserve {
             return Ok(None);
         }
-        // Queries never block, so they may run under the lock. Outside it, others would find nothing and grow.
+        // A query never blocks, so it may run under the lock. If the buffers were taken out to be queried, other
+        // threads would find none and grow the pool.
         for _ in 0..limit.min(in_flight.len()) {
             if self.context.is_done(in_flight[0].event)? {
                 free.extend(in_flight.pop_front());
@@ -152,20 +158,20 @@ impl Pool {
         let slab = self.context.pin(in_a_slab * bytes).inspect_err(|_| self.context.return_events(events.clone()))?;
         let Lists { free, in_flight, total } = &mut *lock(&self.lists);
         *total += in_a_slab;
-        // Room for all in both lists, so that giving one back never allocates.
+        // Make room for every buffer in both lists, so that giving a buffer back never allocates.
         free.reserve(*total - free.len());
         in_flight.reserve(*total - in_flight.len());
         // SAFETY: each buffer is inside the slab.
-        let buffer = |(index, event)| Buffer { data: unsafe { slab.add(index * bytes) }, event };
+        let buffer = |(index, event)| PinnedBuffer { data: unsafe { slab.add(index * bytes) }, event };
         free.extend(events.into_iter().enumerate().map(buffer));
         Ok(())
     }
 
-    /// Calls no driver function, so an exiting thread may do it.
+    /// Gives a buffer back. This calls no driver function, so a thread may do it while it exits.
     ///
     /// # Safety
     /// The buffer was taken from this pool. Unless it is `in_flight`, with its event behind it, the device is done.
-    pub unsafe fn give_back(&self, buffer: Buffer, in_flight: bool) {
+    pub unsafe fn give_back(&self, buffer: PinnedBuffer, in_flight: bool) {
         if !self.context.is_inherited() {
             let mut lists = lock(&self.lists);
             if in_flight { lists.in_flight.push_back(buffer) } else { lists.free.push(buffer) }

@@ -1,11 +1,12 @@
-//! The reader's side of a read: it holds this thread's instruction, and recycles or abandons it when dropped.
+//! The reader's side of a read. A [`Read`] holds one of the thread's instructions, and recycles or abandons it when it
+//! is dropped.
 
 use super::cache;
 use super::handover::{Handover, Loan};
 use super::pending::Reading;
 use super::plan::Timing;
-use super::site::Site;
 use super::sync_read::SyncRead;
+use super::target::TargetStream;
 use crate::counters::Count;
 use crate::device::{Memory, Source, cuda};
 use crate::error::Result;
@@ -26,14 +27,14 @@ impl Read {
         self.0.as_mut().expect("the read is not being dropped")
     }
 
-    /// Panics while a worker has it.
+    /// The instruction. This panics while it is lent to a worker.
     #[inline]
     pub fn instruction(&mut self) -> &mut SyncRead {
         self.handover().get().expect("the instruction is not lent")
     }
 
-    /// For a worker to launch. Until it drops the loan, the reader looks at neither slot nor event: a reused event
-    /// still reports the previous read.
+    /// Lends the instruction to a worker, which launches it. Until the loan is dropped, the reader must look at neither
+    /// the slot nor the event, because a reused event still reports the previous read.
     #[inline]
     pub fn lend(&mut self) -> Loan<SyncRead> {
         self.handover().lend()
@@ -42,24 +43,24 @@ impl Read {
     /// Stages and launches the read on this thread.
     ///
     /// # Safety
-    /// Each source is in the memory that it was pushed with, and `site` has the read's context.
+    /// Each source is in the memory that it was pushed with, and `target` has the read's context.
     #[inline]
-    pub unsafe fn launch(&mut self, site: Option<Site>, timing: Timing, waiter: &mut Waiter) -> Result<()> {
+    pub unsafe fn launch(&mut self, target: Option<TargetStream>, timing: Timing, waiter: &mut Waiter) -> Result<()> {
         let instruction = self.instruction();
         instruction.stage(waiter.settings, timing)?;
         // SAFETY: by the contract above.
-        unsafe { instruction.launch(site, waiter) }
+        unsafe { instruction.launch(target, waiter) }
     }
 
-    /// Launches a read of `source`, whose arrival shows that all before it on the stream has finished.
+    /// Launches a read of `source`. Its arrival shows that all earlier work on the stream has finished.
     ///
     /// # Safety
     /// `source` is in `memory`.
-    pub unsafe fn behind(site: Site, source: Source, memory: Memory, waiter: &mut Waiter) -> Result<Self> {
-        let mut read = Self::new(Some(site.stream));
+    pub unsafe fn behind(target: TargetStream, source: Source, memory: Memory, waiter: &mut Waiter) -> Result<Self> {
+        let mut read = Self::new(Some(target.stream));
         read.instruction().push(source, if memory == Memory::Pinned { memory } else { Memory::Remote });
         // SAFETY: by the contract above, and a copy can fetch whatever a kernel can.
-        unsafe { read.launch(Some(site), Timing::Now, waiter) }.map(|()| read)
+        unsafe { read.launch(Some(target), Timing::Now, waiter) }.map(|()| read)
     }
 
     /// Waits for a launched read. `subject` is the VM's stream, if there is one.
@@ -105,7 +106,7 @@ impl Drop for Read {
                 instruction.reset();
                 cache::keep(handover);
             }
-            // The worker that has it will drop it, and its slots go to the pool.
+            // The worker that has the instruction will drop it, which returns its slots to the pool.
             None => Count::ReadsAbandoned.add(1),
         }
     }

@@ -1,22 +1,24 @@
-//! A slot: pinned memory that the device writes, and the event behind that work.
+//! A slot is a pinned buffer that the device writes, together with the event behind that work.
 //!
-//! A slot is used again only once the device is known to be done with it, even if its value was seen long before: a
-//! copy may deliver a byte twice. Asking the event takes about as long as a copy's flight. So a thread alternates
-//! between two slots: a stream is in order, and the arrival of a value in one shows that the other is done.
+//! A copy may deliver a byte twice. So a slot is reused only once the device is known to have finished with it, even if
+//! its value was seen long before. Querying the event would take about as long as the copy itself, so a thread
+//! alternates between two slots instead. A stream runs in order, and the arrival of a value in one slot shows that the
+//! earlier copy into the other has finished.
 
 use std::slice;
 use std::sync::atomic::{AtomicU8, Ordering::Acquire};
 
-use super::pool::{Buffer, Pool, SLOT_BYTES};
+use super::pool::{PinnedBuffer, Pool, SLOT_BYTES};
 use crate::device::cuda::{self, Context};
 use crate::error::Result;
 
 #[derive(PartialEq, Eq)]
-enum State {
+enum SlotState {
     Free,
-    /// On the stream with this id.
+    /// Work that writes the slot has been enqueued on the stream with this id.
     InFlight(u64),
-    /// Work went out and its event did not, so nothing can ever say that the device is done.
+    /// Work was enqueued, but the event behind it could not be recorded. The slot is never reused: nothing can say when
+    /// the device is done, and work that a capture has put in a graph may run again at any time.
     Lost,
 }
 
@@ -24,32 +26,32 @@ enum State {
 #[derive(PartialEq, Eq)]
 pub enum Arrival {
     Nothing,
-    /// Either it is arriving, or it holds the sentinel.
+    /// Some bytes differ from the sentinel. Either the value is still arriving, or it contains the sentinel byte.
     Part,
     All,
 }
 
-/// Dropping it gives it back to its pool, in whatever state.
+/// Dropping a slot gives its buffer back to the pool, even while the device is still writing it.
 pub struct Slot {
     pool: &'static Pool,
-    buffer: Buffer,
-    state: State,
+    buffer: PinnedBuffer,
+    state: SlotState,
 }
 
 impl Slot {
-    /// A free slot that holds `bytes`, or else as large a one as there is.
+    /// Takes a free slot that holds `bytes`, or the largest kind if none does.
     pub fn take(context: &'static Context, bytes: usize) -> Result<Self> {
         Self::take_from(Pool::of(context, bytes)?)
     }
 
     pub fn take_from(pool: &'static Pool) -> Result<Self> {
-        Ok(Self { pool, buffer: pool.take()?, state: State::Free })
+        Ok(Self { pool, buffer: pool.take()?, state: SlotState::Free })
     }
 
     /// The same as [`Self::take`], but `None` if others have all the buffers of that size.
     pub fn try_take(context: &'static Context, bytes: usize) -> Result<Option<Self>> {
         let pool = Pool::of(context, bytes)?;
-        Ok(pool.try_take()?.map(|buffer| Self { pool, buffer, state: State::Free }))
+        Ok(pool.try_take()?.map(|buffer| Self { pool, buffer, state: SlotState::Free }))
     }
 
     #[inline]
@@ -62,7 +64,7 @@ impl Slot {
         self.pool.buffer_bytes()
     }
 
-    /// It is there only while the context lives.
+    /// The slot's memory, which exists only while the context lives.
     #[inline]
     pub fn data(&self) -> *mut u8 {
         self.buffer.data.as_ptr()
@@ -70,23 +72,25 @@ impl Slot {
 
     #[inline]
     pub fn is_free(&self) -> bool {
-        self.state == State::Free
+        self.state == SlotState::Free
     }
 
-    /// Records the event behind the work that uses the slot. The stream has been entered since the last wait.
+    /// Records the event behind the work that uses the slot. The stream must have been entered since the last wait.
     #[inline]
     pub fn seal(&mut self, stream: &cuda::Stream) -> Result<()> {
-        self.state = State::Lost;
+        self.state = SlotState::Lost;
         stream.record(self.buffer.event)?;
-        // Without an id the read fails, and its slot goes to the pool, which needs only the event.
+        // If the stream's id cannot be had, the read fails. Its slot then goes back to the pool, which needs only the
+        // event.
         let id = stream.id();
-        self.state = State::InFlight(*id.as_ref().unwrap_or(&0));
+        self.state = SlotState::InFlight(*id.as_ref().unwrap_or(&0));
         id.map(drop)
     }
 
-    /// The same after a wait or foreign code, during which a capture may have begun or the context gone.
+    /// Like [`Self::seal`], for use after a wait or the host's code. A capture may have begun meanwhile, or the context
+    /// may have gone.
     pub fn seal_if_possible(&mut self, stream: &cuda::Stream) -> Result<()> {
-        self.state = State::Lost;
+        self.state = SlotState::Lost;
         stream.enter().and_then(|_current| self.seal(stream))
     }
 
@@ -95,24 +99,25 @@ impl Slot {
     pub fn finish(&mut self) -> Result<bool> {
         let done = self.context().is_done(self.buffer.event)?;
         if done {
-            self.state = State::Free;
+            self.state = SlotState::Free;
         }
         Ok(done)
     }
 
     #[inline]
     pub fn is_in_flight_with(&self, other: &Self) -> bool {
-        matches!(self.state, State::InFlight(_)) && self.state == other.state
+        matches!(self.state, SlotState::InFlight(_)) && self.state == other.state
     }
 
     /// # Safety
     /// The sealed work is done.
     #[inline]
     pub unsafe fn set_free(&mut self) {
-        self.state = State::Free;
+        self.state = SlotState::Free;
     }
 
-    /// Loads the slot into `value` while the device may be writing it. The bytes from `last` on are due last.
+    /// Loads the slot into `value` while the device may be writing it. The bytes from `last` on are expected to arrive
+    /// last, so they are checked first.
     ///
     /// # Safety
     /// The context is alive.
@@ -127,8 +132,8 @@ impl Slot {
         if value.contains(&sentinel) { Arrival::Part } else { Arrival::All }
     }
 
-    /// The same for a value that is followed by its complement. Most large batches hold the sentinel somewhere, and
-    /// the complement tells such a byte from one that has not arrived.
+    /// Like [`Self::poll`], for a value that the kernel follows with its complement. Most large batches contain the
+    /// sentinel byte somewhere, and the complement distinguishes such a byte from one that has not arrived.
     ///
     /// # Safety
     /// The context is alive.
@@ -159,9 +164,9 @@ fn load(byte: &AtomicU8) -> u8 {
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        if self.state != State::Lost {
+        if self.state != SlotState::Lost {
             // SAFETY: the buffer is this pool's, and a slot that has work on it has been sealed.
-            unsafe { self.pool.give_back(self.buffer, self.state != State::Free) };
+            unsafe { self.pool.give_back(self.buffer, self.state != SlotState::Free) };
         }
     }
 }

@@ -1,10 +1,10 @@
-//! What a read fetches, and enqueuing that by either transport.
+//! The list of memory ranges that a read fetches, and enqueuing the copies or the kernel that fetch them.
 
 use smallvec::SmallVec;
 
 use super::feed::Feed;
 use super::pool::SLOT_BYTES;
-use super::site::{Access, Site};
+use super::target::{Access, TargetStream};
 use crate::device::cuda::{GATHER_PIECE_BYTES, GATHER_PIECES, Launch, Snapshot, transfer};
 use crate::device::{Memory, Source};
 use crate::error::Result;
@@ -37,20 +37,21 @@ impl Sources {
         &self.list
     }
 
-    /// Of all the values, which lie back to back in the slot.
+    /// The total size of the values, which lie back to back in the slot.
     #[inline]
     pub fn bytes(&self) -> usize {
         self.bytes
     }
 
-    /// Whether the kernel can reach them all. One thread fetches each piece, so large ones are better left to a copy.
+    /// Whether the kernel can fetch all the sources. One GPU thread copies each piece, so large sources are better left
+    /// to a copy.
     #[inline]
     pub fn suit_a_kernel(&self) -> bool {
         let largest = if self.list.len() == 1 { SLOT_BYTES } else { GATHER_PIECE_BYTES };
         self.iter().all(|(source, memory, _)| memory == Memory::Device && source.bytes <= largest)
     }
 
-    /// Each with its offset in the slot.
+    /// Each source, with its kind of memory and its offset in the slot.
     #[inline]
     fn iter(&self) -> impl Iterator<Item = (Source, Memory, usize)> {
         self.list.iter().zip(&self.memories).scan(0, |end, (&source, &memory)| {
@@ -71,31 +72,31 @@ impl Sources {
     /// # Safety
     /// Each source is in the memory that it was pushed with, and `slot` is pinned memory with room for them all.
     #[inline]
-    pub unsafe fn copy(&self, site: Site, slot: *mut u8, feed: &mut Feed, waiter: &mut Waiter) -> Result<()> {
+    pub unsafe fn copy(&self, target: TargetStream, slot: *mut u8, feed: &mut Feed, waiter: &mut Waiter) -> Result<()> {
         self.iter().filter(|(source, ..)| source.bytes != 0).try_for_each(|(source, memory, at)| {
             feed.admit(1, waiter)?;
             // SAFETY: by the contract above.
-            unsafe { copy_to_slot(site, slot.add(at), source, memory, waiter) }
+            unsafe { copy_to_slot(target, slot.add(at), source, memory, waiter) }
         })
     }
 
-    /// Unless `mirror` is 0, the complement of each byte goes that many bytes further on too.
+    /// Enqueues the kernel. Unless `mirror` is 0, it also writes the complement of each byte `mirror` bytes further on.
     ///
     /// # Safety
     /// They suit a kernel, which is loaded, and `slot` is pinned memory with room for all that.
     pub unsafe fn gather(
         &self,
-        site: Site,
+        target: TargetStream,
         launch: Launch,
         (mut slot, mirror): (*mut u8, usize),
         feed: &mut Feed,
         waiter: &mut Waiter,
     ) -> Result<()> {
-        let gather = site.stream.context.gather().expect("the kernel is loaded");
+        let gather = target.stream.context.gather().expect("the kernel is loaded");
         for sources in self.list.chunks(GATHER_PIECES) {
             feed.admit(1, waiter)?;
             // SAFETY: by the contract above.
-            unsafe { gather.launch(site.stream.handle(), launch, sources, slot, mirror)? };
+            unsafe { gather.launch(target.stream.handle(), launch, sources, slot, mirror)? };
             slot = slot.wrapping_add(sources.iter().map(|source| source.bytes).sum());
         }
         Ok(())
@@ -108,7 +109,7 @@ impl Sources {
 /// `source` is in `memory`, and `slot` is pinned memory with room for it.
 #[inline]
 pub unsafe fn copy_to_slot(
-    site: Site,
+    target: TargetStream,
     slot: *mut u8,
     source: Source,
     memory: Memory,
@@ -117,20 +118,21 @@ pub unsafe fn copy_to_slot(
     // SAFETY: by the contract above.
     unsafe {
         if memory != Memory::Pinned {
-            return transfer::copy_to_pinned(site.stream, slot, source);
+            return transfer::copy_to_pinned(target.stream, slot, source);
         }
-        // The CPU would copy from the host to the host, while later work might be writing. So the bytes go by the device.
-        let is_shared = site.access == Access::Shared;
+        // The driver would copy from host to host on the CPU, while later work might be writing the source. So the
+        // bytes go through a snapshot on the device.
+        let is_shared = target.access == Access::Shared;
         match if is_shared {
-            Some(Snapshot::require(site.stream, source)?)
+            Some(Snapshot::require(target.stream, source)?)
         } else {
-            Snapshot::take(site.stream, source)?
+            Snapshot::take(target.stream, source)?
         } {
-            Some(snapshot) => transfer::copy_to_pinned(site.stream, slot, snapshot.source),
+            Some(snapshot) => transfer::copy_to_pinned(target.stream, slot, snapshot.source),
             // Nothing else is enqueued on a stream of the VM's own during this read's turn.
             None => {
-                site.barrier(waiter)?;
-                site.stream.enter().map(|_current| slot.copy_from_nonoverlapping(source.data.cast(), source.bytes))
+                target.barrier(waiter)?;
+                target.stream.enter().map(|_current| slot.copy_from_nonoverlapping(source.data.cast(), source.bytes))
             }
         }
     }

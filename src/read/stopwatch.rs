@@ -1,19 +1,20 @@
-//! Times a read for its thread's [`History`].
+//! Times a read, and adds the result to its thread's [`History`].
 
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::time::{Duration, Instant};
 
 use super::front::Front;
-use super::plan::{DETOUR, History, Report, Went};
+use super::plan::{DETOUR, History, Observation, Went};
 use crate::counters::Count;
 use crate::device::cuda;
 use crate::error::Result;
 
-/// A kernel that has not run this long after the work in front of it has found no free multiprocessor.
-/// A batch is given as much longer as its copies would take.
+/// A kernel that has not run this long after the work in front of it finished has found no free multiprocessor. A batch
+/// gets extra time, as much as copying its values would take.
 const STARVED: Duration = Duration::from_micros(100);
-/// Less than a launch takes. For about as long after a read, a query would also still say that its stream is busy.
+/// This is less than a launch takes. For about this long after a read, `cuStreamQuery` would also still say that the
+/// stream is busy.
 const BACK_TO_BACK: Duration = Duration::from_micros(2);
 
 /// What a thread knows from its earlier reads.
@@ -52,7 +53,8 @@ impl Stopwatch {
         self.front_seen_done = None;
     }
 
-    /// Call now and then, just after seeing that the values had not arrived at the time `looked`.
+    /// Checks whether the read's kernel is starved of a multiprocessor. Call this now and then, just after seeing that
+    /// the values had not arrived at the time `looked`.
     pub fn note_absence(&mut self, values: usize, looked: Instant, front: &mut Front) -> Result<()> {
         let Some((_, went @ (Went::Kernel | Went::Starved(_)))) = &mut self.running else { return Ok(()) };
         match self.front_seen_done {
@@ -69,7 +71,7 @@ impl Stopwatch {
         let Some((started, went)) = self.running.take() else { return };
         let now = Instant::now();
         Count::KernelsStarved.add(matches!(went, Went::Starved(_)).into());
-        let history = PAST.get().history.after(Report { values, went, waited: now - started });
+        let history = PAST.get().history.after(Observation { values, went, waited: now - started });
         PAST.set(Past { history, last: Some((now, stream.handle())) });
     }
 }

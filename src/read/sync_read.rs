@@ -1,4 +1,8 @@
-//! The read instruction. A thread reuses its own: it lists the sources, somebody launches it, and the reader polls it.
+//! The read instruction, which each thread reuses from one read to the next.
+//!
+//! The reader lists the sources and *stages* the instruction, which readies a pinned slot. The reader or a worker then
+//! launches it, and the reader polls it. Before the launch the slot is filled with a *sentinel* byte, so the values
+//! have arrived once no byte of the slot is the sentinel.
 
 use std::time::Instant;
 use std::{mem, ptr};
@@ -7,12 +11,12 @@ use smallvec::SmallVec;
 
 use super::feed::Feed;
 use super::front::Front;
-use super::plan::{self, Means, Request, Signal, Timing, Went};
+use super::plan::{self, Means, ReadRequest, Signal, Timing, Went};
 use super::pool::{Pool, SLOT_BYTES};
-use super::site::{Access, Site};
 use super::slot::{Arrival, Slot};
 use super::sources::Sources;
 use super::stopwatch::{Past, Stopwatch};
+use super::target::{Access, TargetStream};
 use crate::config::{Route, Settings, Transport};
 use crate::counters::Count;
 use crate::device::cuda::{self, Context};
@@ -20,41 +24,42 @@ use crate::device::{Memory, Source};
 use crate::error::{Error, Result};
 use crate::wait::{Effort, Waiter};
 
-/// A larger batch's lists are not kept for the next read.
+/// Lists that have grown beyond this size are not kept for the next read.
 const KEEP_BYTES: usize = 16 << 10;
 
-/// What a slot holds until its value arrives. These are rare in small integers and bools, and as a float's top byte.
-/// A value that holds the sentinel must wait for its event, and then the next read has another.
+/// The bytes that may serve as the sentinel. They are rare in small integers, in bools, and as the top byte of a float.
+/// A value that contains the sentinel has to wait for its event, and the next read then uses another sentinel.
 const SENTINELS: std::ops::Range<u8> = 0x98..0xa8;
 
 /// How the reader learns that the values have arrived.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Sign {
+enum ArrivalSign {
     #[default]
     Event,
     /// No byte is the sentinel any more.
     Slot,
-    /// The same, with the values' complement behind them.
+    /// Like `Slot`, but the values are followed by their complement.
     MirroredSlot,
-    /// The same as `Slot`, but the host's own kernel writes it, so it says nothing about earlier work.
+    /// Like `Slot`, but the host's own kernel writes the slot, so the arrival says nothing about earlier work on the
+    /// stream.
     SlotOfProducer,
 }
 
 #[derive(Default)]
 pub struct SyncRead {
-    /// It reads in one context and its green ones all its life, or else on the CPU.
+    /// The instruction serves only this context and its green contexts. `None` means the CPU.
     context: Option<&'static Context>,
     /// `None` until the values have arrived or the read has failed.
     outcome: Option<Result<()>>,
-    sign: Sign,
+    sign: ArrivalSign,
     sentinel: u8,
     /// Between reads, each of the two slots is free, or its value has arrived.
     slot: Option<Slot>,
-    /// The slot of its last read, which this one frees.
+    /// The slot of the previous read. The arrival of this read's values shows that it is free.
     previous: Option<Slot>,
-    /// Where it was launched, once it has been.
+    /// The stream that the read was launched on, once it has been launched.
     stream: Option<cuda::Stream>,
-    /// The reader's part of the plan, since a worker may launch it.
+    /// The reader's settings and history. They are stored because a worker may be the one that launches the read.
     choices: (Option<Route>, Option<Transport>, Timing, Past),
     stopwatch: Stopwatch,
     front: Front,
@@ -83,7 +88,8 @@ impl SyncRead {
         self.sources.push(source, memory);
     }
 
-    /// Call on the reader's thread, once the sources are listed. On CUDA, it readies a free slot.
+    /// Prepares the read, which on CUDA means readying a free slot. Call this on the reader's thread, once the sources
+    /// are listed.
     #[inline]
     pub fn stage(&mut self, settings: &Settings, timing: Timing) -> Result<()> {
         let size = self.sources.bytes();
@@ -101,69 +107,71 @@ impl SyncRead {
         Ok(())
     }
 
-    /// Enqueues the read, or does it at once on the CPU. A failure is the read's outcome too.
+    /// Enqueues the read, or on the CPU does it at once. A failure is returned, and is also stored as the read's
+    /// outcome.
     ///
     /// # Safety
-    /// It was staged. Each source is in the memory that it was pushed with, and `site` has the read's context.
+    /// It was staged. Each source is in the memory that it was pushed with, and `target` has the read's context.
     #[inline]
-    pub unsafe fn launch(&mut self, site: Option<Site>, waiter: &mut Waiter) -> Result<()> {
-        let Some(site) = site else {
+    pub unsafe fn launch(&mut self, target: Option<TargetStream>, waiter: &mut Waiter) -> Result<()> {
+        let Some(target) = target else {
             // SAFETY: by the contract above, and `bytes` has the sources' size.
             unsafe { self.sources.load(self.bytes.as_mut_ptr()) };
             self.complete(Count::ReadsHost);
             return Ok(());
         };
         // SAFETY: by the contract above.
-        let enqueued = Feed::with(site, self.choices.2, |feed| unsafe { self.enqueue(site, feed, waiter) });
+        let enqueued = Feed::with(target, self.choices.2, |feed| unsafe { self.enqueue(target, feed, waiter) });
         enqueued.inspect_err(|error| self.fail(error.clone()))
     }
 
     #[inline]
-    unsafe fn enqueue(&mut self, site: Site, feed: &mut Feed, waiter: &mut Waiter) -> Result<()> {
-        let (context, size, (route, transport, timing, past)) = (site.stream.context, self.bytes.len(), &self.choices);
-        let drained = past.history.is_late() && past.has_just_drained(site.stream);
-        let request = Request {
+    unsafe fn enqueue(&mut self, target: TargetStream, feed: &mut Feed, waiter: &mut Waiter) -> Result<()> {
+        let (context, size, (route, transport, timing, past)) =
+            (target.stream.context, self.bytes.len(), &self.choices);
+        let drained = past.history.is_late() && past.has_just_drained(target.stream);
+        let request = ReadRequest {
             values: self.sources.list().len(),
             bytes: size,
             suits_kernel: context.gather().is_some() && self.sources.suit_a_kernel(),
             timing: *timing,
             route: route.unwrap_or(context.default_route),
             transport: transport.or(context.allows_kernel_reads().then_some(Transport::Auto)),
-            may_be_busy: !drained && site.access != Access::Beside,
+            may_be_busy: !drained && target.access != Access::Beside,
         };
         let plan = plan::plan(&request, &past.history);
         let (kernel, went) = match plan.means {
             Means::Copy if !drained => (None, Went::Copy),
             Means::Copy => (None, Went::CopyOnIdleStream),
-            Means::KernelIfBusy(_) if site.stream.is_idle()? => (None, Went::CopyOnIdleStream),
+            Means::KernelIfBusy(_) if target.stream.is_idle()? => (None, Went::CopyOnIdleStream),
             Means::Kernel(launch) | Means::KernelIfBusy(launch) => (Some(launch), Went::Kernel),
         };
         let (sign, mirror) = match plan.signal {
-            Signal::Event => (Sign::Event, 0),
-            Signal::Slot if kernel.is_some() && size <= SLOT_BYTES / 2 => (Sign::MirroredSlot, size),
-            Signal::Slot => (Sign::Slot, 0),
+            Signal::Event => (ArrivalSign::Event, 0),
+            Signal::Slot if kernel.is_some() && size <= SLOT_BYTES / 2 => (ArrivalSign::MirroredSlot, size),
+            Signal::Slot => (ArrivalSign::Slot, 0),
         };
-        self.awaits_front = kernel.is_some() && sign != Sign::Event && site.access == Access::Shared;
+        self.awaits_front = kernel.is_some() && sign != ArrivalSign::Event && target.access == Access::Shared;
         if size == 0 {
-            // It makes no copy, but its slot is held as long as one's.
+            // An empty read makes no copy. It is counted like one, because it holds its slot just as long.
             feed.admit(1, waiter)?;
         } else if self.awaits_front || (kernel.is_some() && plan.reports) {
-            self.front.record(site.stream)?;
+            self.front.record(target.stream)?;
         }
         // SAFETY: the context is current, and the slot is free and holds all the sources, and a mirror if there is one.
         let enqueued = unsafe {
-            let slot = self.arm(site, sign, self.sentinel, (size + mirror).min(SLOT_BYTES));
+            let slot = self.arm(target, sign, self.sentinel, (size + mirror).min(SLOT_BYTES));
             match kernel {
-                Some(launch) => self.sources.gather(site, launch, (slot, mirror), feed, waiter),
-                None => self.sources.copy(site, slot, feed, waiter),
+                Some(launch) => self.sources.gather(target, launch, (slot, mirror), feed, waiter),
+                None => self.sources.copy(target, slot, feed, waiter),
             }
         };
         if enqueued.is_err() && request.values > 1 {
             // A batch that failed half way still has work in flight.
-            let _has_an_error_already = self.staged_slot().seal_if_possible(site.stream);
+            let _has_an_error_already = self.staged_slot().seal_if_possible(target.stream);
         }
         enqueued?;
-        self.staged_slot().seal(site.stream)?;
+        self.staged_slot().seal(target.stream)?;
         if plan.reports {
             self.stopwatch.start(went);
         }
@@ -177,30 +185,30 @@ impl SyncRead {
     /// Lends the slot to `produce`, which enqueues whatever writes the value there.
     ///
     /// # Safety
-    /// It was staged with one source that fits a slot, and `site` has the read's context.
+    /// It was staged with one source that fits a slot, and `target` has the read's context.
     pub unsafe fn launch_producer(
         &mut self,
-        site: Site,
+        target: TargetStream,
         written_once: bool,
         produce: impl FnOnce(*mut u8) -> Result<()>,
     ) -> Result<()> {
-        let (size, route) = (self.bytes.len(), self.choices.0.unwrap_or(site.stream.context.default_route));
+        let (size, route) = (self.bytes.len(), self.choices.0.unwrap_or(target.stream.context.default_route));
         let polls = written_once && plan::signal(route, size) == Signal::Slot;
-        let (sign, byte) = if polls { (Sign::SlotOfProducer, self.sentinel) } else { (Sign::Event, 0) };
+        let (sign, byte) = if polls { (ArrivalSign::SlotOfProducer, self.sentinel) } else { (ArrivalSign::Event, 0) };
         // SAFETY: by the contract above.
-        let produced = produce(unsafe { self.arm(site, sign, byte, size) });
+        let produced = produce(unsafe { self.arm(target, sign, byte, size) });
         // A producer that failed may have launched something first.
-        let sealed = self.staged_slot().seal_if_possible(site.stream);
+        let sealed = self.staged_slot().seal_if_possible(target.stream);
         produced.and(sealed).inspect_err(|error| self.fail(error.clone()))
     }
 
     /// Fills the start of the slot with `byte`, and returns its address.
     ///
     /// # Safety
-    /// It was staged, `site` has the read's context, and `count` bytes fit a slot.
+    /// It was staged, `target` has the read's context, and `count` bytes fit a slot.
     #[inline]
-    unsafe fn arm(&mut self, site: Site, sign: Sign, byte: u8, count: usize) -> *mut u8 {
-        (self.stream, self.sign) = (Some(*site.stream), sign);
+    unsafe fn arm(&mut self, target: TargetStream, sign: ArrivalSign, byte: u8, count: usize) -> *mut u8 {
+        (self.stream, self.sign) = (Some(*target.stream), sign);
         let slot = self.staged_slot().data();
         // SAFETY: the slot is free, and its context is current and so alive.
         unsafe { slot.write_bytes(byte, count) };
@@ -221,23 +229,26 @@ impl SyncRead {
         self.slot.as_ref().is_some_and(|slot| !slot.is_free())
     }
 
-    /// Call once before polling: the context may have been reset since the launch.
+    /// Call once before polling, because the context may have been reset since the launch.
     #[inline]
     pub fn prepare_to_poll(&mut self) {
         let (None, Some(slot)) = (&self.outcome, &self.slot) else { return };
-        let proves_done = |previous: &Slot| previous.is_in_flight_with(slot) && self.sign != Sign::SlotOfProducer;
+        let proves_done =
+            |previous: &Slot| previous.is_in_flight_with(slot) && self.sign != ArrivalSign::SlotOfProducer;
         let prepared = match &mut self.previous {
-            // This read's arrival will not free that slot, so ask now, while this read is in flight.
+            // This read's arrival will not show that the previous slot is free. So query that slot now, while this read
+            // is in flight anyway.
             Some(previous) if !previous.is_free() && !proves_done(previous) => previous.finish().map(drop),
             _ => slot.context().check_alive(),
         };
         prepared.unwrap_or_else(|error| self.fail(error));
     }
 
-    /// The outcome of a launched read, once it has one.
+    /// Returns the outcome of a launched read, or `None` if it has none yet.
     ///
-    /// The slot alone cannot always tell: a value may hold the sentinel, a kernel may fault, and some drivers hold work
-    /// back until asked. So the event is queried too, at once if the slot has partly changed, and else at intervals.
+    /// The slot alone cannot always tell. A value may contain the sentinel, a kernel may fault, and some drivers hold
+    /// work back until they are queried. So the event is queried too: at once if the slot has partly changed, and
+    /// otherwise at intervals.
     ///
     /// # Safety
     /// The context was alive at the last [`Self::prepare_to_poll`] or poll, and the thread has not slept since, unless
@@ -252,7 +263,7 @@ impl SyncRead {
         {
             return self.end_with(error);
         }
-        // Asked first, so that the slow query that finds it done overlaps with the value's flight.
+        // Query this event before looking at the slot, so that the slow query overlaps with the value's transfer.
         match if self.awaits_front { self.front.is_done() } else { Ok(true) } {
             Ok(true) => {}
             Ok(false) => return None,
@@ -261,9 +272,9 @@ impl SyncRead {
         // SAFETY: by the contract above, and the check of the context.
         let arrival = unsafe {
             match self.sign {
-                Sign::Event => Arrival::Part,
-                Sign::MirroredSlot => slot.poll_mirrored(self.sentinel, &mut self.bytes),
-                Sign::Slot | Sign::SlotOfProducer => {
+                ArrivalSign::Event => Arrival::Part,
+                ArrivalSign::MirroredSlot => slot.poll_mirrored(self.sentinel, &mut self.bytes),
+                ArrivalSign::Slot | ArrivalSign::SlotOfProducer => {
                     let last = self.sources.list().iter().map(|source| source.bytes).rfind(|&bytes| bytes != 0);
                     slot.poll(self.sentinel, &mut self.bytes, self.sources.bytes() - last.unwrap_or(0))
                 }
@@ -273,7 +284,7 @@ impl SyncRead {
             return None;
         }
         if arrival == Arrival::All {
-            if let Some(previous) = overtaken.filter(|_| self.sign != Sign::SlotOfProducer) {
+            if let Some(previous) = overtaken.filter(|_| self.sign != ArrivalSign::SlotOfProducer) {
                 // SAFETY: its work was ahead of this read on the same stream.
                 unsafe { previous.set_free() };
             }
@@ -308,9 +319,10 @@ impl SyncRead {
         self.outcome.clone()
     }
 
-    /// Programs read the same value again and again, so it should not meet its sentinel twice.
+    /// Chooses another sentinel if the values contained this one. Programs read the same value again and again, and it
+    /// should not be slow twice.
     fn change_sentinel(&mut self) {
-        if self.sign != Sign::Event && self.bytes.contains(&self.sentinel) {
+        if self.sign != ArrivalSign::Event && self.bytes.contains(&self.sentinel) {
             let mut others = (self.sentinel..SENTINELS.end).chain(SENTINELS);
             self.sentinel = others.find(|byte| !self.bytes.contains(byte)).unwrap_or(self.sentinel);
         }
@@ -336,7 +348,7 @@ impl SyncRead {
         format!("a read of {} bytes{behind}", self.bytes.len())
     }
 
-    /// Makes the instruction as new. It keeps those of its slots that it can use again soon.
+    /// Resets the instruction for its next read. It keeps the slots that it can use again soon.
     #[inline]
     pub fn reset(&mut self) {
         let (outcome, stream, size) = (self.outcome.take(), self.stream.take(), self.bytes.len());

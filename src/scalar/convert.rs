@@ -10,7 +10,8 @@ use super::fp8::Fp8;
 use crate::error::Result;
 use crate::floats;
 
-/// The bytes of one value. As an integer they stay in registers, where an array would stall on its own stores.
+/// The bytes of one value. They are held as an integer so that they stay in registers. With an array, the load would
+/// stall on the stores that had just filled it.
 #[derive(Clone, Copy, Default)]
 pub struct Scalar {
     bits: u128,

@@ -4,12 +4,12 @@
 //! its last reads, which are what a new instruction must wait for. An instruction is *launched* once its callback has
 //! returned, and *finished* once the device has run it.
 //!
-//! Each floor imports only from those before it in this table, so read them in that order.
+//! Each layer imports only from those before it in this table, so read them in that order.
 //!
-//! | floor | job |
+//! | layer | job |
 //! |---|---|
-//! | `order` | what comes before what |
-//! | `memory` | bytes, and their shape |
+//! | `order` | tickets, their events and their dependencies, and released objects that are still in use |
+//! | `memory` | storage, views of it, and the built-in transfers |
 //! | `exec` | an instruction's way from submit to launch |
 //! | `read` | where a read runs, and running it |
 //! | `host` | the handles that `ffi` calls |
@@ -59,7 +59,7 @@ mod order {
 mod read {
     pub mod fetch;
     pub mod lanes;
-    pub mod place;
+    pub mod placement;
 }
 
 pub use exec::op::{Effect, Operands, Submission};

@@ -1,4 +1,4 @@
-//! What no C program can bring about on purpose.
+//! Tests of situations that no C program can bring about on purpose.
 
 use std::time::Duration;
 

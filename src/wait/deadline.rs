@@ -1,14 +1,14 @@
-//! The timeout of one wait. This reads no clock, so tests can run it in pretend time.
+//! The timeout of one wait. This module reads no clock, so tests can run it in simulated time.
 //!
-//! The clock goes on while a job is suspended, by Ctrl-Z, a debugger or a scheduler, but the work that it waits for may
-//! not. Nothing tells a library that it was stopped. So a wait looks at its deadline at short intervals, and a gap
-//! between two looks counts for two intervals at most.
+//! The clock keeps running while a job is suspended by Ctrl-Z, a debugger or a scheduler, but the work that the job
+//! waits for may not. Nothing tells a library that it was suspended. So a wait checks its deadline at short intervals,
+//! and a gap between two checks counts as two intervals at most.
 
 use std::time::Duration;
 
 use super::policy::LONG;
 
-/// Even a wait that will be woken looks at its subject this often.
+/// Even a wait that another thread will wake checks on its subject this often.
 pub const LOOK_EVERY: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
@@ -21,7 +21,8 @@ pub struct Deadline {
 }
 
 impl Deadline {
-    /// How soon to look again, or `None` if the wait has timed out. A change of `progress` starts the timeout anew.
+    /// Returns how soon to check again, or `None` if the wait has timed out. A change of `progress` restarts the
+    /// timeout.
     pub fn look(&mut self, timeout: Duration, waited: Duration, progress: Option<u64>) -> Option<Duration> {
         let interval = (timeout / 16).clamp(LONG, LOOK_EVERY);
         self.counted += (waited - std::mem::replace(&mut self.looked_at, waited)).min(2 * interval);

@@ -1,4 +1,4 @@
-//! The host's side of a long wait: releasing its lock, and asking whether to cancel.
+//! Runs the host's hooks during a long wait: releasing the host's lock, and asking whether to cancel.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -8,12 +8,12 @@ use crate::config::{Released, Settings};
 
 const CANCEL_EVERY: Duration = Duration::from_millis(10);
 
-/// Where a thread is. A cancel check may run a signal handler, which may call fvm again.
+/// Whether a thread is inside a hook. A cancel check may run a signal handler, which may call fvm again.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum InHook {
     No,
     Yes,
-    /// In a hook of a call that holds a stream's turn, which a nested wait might be waiting for.
+    /// Inside a hook of a call that holds a stream's turn. A nested wait might be waiting for that turn to end.
     HoldingTurn,
 }
 
@@ -24,7 +24,7 @@ pub fn in_hook() -> InHook {
     IN_HOOK.get()
 }
 
-/// Runs a callback of the host's that a wait or a read makes, as a hook is run.
+/// Runs a callback of the host's, and marks the thread as being inside a hook meanwhile.
 #[inline]
 pub fn as_hook<T>(kind: InHook, callback: impl FnOnce() -> T) -> T {
     let outer = IN_HOOK.replace(IN_HOOK.get().max(kind));
@@ -33,7 +33,7 @@ pub fn as_hook<T>(kind: InHook, callback: impl FnOnce() -> T) -> T {
     result
 }
 
-/// The hooks of one call. They go by the call's clock, since many short waits also make it long.
+/// The hooks of one call. They are timed over the whole call, because many short waits also make a call long.
 pub struct Hooks<'a> {
     settings: &'a Settings,
     pub holding_turn: bool,
@@ -55,7 +55,7 @@ impl<'a> Hooks<'a> {
         if idle { Duration::MAX } else { *self.due.get_or_insert(now + LONG) - now }
     }
 
-    /// Runs them if they are due. Returns whether the wait is cancelled.
+    /// Runs the hooks if they are due. Returns whether the wait is cancelled.
     pub fn run(&mut self) -> bool {
         if !self.due_in(Instant::now()).is_zero() {
             return false;

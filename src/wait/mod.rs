@@ -1,8 +1,8 @@
-//! The one waiter, for callers, workers and full queues.
+//! The waiter, which serves every wait in fvm: those of callers, of workers, and for room in a queue.
 //!
-//! `policy` says when to spin, yield and sleep, from the thread's `forecast` and its `neighbours`. `parker` is what a
-//! thread sleeps on, and `waiter` runs the loop with the caller's `deadline` and `hooks`. A wait that fails returns a
-//! bare outcome: only its caller knows what it was waiting for.
+//! `policy` decides when to spin, yield and sleep, from the thread's `forecast` and its `neighbours`. `parker` is what
+//! a thread sleeps on. `waiter` runs the loop, with the caller's `deadline` and `hooks`. A wait that fails returns no
+//! message, because only its caller knows what it was waiting for.
 
 mod deadline;
 mod forecast;

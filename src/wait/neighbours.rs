@@ -1,7 +1,7 @@
-//! Who else wants this thread's core, as far as its waits for other threads have shown.
+//! Tracks which other threads compete for this thread's core, as far as its waits have shown.
 //!
-//! A yield is the quickest way to let the awaited thread run. But if a *stranger*, any other busy thread, shares the
-//! core, the yield hands it a whole time slice.
+//! A yield is the quickest way to let the awaited thread run. But if the core is shared with a *stranger*, which is any
+//! other busy thread, a yield hands the stranger a whole time slice.
 
 use std::cell::Cell;
 use std::thread;
@@ -11,10 +11,11 @@ use crate::process;
 
 /// Linux's shortest time slice is a little longer than this.
 const SLICE: Duration = Duration::from_micros(500);
-/// After a yield has lost a slice, the next one comes this many times that loss later, which bounds the cost at 1%.
+/// After a yield has lost a time slice, the thread does not yield again for this many times the lost time. That bounds
+/// the cost at 1%.
 const PATIENCE: u32 = 100;
 const LONGEST_PATIENCE: Duration = Duration::from_secs(1);
-/// After this many waits, one spins again to find out whether the core is still shared.
+/// After this many waits, the thread spins again to find out whether the core is still shared.
 const SHARED_WAITS: u32 = 256;
 const AFFINITY_LASTS: Duration = Duration::from_millis(100);
 
@@ -30,9 +31,9 @@ thread_local! {
 pub struct Neighbours {
     /// The whole process has one core's time, or less.
     pub one_core: bool,
-    /// This thread has one core, so the awaited thread may well need it.
+    /// This thread may run on only one core, so the awaited thread may well need that core.
     pub pinned: bool,
-    /// A recent wait spun in vain and ended as soon as it gave way, so the awaited thread does need this core.
+    /// A recent wait ended as soon as it stopped spinning, which shows that the awaited thread needs this core.
     pub shared: bool,
     pub stranger: bool,
 }
@@ -56,7 +57,7 @@ impl Neighbours {
         SHARED_FOR.set(SHARED_WAITS);
     }
 
-    /// Yields, and notes a stranger if that took a slice.
+    /// Yields the core. If that loses a whole time slice, a stranger is noted.
     pub fn yield_core(&mut self) {
         let start = Instant::now();
         thread::yield_now();

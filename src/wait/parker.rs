@@ -12,13 +12,14 @@ const NOBODY: u64 = u64::MAX;
 #[repr(align(128))]
 pub struct Counter {
     value: AtomicU64,
-    /// The lowest target of any sleeper. One that gave up may leave its own, which costs one needless wake-up.
+    /// The lowest target of any sleeper. A sleeper that gave up may leave its target here, which costs one needless
+    /// wake-up.
     wake_at: AtomicU64,
-    /// Counts wake-ups, so that one which comes between a sleeper's last look and its sleep is not lost.
+    /// Counts wake-ups, so that a wake-up between a sleeper's last check and its sleep is not lost.
     wake_ups: Futex,
 }
 
-/// Proof that a counter was raised, and the duty to wake its sleepers.
+/// Shows that a counter has been raised. Its holder must pass it to [`Counter::wake`].
 #[must_use]
 pub struct Raised(u64);
 
@@ -51,7 +52,7 @@ impl Counter {
     #[inline]
     pub fn wake(&self, Raised(value): Raised) {
         if self.wake_at.load(Relaxed) <= value {
-            // This also erases later targets. Their sleepers wake too, and set them again.
+            // This also erases higher targets. Their sleepers wake too, and set their targets again.
             self.wake_at.swap(NOBODY, Acquire);
             // Pairs with the load in `park`: a sleeper that sees this count sets its target after the erasure.
             self.wake_ups.word.fetch_add(1, Release);
@@ -60,7 +61,7 @@ impl Counter {
         }
     }
 
-    /// Wakes any sleeper, though its target has not been reached. One that is just falling asleep may be missed.
+    /// Wakes any sleeper, although its target has not been reached. A thread that is just falling asleep may be missed.
     pub fn rouse(&self) {
         if self.wake_at.load(Relaxed) == NOBODY {
             self.wake_ups.word.fetch_add(1, Release);

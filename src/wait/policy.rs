@@ -1,17 +1,19 @@
-//! When to spin, to yield and to sleep. This reads no clock and makes no call, so tests can run it in pretend time.
+//! Decides when a wait spins, yields and sleeps. This module reads no clock and makes no system call, so tests can run
+//! it in simulated time.
 //!
-//! A nap ends late, and a late host leaves the device idle. So a wait naps only through time that the thread's recent
-//! waits have all lasted, or once a nap is a negligible part of the time so far.
+//! A *nap* is a timed sleep that no other thread ends. A nap can end after the value has arrived, and a late host
+//! leaves the device idle. So a wait naps only during time that all the thread's recent waits have lasted, or once a
+//! nap is a negligible part of the time waited so far.
 
 use std::cell::OnceCell;
 use std::ops::Range;
 use std::time::Duration;
 
-use super::forecast::{Forecast, Of};
+use super::forecast::{Awaited, Forecast};
 use super::neighbours::Neighbours;
 use crate::config::Policy;
 
-/// A wait is long after this. It never sleeps earlier unless asked to, or behind a backlog.
+/// A wait counts as long after this time. It sleeps earlier only under the block policy, or behind a worker's backlog.
 pub const LONG: Duration = Duration::from_micros(200);
 /// About what sleeping and being woken costs. A backlog that clears sooner is not worth sleeping through.
 const WAKE_UP: Duration = Duration::from_micros(50);
@@ -19,9 +21,10 @@ const SHORTEST_NAP: Duration = Duration::from_micros(30);
 const LONGEST_NAP: Duration = Duration::from_millis(10);
 /// How much longer than asked a nap may take.
 const OVERSHOOT: Duration = Duration::from_micros(100);
-/// Less sleep than this does not repay the risk that the wait is shorter than forecast.
+/// A shorter sleep than this is not worth the risk that the wait ends earlier than forecast.
 const WORTH_SLEEPING: Duration = Duration::from_micros(500);
-/// The widest window that a wait spins through when it could nap instead, and when it could be woken instead.
+/// A wait spins through its forecast window only if the window is at most this wide. The second limit applies if
+/// another thread would wake it.
 const WIDEST_WINDOW: Duration = Duration::from_millis(15);
 const WIDEST_WINDOW_IF_WOKEN: Duration = Duration::from_millis(1);
 
@@ -34,12 +37,12 @@ pub enum Expect {
     Thread,
     /// A worker that has several instructions to run first.
     Backlog,
-    /// An idle worker's next instruction. It stays online for this long.
+    /// An idle worker's next instruction. The worker stays awake for this long.
     NextInstruction(Duration),
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Step {
+pub enum Action {
     Spin,
     Yield,
     /// For at most this long.
@@ -50,7 +53,7 @@ pub enum Step {
 pub struct Pace {
     policy: Policy,
     expect: Expect,
-    /// Whether somebody will end a sleep. Otherwise the waiter takes naps.
+    /// Whether another thread will end a sleep. Otherwise the waiter takes naps.
     woken: bool,
     window: OnceCell<Option<Range<Duration>>>,
 }
@@ -61,8 +64,8 @@ impl Pace {
         Self { policy, expect, woken, window: OnceCell::new() }
     }
 
-    fn forecast_of(&self) -> Of {
-        if self.expect == Expect::Device { Of::Device } else { Of::Thread }
+    fn forecast_of(&self) -> Awaited {
+        if self.expect == Expect::Device { Awaited::Device } else { Awaited::Thread }
     }
 
     /// Adds a wait that has ended to the forecast, if it was long and is of a kind that uses the forecast.
@@ -74,12 +77,12 @@ impl Pace {
     }
 
     #[inline]
-    pub fn step(&self, waited: Duration, neighbours: Neighbours) -> Step {
+    pub fn step(&self, waited: Duration, neighbours: Neighbours) -> Action {
         match self.sleep(waited, neighbours) {
-            Some(limit) => Step::Sleep(limit),
-            None if waited < self.gives_way_from(neighbours) => Step::Spin,
-            None if neighbours.stranger && !self.was_told_to_stay_awake() => Step::Sleep(self.nap(waited)),
-            None => Step::Yield,
+            Some(limit) => Action::Sleep(limit),
+            None if waited < self.gives_way_from(neighbours) => Action::Spin,
+            None if neighbours.stranger && !self.was_told_to_stay_awake() => Action::Sleep(self.nap(waited)),
+            None => Action::Yield,
         }
     }
 
@@ -92,7 +95,8 @@ impl Pace {
     fn gives_way_from(&self, Neighbours { one_core, pinned, shared, stranger }: Neighbours) -> Duration {
         match self.expect {
             Expect::Device => Duration::MAX,
-            // Giving way to a stranger on a mere guess is cheap only if somebody will wake us.
+            // One core only suggests that the awaited thread needs it. Beside a stranger, giving way means sleeping, so
+            // do that only if another thread will wake this one. A timed nap could end after the value has arrived.
             _ if shared || ((one_core || pinned) && (self.woken || !stranger)) => Duration::ZERO,
             _ if stranger => LONG,
             // A worker that is inside a yield starts its next op 0.3 µs late, which matters only after a short wait.
@@ -124,7 +128,8 @@ impl Pace {
                 Some(nap.max((waited / 200).min(LONGEST_NAP)).min(*start - waited))
             }
             Some(window) if window.end - window.start <= widest => None,
-            // To be woken is no later than by a condition variable, and one core is better spent on the awaited thread.
+            // Sleep if another thread will wake this one, which is as prompt as a condition variable. Also sleep if the
+            // process has one core, which the awaited thread can use better.
             _ if self.woken || neighbours.one_core => Some(nap),
             // With its overshoot, this nap is at most 0.5% of the time so far.
             _ => {
@@ -162,9 +167,9 @@ mod tests {
                 while now < length {
                     waited = now;
                     match pace.step(now, Neighbours::default()) {
-                        Step::Sleep(nap) => now += nap + us(80),
-                        Step::Spin => (now, spun) = ((now + us(10)).min(length), spun + us(10)),
-                        Step::Yield => panic!("a wait for the device yielded"),
+                        Action::Sleep(nap) => now += nap + us(80),
+                        Action::Spin => (now, spun) = ((now + us(10)).min(length), spun + us(10)),
+                        Action::Yield => panic!("a wait for the device yielded"),
                     }
                 }
                 pace.record(waited);
@@ -226,27 +231,27 @@ mod tests {
 
     #[test]
     fn a_wait_gives_way_as_its_neighbours_allow() {
-        use {Expect::*, Policy::*, Step::*};
+        use {Action::*, Expect::*, Policy::*};
         let alone = Neighbours::default();
         let (pinned, stranger) = (Neighbours { pinned: true, ..alone }, Neighbours { stranger: true, ..alone });
         let both = Neighbours { pinned: true, ..stranger };
         let parks = || Sleep(Duration::MAX);
         let table = [
-            (Adaptive, Thread, false, alone, 20, Step::Spin),
+            (Adaptive, Thread, false, alone, 20, Action::Spin),
             (Adaptive, Thread, false, alone, 25, Yield),
-            (Adaptive, NextInstruction(LONG), true, alone, 120, Step::Spin),
+            (Adaptive, NextInstruction(LONG), true, alone, 120, Action::Spin),
             (Adaptive, NextInstruction(LONG), true, alone, 125, Yield),
             (Adaptive, Thread, false, alone, 5_000, Yield),
             (Adaptive, Thread, true, alone, 200, parks()),
             (Adaptive, Thread, true, pinned, 0, Yield),
             (Adaptive, Thread, false, Neighbours { one_core: true, ..alone }, 200, Sleep(us(32))),
-            (Adaptive, Device, false, both, 5_000, Step::Spin),
-            (Adaptive, Thread, false, both, 199, Step::Spin),
+            (Adaptive, Device, false, both, 5_000, Action::Spin),
+            (Adaptive, Thread, false, both, 199, Action::Spin),
             (Adaptive, Thread, false, both, 200, Sleep(us(32))),
             (Adaptive, Thread, true, both, 0, parks()),
             (Adaptive, Thread, false, Neighbours { shared: true, ..stranger }, 0, Sleep(us(30))),
-            (Adaptive, NextInstruction(LONG), true, stranger, 100, Step::Spin),
-            (Policy::Spin, Device, false, pinned, 1_000_000, Step::Spin),
+            (Adaptive, NextInstruction(LONG), true, stranger, 100, Action::Spin),
+            (Policy::Spin, Device, false, pinned, 1_000_000, Action::Spin),
             (Policy::Spin, Thread, true, pinned, 1_000_000, Yield),
             (Block, Device, false, alone, 0, Sleep(us(30))),
         ];

@@ -7,7 +7,7 @@ use super::deadline::{Deadline, LOOK_EVERY};
 use super::hooks::Hooks;
 use super::neighbours::Neighbours;
 use super::parker::Counter;
-use super::policy::{Expect, LONG, Pace, Step};
+use super::policy::{Action, Expect, LONG, Pace};
 use crate::config::Settings;
 use crate::counters::Count;
 use crate::error::Error;
@@ -18,16 +18,17 @@ const BURST: u32 = 8;
 /// Most values arrive before the first thorough poll.
 const FIRST_THOROUGH: Duration = Duration::from_micros(10);
 
-/// Half of a worker's usual time online.
+/// How often a spinning reader wakes the stream's worker. This is half the time for which an idle worker usually stays
+/// awake.
 const ROUSE_EVERY: Duration = Duration::from_micros(100);
 
-/// How hard a poll should look.
+/// How much work a poll should do.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Effort {
     Quick,
-    /// Quick, but after a sleep or a hook, during which anything may have happened.
+    /// Like `Quick`, but the thread has slept or run a hook, so anything may have changed, including the context.
     AfterSleep,
-    /// It may ask the driver, which takes over a microsecond. These come ever more rarely.
+    /// The poll may query the driver, which takes over a microsecond. Such polls become rarer as the wait goes on.
     Thorough,
 }
 
@@ -60,25 +61,26 @@ pub struct Watch<'a> {
     pub expect: Expect,
     /// The condition holds by the time that this counter reaches this value, so the waiter can sleep on it.
     pub wake: Option<(&'a Counter, u64)>,
-    /// Without one, the timeout counts from the start.
+    /// Without a subject, the timeout counts from the start of the wait.
     pub subject: Option<&'a dyn Subject>,
 }
 
-/// Something that works its way towards the condition, such as a stream.
+/// Something whose progress leads to the awaited condition, such as a stream.
 pub trait Subject {
     /// Changes with each step forward. The timeout counts from the last change.
     fn progress(&self) -> u64;
-    /// Where it is stuck, for a message.
+    /// Says where the subject is stuck, for an error message.
     fn describe(&self) -> String;
-    /// Whether it is stuck behind a capture, which may be the waiting thread's own.
+    /// Whether the subject is stuck behind a graph capture, which the waiting thread itself may have begun.
     fn is_held_by_capture(&self) -> bool {
         false
     }
-    /// Whether a worker is waiting, awake, to launch the next op there.
+    /// Whether a worker is awake and waiting to launch the subject's next op.
     fn has_worker_online(&self) -> bool {
         false
     }
-    /// What a worker sleeps on that is likely to get work as soon as the wait for the device ends.
+    /// The counter that a worker sleeps on, if that worker is likely to get work as soon as the wait for the device
+    /// ends.
     fn bell(&self) -> Option<&Counter> {
         None
     }
@@ -89,7 +91,7 @@ impl Watch<'_> {
         Self { expect: Expect::Device, wake: None, subject: None }
     }
 
-    /// Something that another thread will do, without telling us.
+    /// A wait for something that another thread will do without waking this one.
     pub fn condition() -> Self {
         Self { expect: Expect::Thread, ..Self::device() }
     }
@@ -141,7 +143,8 @@ impl<'a> Waiter<'a> {
             timeout => LONG.min(timeout),
         };
         let mut next_check = first_sample.min(self.hooks.due_in(start));
-        // A query moves the driver's state to this core, and a worker's next launch would have to fetch it back.
+        // A query moves the driver's state into this core's cache, and a worker's next launch would have to fetch it
+        // back. So with a worker awake, the first query comes later.
         let mut next_thorough =
             if watch.subject.is_some_and(Subject::has_worker_online) { LONG } else { FIRST_THOROUGH };
         let (mut waited, mut sleeps, mut yields) = (Duration::ZERO, 0u64, 0u64);
@@ -162,23 +165,25 @@ impl<'a> Waiter<'a> {
                 next_thorough = waited + FIRST_THOROUGH + waited / 16;
             }
             let done = match pace.step(waited, neighbours) {
-                Step::Sleep(limit) => {
+                Action::Sleep(limit) => {
                     sleeps += 1;
                     (if idle { Count::WorkerSleeps } else { Count::Sleeps }).add(1);
                     sleep(&watch, limit.min(next_check.saturating_sub(waited)));
                     poll(if thorough { Effort::Thorough } else { Effort::AfterSleep })
                 }
                 step => {
-                    // Only if this wait will still be awake then, or each long one would cost the worker a spell.
-                    if waited >= next_rouse && pace.step(waited + ROUSE_EVERY, neighbours) == Step::Spin {
+                    // Wake the worker only if this wait will still be spinning at the next wake-up. Otherwise every
+                    // long wait would make the worker spin for nothing.
+                    if waited >= next_rouse && pace.step(waited + ROUSE_EVERY, neighbours) == Action::Spin {
                         next_rouse = waited + ROUSE_EVERY;
                         watch.subject.and_then(Subject::bell).inspect(|bell| bell.rouse());
                     }
-                    if step == Step::Yield {
+                    if step == Action::Yield {
                         yields += 1;
                         neighbours.yield_core();
                     }
-                    poll(if thorough { Effort::Thorough } else { Effort::Quick }) || (step == Step::Spin && spin(poll))
+                    poll(if thorough { Effort::Thorough } else { Effort::Quick })
+                        || (step == Action::Spin && spin(poll))
                 }
             };
             if done {
@@ -188,9 +193,10 @@ impl<'a> Waiter<'a> {
             waited = start.elapsed();
         }
         self.pause_for_exit();
-        // A sleep that another thread ends lasts until the end of the wait. A nap may have run past that end.
+        // If another thread ended the sleep, the wait lasted until now. A nap may have overshot the real end, so the
+        // time before the nap is used.
         pace.record(if sleeps > 0 && watch.wake.is_some() { start.elapsed() } else { waited });
-        // One step ended it, and that step did not meet a stranger.
+        // If the wait ended right after it first gave up the core, the awaited thread probably needs this core.
         let gave_way_once = (yields, sleeps) == if neighbours.stranger { (0, 1) } else { (1, 0) };
         if gave_way_once && !neighbours.shared {
             Neighbours::note_shared();
@@ -201,7 +207,7 @@ impl<'a> Waiter<'a> {
         Ok(())
     }
 
-    /// A worker's own wait must not lead on to an op that nobody waits for, once the process is exiting.
+    /// Once the process is exiting, a worker that has waited must not go on to an op that nobody waits for.
     #[inline]
     fn pause_for_exit(&self) {
         if !self.settings.attended {
@@ -209,7 +215,7 @@ impl<'a> Waiter<'a> {
         }
     }
 
-    /// The duties of a long wait. Returns when they are next due.
+    /// Checks the timeout and runs the hooks of a long wait. Returns when to do so next.
     #[cold]
     fn check(
         &mut self,
@@ -246,7 +252,8 @@ fn spin(poll: &mut dyn FnMut(Effort) -> bool) -> bool {
 fn sleep(watch: &Watch, limit: Duration) {
     match watch.wake {
         None => thread::sleep(limit),
-        // The counter is there but the condition is not yet: its thread is between two stores, and may need this core.
+        // The counter has reached its target, but the condition does not hold yet. The other thread is between its two
+        // stores, and may need this core.
         Some((counter, target)) if !counter.park(target, limit) => thread::yield_now(),
         Some(_) => {}
     }

@@ -1,8 +1,11 @@
-//! CUDA contexts, known by their ids.
+//! What fvm keeps for each CUDA context, and making a context current.
 //!
-//! A reset frees a context's events and pinned memory but keeps its handle, so only the id says whether they are
-//! still there. A dead context's are forgotten: never touched, and never freed. A green context has none of its own,
-//! since they would outlive it: it uses those of its [`Context::owner`].
+//! A context is identified by its id from `cuCtxGetId`. A reset frees a context's events and pinned memory but keeps
+//! its handle, so only the id says whether they still exist. The resources of a dead context are never touched again,
+//! not even to free them.
+//!
+//! A green context has no events or pinned memory of its own, because they would outlive it. It uses those of its
+//! [`Context::owner`].
 
 use std::cell::Cell;
 use std::marker::PhantomData;
@@ -23,17 +26,19 @@ use crate::config::Route;
 use crate::error::Result;
 use crate::sync::{keep_for_ever, lock};
 
-/// Events are made this many at a time, since making one can starve while many threads launch.
+/// Events are created this many at a time, because `cuEventCreate` can block for seconds while many threads are
+/// launching.
 const EVENTS_IN_BULK: usize = 768;
 /// The size of the pinned allocation whose disappearance shows that a context has been destroyed.
 const WITNESS_BYTES: usize = 64;
 
-/// What fvm keeps for a context. It is never freed, so a stale reference can always ask whether it is alive.
+/// What fvm keeps for a context. This is never freed, so any reference to it can ask whether the context is still
+/// alive.
 pub struct Context {
     pub(super) driver: &'static Driver,
     pub(super) raw: CUcontext,
     id: u64,
-    /// For a green context, the primary one that it is a part of.
+    /// For a green context, the primary context that it is a part of.
     primary: Option<&'static Context>,
     pub ordinal: i32,
     pub default_route: Route,
@@ -45,10 +50,11 @@ pub struct Context {
     /// A stream for copies that wait for nothing, made when the first needs it.
     pub(super) side_stream: OnceCell<CUstream>,
     spare_events: Mutex<Vec<Event>>,
-    /// Held while events are made, so that one thread at a time does, and the list above stays open to the others.
+    /// Held while events are created, so that only one thread creates them while the others can still use
+    /// `spare_events`.
     making_events: Mutex<()>,
     pinned_bytes: AtomicU64,
-    /// The address and the driver's id of its first pinned memory.
+    /// The address and the buffer id of the context's first pinned allocation. See [`Self::is_known_gone`].
     first_pinned: OnceCell<(u64, u64)>,
     /// Set by [`Self::expect_destruction`].
     may_be_destroyed: AtomicBool,
@@ -64,7 +70,8 @@ static CONTEXTS: Mutex<Vec<&'static Context>> = Mutex::new(Vec::new());
 static PRIMARIES: Mutex<Vec<&'static Context>> = Mutex::new(Vec::new());
 
 impl Context {
-    /// The thread's current context if it is on that device, or on any if there is no ordinal. Else the primary one.
+    /// The thread's current context, if it is on that device or no ordinal is given. Otherwise the device's primary
+    /// context.
     pub fn for_device(ordinal: Option<i32>) -> Result<&'static Self> {
         let driver = Driver::get()?;
         Self::for_device_given(driver, current(driver)?, ordinal)
@@ -85,10 +92,10 @@ impl Context {
         Self::primary(driver, ordinal.unwrap_or(0))
     }
 
-    /// The context of a stream that was created.
+    /// The context of a stream other than a default stream.
     ///
     /// # Safety
-    /// It is a stream.
+    /// `stream` is a CUDA stream.
     #[inline]
     pub(super) unsafe fn of_stream(driver: &'static Driver, stream: CUstream) -> Result<&'static Self> {
         // SAFETY: by the contract above.
@@ -104,7 +111,8 @@ impl Context {
         Self::of_part(driver, raw, None)
     }
 
-    /// For a green context that need not be current, `primary` is the context that it is a part of.
+    /// Finds or registers a context. If `raw` is a green context that may not be current, `primary` is the context that
+    /// it is a part of.
     #[inline]
     fn of_part(driver: &'static Driver, raw: CUcontext, primary: Option<CUcontext>) -> Result<&'static Self> {
         thread_local!(static LAST: Cell<Option<&'static Context>> = const { Cell::new(None) });
@@ -190,7 +198,7 @@ impl Context {
         self.primary.unwrap_or(self)
     }
 
-    /// Call before touching this context's streams, events or pinned memory.
+    /// Fails if the context has been reset. Call this before touching its streams, events or pinned memory.
     #[inline]
     pub fn check_alive(&self) -> Result<()> {
         let ordinal = self.ordinal;
@@ -214,7 +222,8 @@ impl Context {
         self.owner().may_be_destroyed.store(true, Relaxed);
     }
 
-    /// Whether its pinned memory has gone, and so it has. This never gives the driver a handle that may have been freed.
+    /// Whether the context's first pinned allocation has gone, which means that the context has. Unlike `cuCtxGetId`,
+    /// this gives the driver no handle that may have been freed.
     pub fn is_known_gone(&self) -> bool {
         self.first_pinned.get().is_some_and(|&(address, id)| {
             buffer_id(self.driver, address)
@@ -222,7 +231,7 @@ impl Context {
         })
     }
 
-    /// Whether a forked child is looking at its parent's context.
+    /// Whether this process is a forked child, and the context belongs to its parent.
     pub fn is_inherited(&self) -> bool {
         !self.driver.is_usable()
     }
@@ -233,14 +242,16 @@ impl Context {
         self.enter_from(current(self.driver)?)
     }
 
-    /// A green context may be current on only one thread at a time. So unless this thread has it already, the primary
-    /// context is entered in its place. Work on a stream that was created in the green context still runs there.
+    /// Makes the context current. A green context may be current on only one thread at a time, so unless this thread
+    /// has it already, its primary context is made current instead. Work on a stream of the green context still runs in
+    /// the green context.
     #[inline]
     pub(super) fn enter_from(&self, current: CUcontext) -> Result<Current> {
         Current::enter(self.driver, if current == self.raw { current } else { self.owner().raw }, current)
     }
 
-    /// Pins memory for as long as the owner lives. While many threads launch, this can starve for seconds.
+    /// Allocates pinned memory that lasts as long as the owner. While many threads are launching, this can block for
+    /// seconds.
     pub fn pin(&self, bytes: usize) -> Result<NonNull<u8>> {
         let owner = self.owner();
         let _entered = (owner.enter()?, self.driver.relax()?);
@@ -270,7 +281,7 @@ impl Context {
         Event::create(self.driver)
     }
 
-    /// They need not be done. Calls no driver function.
+    /// Gives events back for reuse. They need not have completed. This calls no driver function.
     pub fn return_events(&self, events: impl IntoIterator<Item = Event>) {
         if !self.is_inherited() {
             lock(&self.owner().spare_events).extend(events);
@@ -286,7 +297,7 @@ impl Context {
         unsafe { self.driver.cuEventQuery(event.0) }.done()
     }
 
-    /// Waits for the whole device the first time, so no read may call it.
+    /// Loads fvm's kernel. The first call waits for the whole device, so no read may call this.
     pub fn load_gather(&self) -> Result<()> {
         let load = || {
             let _entered = (self.owner().enter()?, self.driver.relax()?);
@@ -311,7 +322,7 @@ impl Context {
     }
 }
 
-/// What fvm has pinned in the contexts that are still there.
+/// The bytes that fvm has pinned in the contexts that still exist.
 pub fn pinned_bytes() -> u64 {
     if !Driver::is_loaded() {
         return 0;
@@ -340,7 +351,7 @@ fn id_of(driver: &Driver, raw: CUcontext) -> Result<u64> {
 /// A stream's context and, if it has one, its green context.
 ///
 /// # Safety
-/// It is a stream.
+/// `stream` is a CUDA stream.
 #[inline]
 unsafe fn contexts_of(driver: &Driver, stream: CUstream) -> Result<(CUcontext, Option<CUcontext>)> {
     let (mut raw, mut green, mut converted) = (ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
@@ -371,7 +382,7 @@ fn buffer_id(driver: &Driver, address: u64) -> Result<u64> {
     Ok(id)
 }
 
-/// Makes a context current. Dropping it puts the thread back as it was.
+/// Keeps a context current. Dropping this restores the context that the thread had before.
 pub struct Current {
     /// Set if the context had to be pushed.
     pushed: Option<&'static Driver>,

@@ -1,7 +1,8 @@
-//! Loads `libcuda.so.1` at first use, and turns its codes into errors.
+//! Loads `libcuda.so.1` at first use, and turns its result codes into errors.
 //!
-//! cudarc supplies the types, but not the calls. Its loader panics, and would take a toolkit's stub `libcuda.so` for
-//! the driver; and its result is a closed enum, for which a newer driver's code would be undefined behaviour.
+//! cudarc supplies the types and constants, but fvm does not call through it. cudarc's loader panics on failure, and
+//! would mistake a toolkit's stub `libcuda.so` for the driver. Its `CUresult` is also a closed enum, so a newer
+//! driver's code would be undefined behaviour.
 
 #![allow(non_snake_case)]
 
@@ -166,13 +167,14 @@ impl Driver {
             if library.is_null() {
                 return Err(for_good(error!(
                     FVM_ERR_NO_DEVICE,
-                    "no CUDA driver ({}): install NVIDIA's, 12.0 or later",
+                    "no CUDA driver ({}): install NVIDIA's driver for CUDA 12.0 or later",
                     reason()
                 )));
             }
             library
         };
-        // Checked outside the cell, which a fork may have caught half way.
+        // Check for a fork before entering the cell, because the fork may have happened while the parent was
+        // initialising it.
         OPENED_BY.get_or_init(|| Box::new(Origin::here())).check("the CUDA driver")?;
         DRIVER.get_or_try_init(|| {
             let mut version = 0;
@@ -195,8 +197,8 @@ impl Driver {
         })
     }
 
-    /// Until the guard is dropped, this thread's calls cannot break a capture that another thread has under way.
-    /// Only a read's own calls, which merely look or enqueue, go without.
+    /// Puts the thread in relaxed capture mode until the guard is dropped, so that its calls cannot invalidate another
+    /// thread's graph capture. Only the calls of a read that merely inspect or enqueue are made without this.
     #[inline]
     pub(super) fn relax(&'static self) -> Result<Relaxed> {
         let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as u32;
@@ -249,7 +251,8 @@ impl Outcome<'_> {
         Err(self.error(status))
     }
 
-    /// For a call in which `code` means that the caller's argument, `what`, was wrong.
+    /// Like [`Self::check`], for a call in which `code` means that an argument of the caller's was wrong. `what`
+    /// describes that argument.
     #[inline]
     pub fn blame(self, code: i32, what: impl FnOnce() -> String) -> Result<()> {
         if self.code == code {
@@ -268,7 +271,7 @@ impl Outcome<'_> {
     fn check_as(self, status: Status) -> Result<()> {
         match self.code {
             0 => Ok(()),
-            // The stub cannot even name its own error.
+            // The toolkit's stub has no working `cuGetErrorName`.
             STUB_LIBRARY => Err(Error::new(
                 status,
                 self.code,
@@ -294,7 +297,9 @@ impl Outcome<'_> {
     }
 }
 
-/// Whether a graph capture caused it, so that the device may be in good health.
+/// Whether a graph capture caused the error, in which case the device may still be working.
 pub fn is_about_capture(error: &Error) -> bool {
-    error.status() == crate::error::FVM_ERR_CAPTURING || (900..=908).contains(&error.native())
+    let codes = CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED as i32
+        ..=CUresult::CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD as i32;
+    error.status() == FVM_ERR_CAPTURING || codes.contains(&error.native())
 }

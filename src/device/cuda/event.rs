@@ -1,4 +1,5 @@
-//! Events. They are reused within their context and never destroyed, so a handle is valid for as long as it lives.
+//! CUDA events. They are reused within their context and never destroyed, so a handle is valid for as long as the
+//! context lives.
 
 use std::ptr;
 
@@ -16,7 +17,7 @@ unsafe impl Send for Event {}
 unsafe impl Sync for Event {}
 
 impl Event {
-    /// In the current context. While many threads launch, this can starve for seconds.
+    /// Creates an event in the current context. While many threads are launching, this can block for seconds.
     pub(super) fn create(driver: &Driver) -> Result<Self> {
         let mut raw = ptr::null_mut();
         // SAFETY: the output is a local.

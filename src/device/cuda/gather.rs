@@ -1,4 +1,4 @@
-//! fvm's one kernel, which fetches values into a slot.
+//! Loading and launching fvm's only kernel, which copies values from device memory into a pinned slot.
 
 use std::ffi::c_void;
 use std::ptr;
@@ -11,12 +11,13 @@ use crate::device::enqueued;
 use crate::device::memory::Source;
 use crate::error::Result;
 
-/// The most that one thread fetches.
+/// The most bytes that one thread of the kernel copies.
 pub(crate) const GATHER_PIECE_BYTES: usize = 64;
 pub(crate) const GATHER_PIECES: usize = 64;
 
 const PTX: &str = concat!(include_str!("gather.ptx"), "\0");
-/// The same, but it waits for the kernel before it, and so may be a dependent launch.
+/// The same kernel for compute capability 9.0 and later. It waits on the device for the previous kernel, so it may be a
+/// programmatic dependent launch.
 const PTX_FOR_DEPENDENT_LAUNCH: &str = concat!(include_str!("gather_sm90.ptx"), "\0");
 
 /// What loading gives if the driver's compiler is turned off, is not installed, or cannot compile for this device.
@@ -37,9 +38,10 @@ struct Batch {
 /// How a kernel follows the one before it on its stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Launch {
-    /// It starts once that has ended.
+    /// The kernel starts once the previous kernel has ended.
     Plain,
-    /// It starts while that is ending, and waits on the device. Before compute capability 9.0 this is a plain launch.
+    /// The kernel starts while the previous kernel is ending, and waits for it on the device. Before compute capability
+    /// 9.0 this is a plain launch.
     Dependent,
 }
 
@@ -50,7 +52,8 @@ pub struct Gather {
 }
 
 impl Gather {
-    /// Loads it into the current context, which waits for the whole device. `None` if the driver cannot compile PTX.
+    /// Loads the kernel into the current context, which waits for the whole device. Returns `None` if the driver cannot
+    /// compile PTX.
     pub(super) fn load(driver: &'static Driver, major_capability: i32) -> Result<Option<Self>> {
         let can_be_dependent = major_capability >= 9;
         let ptx = if can_be_dependent { PTX_FOR_DEPENDENT_LAUNCH } else { PTX };
@@ -67,8 +70,9 @@ impl Gather {
         Ok(Some(Self { driver, function, can_be_dependent }))
     }
 
-    /// Enqueues the fetch of `sources` into `pinned`, back to back. Unless `mirror` is 0, the complement of each byte
-    /// goes that many bytes further on too. Panics if they make more than [`GATHER_PIECES`] pieces.
+    /// Enqueues a kernel that copies `sources` into `pinned`, back to back. Unless `mirror` is 0, it also writes the
+    /// complement of each byte `mirror` bytes further on. Panics if the sources make more than [`GATHER_PIECES`]
+    /// pieces.
     ///
     /// # Safety
     /// `stream` has the kernel's context, which is current. Kernels can reach every source, and `pinned` has room.
@@ -99,7 +103,7 @@ impl Gather {
             gridDimX: 1,
             gridDimY: 1,
             gridDimZ: 1,
-            // With no piece, one thread fetches the empty first one.
+            // A launch needs at least one thread. With no pieces, that thread copies nothing.
             blockDimX: threads.max(1) as u32,
             blockDimY: 1,
             blockDimZ: 1,

@@ -1,4 +1,4 @@
-//! Finding out what a pointer points to.
+//! Asks the driver what kind of memory a pointer points to, and whether a range of bytes lies inside one allocation.
 
 use std::ops::Range;
 
@@ -10,7 +10,8 @@ use super::driver::INVALID_VALUE;
 use crate::device::memory::{Memory, Source};
 use crate::error::{FVM_ERR_INVALID_ARGUMENT, Result};
 
-/// No mapping is finer than this, so what holds for one byte of an allocation holds for its page.
+/// Memory is mapped in units of at least this size, so what is true of one byte of an allocation is true of its whole
+/// page.
 const PAGE: usize = 4096;
 const NOT_CUDA_MEMORY: &str = "is not device, managed or pinned memory: it may be freed, or plain host memory";
 
@@ -26,7 +27,8 @@ impl Locator {
         Self { context, last: (0..0, Memory::Device) }
     }
 
-    /// For a read's only source. A copy will check its end, and may accept one that lies in the next mapping.
+    /// Like [`Self::locate`], for the only source of a read. A range that runs past its allocation is left to a copy.
+    /// The driver checks the range then, and may accept one that ends in the next mapping.
     #[inline]
     pub fn locate_alone(&mut self, source: Source) -> Result<Memory> {
         self.locate(source).or_else(|error| match self.ask(source.data.addr()) {
@@ -37,7 +39,8 @@ impl Locator {
         })
     }
 
-    /// Checks that all of `source` is there. A kernel or a plain load would fault on what a copy merely refuses.
+    /// Checks that all of `source` is mapped, and says where it is. A copy would merely refuse a bad range, but a
+    /// kernel or a plain load would fault.
     #[inline]
     pub fn locate(&mut self, source: Source) -> Result<Memory> {
         let (Source { data, bytes }, start) = (source, source.data.addr());

@@ -1,4 +1,7 @@
-//! How far a stream has come: events along it, each with a number that is higher than the last.
+//! Tracks how far a stream has come, by events that are recorded along it.
+//!
+//! A *mark* is an event with a number, and each mark's number is higher than the last. The VM numbers marks by tickets,
+//! and `read/feed.rs` numbers them by driver calls.
 
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicU64;
@@ -11,25 +14,25 @@ use super::stream::Stream;
 use crate::error::Result;
 use crate::sync::lock;
 
-/// With this many marks that nobody has asked about, recording another asks, so that their events are reused.
+/// When this many marks have piled up unqueried, recording another one queries an old mark, so that events get reused.
 const CATCH_UP: usize = 64;
 
 pub struct Marks {
     context: &'static Context,
     passed: AtomicU64,
-    /// Never held across a query, so that a waiter does not hold up the thread that records.
-    events: Mutex<Events>,
+    /// This lock is never held during a query, so a waiting thread does not hold up the thread that records.
+    events: Mutex<MarkEvents>,
 }
 
 #[derive(Default)]
-struct Events {
+struct MarkEvents {
     recorded: VecDeque<(u64, Event)>,
-    /// An event is recorded again only once its mark has been passed, and only on this stream. So a thread that is
-    /// still asking about it can only be told "not yet" once too often.
+    /// An event is recorded again only after the stream has passed its mark, and only on this stream. So the worst that
+    /// can happen to a thread which is still querying the old mark is one extra "not ready".
     spare: Vec<Event>,
 }
 
-impl Events {
+impl MarkEvents {
     fn behind(&self, number: u64) -> Option<(u64, Event)> {
         self.recorded.get(self.recorded.partition_point(|mark| mark.0 < number)).copied()
     }
@@ -46,17 +49,17 @@ impl Marks {
         self.passed.load(Acquire)
     }
 
-    /// For a caller that knows by other means.
+    /// Notes that the stream has passed `number`, for a caller that knows this without an event.
     #[inline]
     pub fn pass(&self, number: u64) {
         // Not `fetch_max`, which ThreadSanitizer cannot see.
         let _ = self.passed.fetch_update(Release, Relaxed, |known| (known < number).then_some(number));
     }
 
-    /// Marks the end of `stream`, whose context is current. One thread at a time may do so.
+    /// Records a mark at the end of `stream`, whose context is current. Only one thread at a time may call this.
     pub fn record(&self, stream: &Stream, number: u64) -> Result<()> {
         let (spare, to_ask_about) = {
-            let (Events { recorded, spare }, passed) = (&mut *lock(&self.events), self.passed());
+            let (MarkEvents { recorded, spare }, passed) = (&mut *lock(&self.events), self.passed());
             spare.extend(recorded.drain(..recorded.partition_point(|mark| mark.0 <= passed)).map(|mark| mark.1));
             let due = !recorded.is_empty() && recorded.len() % CATCH_UP == 0;
             (spare.pop(), due.then(|| recorded[recorded.len() * 3 / 4].0))
@@ -67,7 +70,8 @@ impl Marks {
         to_ask_about.map_or(Ok(()), |earlier| self.poll(earlier).map(drop))
     }
 
-    /// Whether the stream has passed `number`, by the first mark at or behind it. False if there is none yet.
+    /// Whether the stream has passed `number`, going by the first mark with at least that number. False if there is no
+    /// such mark yet.
     pub fn poll(&self, number: u64) -> Result<bool> {
         if number > self.passed() {
             let mark = lock(&self.events).behind(number);
@@ -80,9 +84,11 @@ impl Marks {
         Ok(number <= self.passed())
     }
 
-    /// Has `consumer` wait on the device until the stream has passed `number`. False if there is no mark for it.
+    /// Makes `consumer` wait on the device until this stream has passed `number`. Returns false if there is no mark for
+    /// that number.
     pub fn hold(&self, number: u64, consumer: &Stream) -> Result<bool> {
-        // Locked throughout, or the event could be recorded again, behind work that waits for the consumer.
+        // Hold the lock throughout. Otherwise the event could be recorded again, behind work that itself waits for the
+        // consumer.
         let events = lock(&self.events);
         if number <= self.passed() {
             return Ok(true);
@@ -97,7 +103,7 @@ impl Marks {
 
 impl Drop for Marks {
     fn drop(&mut self) {
-        let Events { recorded, spare } = self.events.get_mut().unwrap_or_else(PoisonError::into_inner);
+        let MarkEvents { recorded, spare } = self.events.get_mut().unwrap_or_else(PoisonError::into_inner);
         self.context.return_events(recorded.iter().map(|mark| mark.1).chain(spare.drain(..)));
     }
 }

@@ -1,7 +1,8 @@
 //! The CUDA back end: thin, typed wrappers over the driver API.
 //!
-//! No synchronise call is even looked up. Nothing frees pinned memory either, because that waits for the whole
-//! device. `docs/reliances.md` lists what is relied on beyond NVIDIA's documentation.
+//! fvm never calls one of the driver's synchronise functions, and does not even look them up. It never frees pinned
+//! memory either, because that waits for the whole device. `docs/reliances.md` lists the driver behaviour that fvm
+//! relies on beyond NVIDIA's documentation.
 
 mod context;
 mod driver;

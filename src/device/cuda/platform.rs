@@ -1,15 +1,16 @@
-//! Rules out the kinds of machine on which polling pinned memory is in doubt. CUDA does not promise that it works.
+//! Decides whether this machine can poll pinned memory for a copy's arrival. CUDA does not promise that polling works,
+//! so the kinds of machine on which it is in doubt wait for an event instead.
 
 /// `concurrent_managed_access` is the device's attribute, which WSL lacks.
 pub fn may_poll(concurrent_managed_access: bool) -> bool {
     concurrent_managed_access && is_plain_x86_64()
 }
 
-/// False in a confidential VM, where the driver decrypts a copy on the host, in its own time.
+/// False in a confidential virtual machine, where the driver decrypts a copy on the host at a time of its own choosing.
 #[cfg(target_arch = "x86_64")]
 fn is_plain_x86_64() -> bool {
     let leaf = |number: u32| {
-        // The first leaf of each range gives that range's last.
+        // The first CPUID leaf of each range gives the number of that range's last leaf.
         #[allow(unused_unsafe, reason = "safe only in newer versions of Rust")]
         // SAFETY: every x86-64 processor has the instruction.
         let [first, asked] =

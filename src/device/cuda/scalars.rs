@@ -1,8 +1,9 @@
-//! Device memory for one-element tensors. With the driver's pool, a loop that makes, writes, reads and frees one takes
-//! 1.4 to 1.7 times as long.
+//! Device memory for one-element tensors. With the driver's pool, a loop that makes, writes, reads and frees such a
+//! tensor takes 1.4 to 1.7 times as long.
 //!
-//! Freeing a plain allocation waits for the whole device, so these are reused and never freed. A stream reuses its own
-//! at once, which is in stream order. They pass to other streams when it has ended.
+//! `cuMemFree` waits for the whole device, so these allocations are reused and never freed. A stream reuses its own
+//! allocations at once, which is safe because it runs in order. They pass to other streams once that stream has been
+//! closed and has finished.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
@@ -17,22 +18,23 @@ use crate::sync::lock;
 
 /// The widest element.
 const BYTES: usize = 16;
-/// The driver rounds each up to 512 bytes, so a context keeps at most 1 MiB. Further scalars come from the pool.
+/// The driver rounds each allocation up to 512 bytes, so a context keeps at most 1 MiB. Further scalars come from the
+/// driver's pool.
 const MAX_IN_A_CONTEXT: usize = 2048;
 
-/// What a context has that belongs to no stream.
+/// The allocations of a context that belong to no open stream.
 #[derive(Default)]
 struct Reserve {
     spare: Vec<u64>,
-    /// Those of streams that have been closed, each with an event behind all that was on it.
+    /// The allocations of closed streams. Each list has an event behind all the work of its stream.
     closing: VecDeque<(Event, Vec<u64>)>,
     allocated: usize,
 }
 
 impl Reserve {
     fn take(&mut self, context: &Context) -> Result<Option<u64>> {
-        // Queries never block, so they may run under the lock. They go in rotation, so that busy streams cannot make
-        // each call slower.
+        // A query never blocks, so it may run under the lock. Only two streams are queried, in rotation, so that many
+        // busy streams cannot make each call slower.
         for _ in 0..self.closing.len().min(2) {
             if !context.is_done(self.closing[0].0)? {
                 self.closing.rotate_left(1);
@@ -65,7 +67,8 @@ impl Scalars {
         Self { own: Mutex::default(), reserve: reserve.clone() }
     }
 
-    /// `None` leaves it to the pool, which may have memory even if the device has none. The context must be current.
+    /// Takes an allocation. `None` means that the caller should use the driver's pool, which may have memory even if
+    /// the device has none free. The context must be current.
     pub fn take(&self, stream: &Stream) -> Result<Option<*mut u8>> {
         let (own, reserve) = (lock(&self.own).pop(), &self.reserve);
         if let Some(data) = if own.is_some() { own } else { lock(reserve).take(stream.context)? } {
@@ -91,7 +94,8 @@ impl Scalars {
         lock(&self.own).push(data as u64);
     }
 
-    /// Call before destroying the stream, which may still hold the host's own work. After an error they are lost.
+    /// Passes the stream's allocations to the context. Call this before destroying the stream, which may still hold
+    /// work of the host's. After an error, the allocations are lost.
     pub fn close(&self, stream: &Stream) -> Result<()> {
         let own = mem::take(&mut *lock(&self.own));
         if !own.is_empty() {

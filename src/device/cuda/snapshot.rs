@@ -1,4 +1,5 @@
-//! A private copy of some bytes on the device, as of one point in a stream. No later write can tear it.
+//! A snapshot is a private copy in device memory of some bytes, as they were at one point in a stream. No later write
+//! can change it.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ptr;
@@ -12,8 +13,8 @@ use crate::device::memory::Source;
 use crate::error::{FVM_ERR_OUT_OF_MEMORY, FVM_ERR_UNSUPPORTED, Result};
 use crate::sync::lock;
 
-/// Where the driver's pool has no memory, or the device has no pools, a snapshot up to this size takes a plain
-/// allocation. Freeing one would wait for the whole device, so it is kept for the next snapshot.
+/// If the driver's pool has no memory, or the device has no pools, a snapshot up to this size uses `cuMemAlloc`.
+/// Freeing that memory would wait for the whole device, so it is kept for the next snapshot.
 const LARGEST_SPARE: usize = 1 << 20;
 
 /// Plain allocations of one size in one context. Each has the event behind its last use, unless it has had none.
@@ -22,7 +23,8 @@ type Spares = VecDeque<(u64, Option<Event>)>;
 /// By the address of the context, which is never reused, and by size.
 static SPARES: Mutex<BTreeMap<(usize, usize), Spares>> = Mutex::new(BTreeMap::new());
 
-/// Dropping it frees it behind all that is on its stream by then, or leaks it if that stream is capturing.
+/// Dropping a snapshot frees it in stream order. If its stream is capturing a graph at that moment, the memory is
+/// leaked.
 pub struct Snapshot {
     stream: Stream,
     pub source: Source,
@@ -30,7 +32,8 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// `None` if the device has no room. From device memory, the copy needs a multiprocessor.
+    /// Enqueues the snapshot, or returns `None` if the device has no room for it. A snapshot of device memory needs a
+    /// free multiprocessor.
     ///
     /// # Safety
     /// `original` stays valid until the stream has passed this point.
@@ -48,7 +51,8 @@ impl Snapshot {
         Ok(Some(snapshot))
     }
 
-    /// The same, for a read that another thread's work could tear without one.
+    /// Like [`Self::take`], but lack of room is an error. This is for a read that another thread's work could tear
+    /// without a snapshot.
     ///
     /// # Safety
     /// As for [`Self::take`].
@@ -109,7 +113,7 @@ fn take_spare(stream: &Stream, bytes: usize) -> Result<Option<u64>> {
         }
         with_spares(stream, bytes, |spares| spares.push_back((data, event)));
     }
-    // As many again, or each snapshot on a busy stream would ask about all the earlier ones.
+    // Double the number of spares. Otherwise each snapshot on a busy stream would query all the earlier ones.
     let (count, mut data, _relaxed) = (busy.clamp(1, LARGEST_SPARE / size), 0, stream.driver().relax()?);
     // SAFETY: the output is a local.
     let outcome = unsafe { stream.driver().cuMemAlloc_v2(&mut data, count * size) };

@@ -1,8 +1,9 @@
-//! A native stream, with its context.
+//! A CUDA stream together with its context: entering it, refusing graph captures, and recording and waiting for events.
 
 use std::ffi::c_void;
 use std::{fmt, ptr};
 
+use cudarc::driver::sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
 use cudarc::driver::sys::{CUstream, CUstream_flags};
 
 use super::context::{self, Context, Current};
@@ -10,7 +11,7 @@ use super::driver::{CAPTURE_IMPLICIT, Driver};
 use super::event::Event;
 use crate::error::{FVM_ERR_CAPTURING, Result};
 
-/// Handles up to this one name a default stream of whichever context is current.
+/// The value of `CU_STREAM_PER_THREAD`. Handles up to this value name a default stream of whichever context is current.
 const PER_THREAD: usize = 2;
 
 /// Methods that enqueue need the context to be current: see [`Stream::enter`].
@@ -52,7 +53,7 @@ impl Stream {
         Ok((stream, current))
     }
 
-    /// The host's stream, for use from any thread.
+    /// Like [`Self::enter_native`], for a stream of the host's that will be used from any thread.
     ///
     /// # Safety
     /// As for [`Self::enter_native`].
@@ -60,7 +61,7 @@ impl Stream {
         ensure!(
             handle.addr() != PER_THREAD,
             FVM_ERR_INVALID_ARGUMENT,
-            "the per-thread stream cannot be adopted, since it is another stream on each thread: use fvm_read"
+            "the per-thread stream cannot be adopted, because its handle means a different stream on each thread: use fvm_read"
         );
         // SAFETY: by the contract above.
         Ok(unsafe { Self::enter_native(ordinal, handle)? }.0)
@@ -96,7 +97,8 @@ impl Stream {
     #[inline]
     pub fn enter(&self) -> Result<Current> {
         let current = self.context.enter()?;
-        // A default stream's handle means something only in its own context, even if that is a green one.
+        // The handle of a default stream refers to the current context. So the stream's own context must be current,
+        // even if it is a green context.
         if self.raw.addr() <= PER_THREAD && !ptr::eq(self.context, self.context.owner()) {
             drop(current);
             let current = Current::enter(self.driver(), self.context.raw, context::current(self.driver())?)?;
@@ -106,7 +108,8 @@ impl Stream {
         Ok(current)
     }
 
-    /// Work on a capturing stream joins the graph, and a copy there would never arrive. The context must be current.
+    /// Fails if the stream is capturing a graph. A copy would become part of the graph, and its value would never
+    /// arrive. The context must be current.
     #[inline]
     fn refuse_capture(&self) -> Result<()> {
         let mut status = 0;
@@ -118,18 +121,22 @@ impl Stream {
                 .about(format_args!("{self} would join a stream that is capturing a graph")));
         }
         outcome.check()?;
-        ensure!(status == 0, FVM_ERR_CAPTURING, "{self} is capturing a graph: end the capture first");
+        ensure!(
+            status == CU_STREAM_CAPTURE_STATUS_NONE as u32,
+            FVM_ERR_CAPTURING,
+            "{self} is capturing a graph: end the capture first"
+        );
         Ok(())
     }
 
-    /// `event` belongs to this stream's context.
+    /// Records `event`, which must belong to this stream's context.
     #[inline]
     pub fn record(&self, event: Event) -> Result<()> {
         // SAFETY: the context is current and so alive, with its stream and its event.
         unsafe { self.driver().cuEventRecord(event.0, self.raw) }.check()
     }
 
-    /// Has the device hold later work until `event`, of the context `owner`, is done.
+    /// Makes later work on this stream wait for `event`, which belongs to the context `owner`.
     pub fn wait_for(&self, event: Event, owner: &Context) -> Result<()> {
         owner.owner().check_alive()?;
         // SAFETY: both contexts are alive.
@@ -154,7 +161,7 @@ impl Stream {
         ensure!(
             self.context.has_memory_pools,
             FVM_ERR_UNSUPPORTED,
-            "cannot allocate {bytes} bytes for {self}, which has no memory pools: wrap memory of your own"
+            "cannot allocate {bytes} bytes for {self}, which has no memory pools: allocate the memory yourself, and use fvm_tensor_wrap"
         );
         let _relaxed = self.driver().relax()?;
         let mut data = 0;
@@ -172,7 +179,7 @@ impl Stream {
         unsafe { self.driver().cuMemFreeAsync(data as u64, self.raw) }.check()
     }
 
-    /// Unlike a handle, it is never reused, and means the same on every thread.
+    /// The stream's id. Unlike a handle, an id is never reused, and means the same stream on every thread.
     #[inline]
     pub fn id(&self) -> Result<u64> {
         let _relaxed = self.driver().relax()?;

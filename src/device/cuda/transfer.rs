@@ -1,7 +1,8 @@
-//! Enqueuing copies and fills. None needs a kernel of ours, because loading one waits for the whole device.
+//! Enqueuing copies and fills. They use no kernel of fvm's, because loading a kernel waits for the whole device.
 //!
-//! Each is unsafe in the same way: the stream's context is current, and the memory stays valid, and unused by others,
-//! until the stream has passed the transfer. One that may take many driver calls runs `before_call` ahead of each.
+//! All the unsafe functions here have one contract. The stream's context is current, and the memory stays valid and
+//! unused by others until the stream has passed the transfer. A function that may make many driver calls runs
+//! `before_call` ahead of each.
 
 use std::ptr;
 
@@ -19,7 +20,7 @@ const MAX_PITCH: isize = i32::MAX as isize;
 
 pub type BeforeCall<'a> = &'a mut dyn FnMut() -> Result<()>;
 
-/// From device memory, this never waits.
+/// Enqueues a copy into pinned memory. If the source is device memory, this never waits.
 #[inline]
 pub unsafe fn copy_to_pinned(stream: &Stream, pinned: *mut u8, Source { data, bytes }: Source) -> Result<()> {
     // SAFETY: the module's contract.
@@ -28,7 +29,8 @@ pub unsafe fn copy_to_pinned(stream: &Stream, pinned: *mut u8, Source { data, by
         .map(|()| enqueued::note())
 }
 
-/// Into pageable memory, this waits for the stream and the copy, where no timeout reaches.
+/// Enqueues a copy into any host memory. For pageable memory the driver waits for the stream and the copy, and no
+/// timeout can end that wait.
 pub unsafe fn copy_to_host(stream: &Stream, dst: *mut u8, source: Source) -> Result<()> {
     let _relaxed = stream.driver().relax()?;
     // SAFETY: the module's contract.
@@ -51,7 +53,7 @@ pub unsafe fn copy_from_peer(stream: &Stream, dst: *mut u8, source: Source, peer
         .check()
 }
 
-/// Between device and pinned memory, but not from the host to the host.
+/// Enqueues a copy between device and pinned memory, or within device memory. At least one side must be on the device.
 pub unsafe fn copy_bytes(stream: &Stream, dst: *mut u8, Source { data, bytes }: Source) -> Result<()> {
     let _relaxed = stream.driver().relax()?;
     // SAFETY: the module's contract.
@@ -114,7 +116,7 @@ fn word_size(dst: *mut u8, element: &[u8]) -> usize {
     1 << (dst.addr() | element.len() | 4).trailing_zeros()
 }
 
-/// At most.
+/// An upper bound on the driver calls that [`fill`] makes.
 pub fn calls_to_fill(block: Block, element: &[u8]) -> usize {
     (if is_one_column(block, element) { 1 } else { block.height }) * element.len() / word_size(block.dst, element)
 }

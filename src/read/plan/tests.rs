@@ -1,6 +1,6 @@
 use super::*;
 
-const ONE: Request = Request {
+const ONE: ReadRequest = ReadRequest {
     values: 1,
     bytes: 4,
     suits_kernel: true,
@@ -9,7 +9,7 @@ const ONE: Request = Request {
     transport: Some(Transport::Auto),
     may_be_busy: true,
 };
-const MANY: Request = Request { values: 8, bytes: 32, ..ONE };
+const MANY: ReadRequest = ReadRequest { values: 8, bytes: 32, ..ONE };
 const KERNEL: Means = Means::Kernel(Launch::Dependent);
 const ASK: Means = Means::KernelIfBusy(Launch::Dependent);
 
@@ -17,21 +17,21 @@ const fn us(count: u64) -> Duration {
     Duration::from_micros(count)
 }
 
-const fn one(went: Went, waited: u64) -> Report {
-    Report { values: 1, went, waited: us(waited) }
+const fn one(went: Went, waited: u64) -> Observation {
+    Observation { values: 1, went, waited: us(waited) }
 }
 
-const QUICK: Report = one(Went::Copy, 3);
-const LATE_COPY: Report = one(Went::Copy, 40);
-const SLOW_COPY: Report = one(Went::CopyOnIdleStream, 3000);
-const STARVED: Report = one(Went::Starved(us(1500)), 1500);
+const QUICK: Observation = one(Went::Copy, 3);
+const LATE_COPY: Observation = one(Went::Copy, 40);
+const SLOW_COPY: Observation = one(Went::CopyOnIdleStream, 3000);
+const STARVED: Observation = one(Went::Starved(us(1500)), 1500);
 
-fn after(reports: &[Report]) -> History {
+fn after(reports: &[Observation]) -> History {
     reports.iter().copied().fold(History::default(), History::after)
 }
 
 /// How many such reads it takes until the plan changes.
-fn reads_until_change(request: &Request, history: &mut History, report: Report) -> usize {
+fn reads_until_change(request: &ReadRequest, history: &mut History, report: Observation) -> usize {
     let before = plan(request, history);
     let changes = |_: &usize| {
         *history = history.after(report);
@@ -43,8 +43,8 @@ fn reads_until_change(request: &Request, history: &mut History, report: Report) 
 #[test]
 fn the_request_and_the_history_choose_the_means() {
     let late = &[LATE_COPY, LATE_COPY][..];
-    let forced = Request { transport: Some(Transport::Kernel), ..ONE };
-    let table: [(Request, &[Report], Means); 21] = [
+    let forced = ReadRequest { transport: Some(Transport::Kernel), ..ONE };
+    let table: [(ReadRequest, &[Observation], Means); 21] = [
         (ONE, &[], Means::Copy),
         (ONE, &[LATE_COPY], Means::Copy),
         (ONE, late, ASK),
@@ -52,20 +52,20 @@ fn the_request_and_the_history_choose_the_means() {
         (ONE, &[LATE_COPY, LATE_COPY, SLOW_COPY], ASK),
         (ONE, &[SLOW_COPY, SLOW_COPY], KERNEL),
         (ONE, &[SLOW_COPY, SLOW_COPY, STARVED], Means::Copy),
-        (Request { may_be_busy: false, ..ONE }, late, Means::Copy),
-        (Request { transport: None, ..ONE }, late, Means::Copy),
-        (Request { route: Route::Sync, ..ONE }, late, Means::Copy),
-        (Request { values: 2, ..ONE }, late, ASK),
+        (ReadRequest { may_be_busy: false, ..ONE }, late, Means::Copy),
+        (ReadRequest { transport: None, ..ONE }, late, Means::Copy),
+        (ReadRequest { route: Route::Sync, ..ONE }, late, Means::Copy),
+        (ReadRequest { values: 2, ..ONE }, late, ASK),
         (forced, &[STARVED], KERNEL),
-        (Request { route: Route::Sync, ..forced }, &[], Means::Kernel(Launch::Plain)),
-        (Request { suits_kernel: false, ..forced }, late, Means::Copy),
-        (Request { timing: Timing::Later, ..forced }, late, Means::Copy),
-        (Request { bytes: 0, ..forced }, late, Means::Copy),
+        (ReadRequest { route: Route::Sync, ..forced }, &[], Means::Kernel(Launch::Plain)),
+        (ReadRequest { suits_kernel: false, ..forced }, late, Means::Copy),
+        (ReadRequest { timing: Timing::Later, ..forced }, late, Means::Copy),
+        (ReadRequest { bytes: 0, ..forced }, late, Means::Copy),
         (MANY, &[], KERNEL),
         (MANY, &[STARVED], Means::Copy),
-        (Request { transport: None, timing: Timing::Later, ..MANY }, &[], Means::Kernel(Launch::Plain)),
-        (Request { transport: None, ..MANY }, &[STARVED], Means::Copy),
-        (Request { transport: Some(Transport::Copy), ..MANY }, late, Means::Copy),
+        (ReadRequest { transport: None, timing: Timing::Later, ..MANY }, &[], Means::Kernel(Launch::Plain)),
+        (ReadRequest { transport: None, ..MANY }, &[STARVED], Means::Copy),
+        (ReadRequest { transport: Some(Transport::Copy), ..MANY }, late, Means::Copy),
     ];
     for (row, (request, reports, means)) in table.into_iter().enumerate() {
         assert_eq!(plan(&request, &after(reports)).means, means, "row {row}");
@@ -78,7 +78,11 @@ fn only_a_polled_read_that_fits_a_slot_is_signalled_by_it() {
     for (route, bytes, expected) in
         [(Poll, 1, Slot), (Poll, 512, Slot), (Poll, 513, Event), (Poll, 0, Event), (Sync, 4, Event)]
     {
-        assert_eq!(plan(&Request { route, bytes, ..ONE }, &History::default()).signal, expected, "{route:?}, {bytes}");
+        assert_eq!(
+            plan(&ReadRequest { route, bytes, ..ONE }, &History::default()).signal,
+            expected,
+            "{route:?}, {bytes}"
+        );
     }
 }
 
@@ -93,7 +97,7 @@ fn a_ban_on_kernels_doubles_while_they_keep_starving_and_is_forgotten_once_they_
     let mut history = History::default();
     let spell = |history: &mut History| {
         *history = history.after(STARVED);
-        reads_until_change(&MANY, history, Report { values: 8, ..QUICK })
+        reads_until_change(&MANY, history, Observation { values: 8, ..QUICK })
     };
     assert_eq!([(); 3].map(|()| spell(&mut history)), [250, 500, 1000]);
     history = (0..8000).fold(history, |history, _| history.after(one(Went::Kernel, 40)));

@@ -1,4 +1,8 @@
-//! The part of a stream that takes instructions: its timeline, its queue, and its worker if it has one.
+//! An executor is the part of a VM stream that accepts instructions: its timeline, its queue, and its worker thread if
+//! it has one.
+//!
+//! The writing end of the queue is reached only under the VM's lock, so instructions enter the queue in the order of
+//! their tickets.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
@@ -12,7 +16,7 @@ use crate::vm::order::core::Guarded;
 use crate::vm::order::timeline::Timeline;
 use crate::{exit, process};
 
-/// What C threads get by default, since the host's callbacks run on a worker.
+/// The host's callbacks run on a worker, so a worker gets the stack size that a C thread has by default.
 const STACK_BYTES: usize = 8 << 20;
 
 /// Which thread launches an instruction.
@@ -24,20 +28,21 @@ pub enum Runner {
 
 pub struct Executor {
     pub timeline: Arc<Timeline>,
-    /// Who runs its ops.
+    /// Which thread runs this stream's ops.
     pub runner: Runner,
     pub queue: sync::Arc<Queue<Instruction>>,
     pub tail: Guarded<Tail>,
-    /// Set while the next ticket is kept for a submitter that others keep overtaking.
+    /// Set while the next ticket is reserved for a submitting thread that other threads have overtaken too often.
     pub reserved: AtomicBool,
-    /// The worker takes this once it is running, so a thread that could not be started loses nothing.
+    /// The reading end of the queue. The worker takes it only once it is running, so it is not lost if the thread
+    /// cannot be started.
     consumer: Mutex<Option<Consumer<Instruction>>>,
     thread: Mutex<Option<JoinHandle<()>>>,
 }
 
 pub struct Tail {
     pub producer: Producer<Instruction>,
-    /// The last ticket that was not a read.
+    /// The ticket of the latest op. Reads have tickets too, but do not count here.
     pub last_op: u64,
     pub has_worker: bool,
 }
@@ -61,7 +66,8 @@ impl Executor {
         })
     }
 
-    /// Does nothing the second time. A lane's worker starts only if it is about to be handed a read.
+    /// Starts the worker unless it is running already. A lane starts its worker only when a read is about to be queued
+    /// there.
     pub fn start_worker(self: &Arc<Self>) -> Result<()> {
         let (mut thread, core) = (lock(&self.thread), &self.timeline.core);
         if self.tail.ro(&core.step()?.key).has_worker {
@@ -82,7 +88,7 @@ impl Executor {
         Ok(())
     }
 
-    /// Has the worker exit once its queue is empty, and gives its thread the first time.
+    /// Tells the worker to exit once its queue is empty. The first call returns the worker's thread.
     pub fn stop_worker(&self) -> Option<JoinHandle<()>> {
         self.tail.rw(&mut self.timeline.core.step_even_if_closed().key).producer.close();
         lock(&self.thread).take()

@@ -1,4 +1,7 @@
-//! An op: running it, and what its failure does to the storage that it writes.
+//! Running an op, and recording its failure.
+//!
+//! An op that fails poisons the storage that it should have written, and the stream goes on. Later ops and reads that
+//! use poisoned storage fail with the same error, until an op overwrites all of that storage.
 
 use std::ffi::c_void;
 use std::ops::Range;
@@ -23,7 +26,7 @@ pub struct Operands<'a> {
     pub writes: &'a [&'a View],
 }
 
-/// What an op copies from its submitter.
+/// The description of an op, borrowed from the thread that submits it. The op keeps its own copy.
 #[derive(Clone, Copy)]
 pub struct Submission<'a> {
     pub name: &'a [u8],
@@ -34,17 +37,18 @@ pub struct Submission<'a> {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Effect {
-    /// It reads what it writes.
+    /// The op also reads the tensors that it writes, so poison in those makes it fail.
     Updates,
     Overwrites,
-    /// It overwrites a tensor of fvm's own for a read. Only that read reports its failure.
+    /// The op overwrites one of fvm's own temporaries. Its failure is reported only by whatever uses that temporary.
     Stages,
-    /// It takes the place of a write in the order, but changes no byte, and so clears no poison.
+    /// The op is ordered like a write, but it changes no byte, and so it clears no poison.
     Orders,
 }
 
-/// An instruction's views. They are not counted: a released tensor waits in the graveyard for its tickets instead,
-/// which spares the submitter and the worker from sharing a cache line for each operand.
+/// Pointers to an instruction's views. They hold no reference count, because the submitter and the worker would then
+/// share a cache line for each operand. A released tensor waits in the graveyard until its instructions have finished
+/// instead.
 #[derive(Default)]
 pub struct Views(SmallVec<[*const View; 8]>);
 
@@ -67,7 +71,7 @@ impl Views {
 }
 
 pub enum Body {
-    /// With the address of its arguments, if they wait in the graveyard for `release_args`.
+    /// The host's callback. If the op has a `release_args`, its arguments are kept in the graveyard, at this address.
     Callback(Run, Option<*mut c_void>),
     Builtin(Transfer),
 }
@@ -81,12 +85,13 @@ pub struct Op {
     read_count: usize,
     body: Body,
     views: Views,
-    /// In units that have the alignment promised.
+    /// The arguments, stored as `u128`s to give them the 16-byte alignment that the header promises.
     args: SmallVec<[u128; 4]>,
 }
 
 impl Op {
-    /// An op for [`Self::take_from`] to complete where it will lie. Moving a whole one would double a submit's cost.
+    /// An empty op, for [`Self::take_from`] to fill in once it is in its queue cell. Building a whole op and then
+    /// moving it would double the cost of a submit.
     #[inline(always)]
     pub fn blank(body: Body) -> Self {
         let (views, args) = Default::default();
@@ -115,7 +120,7 @@ impl Op {
         views.iter().map(|view| view.storage.addresses()).reduce(|a, b| hull(&a, &b)).unwrap_or_default()
     }
 
-    /// Whether it writes host memory, which a reader loads as soon as the op has finished.
+    /// Whether the op writes host memory. A reader loads such memory as soon as the op has finished.
     ///
     /// # Safety
     /// The op has its ticket, and has not been marked launched.
@@ -126,8 +131,10 @@ impl Op {
         views[self.read_count..].iter().any(|view| view.is_on_host())
     }
 
-    /// `inputs` is a device fault that keeps it from running. Its failure goes to its outputs and its stream. Only the
-    /// end of a built-in op's wait goes to the caller.
+    /// Runs the op. `inputs` is an error if a device fault keeps the op from running.
+    ///
+    /// A failure poisons the op's outputs and is noted on its stream. The only error that is returned is the timeout or
+    /// cancellation of a wait inside a built-in op.
     ///
     /// # Safety
     /// It is this op's turn on `timeline`, which is entered, and its body suits its views.
@@ -144,7 +151,8 @@ impl Op {
             View::check_poison(if self.effect == Effect::Updates { views } else { reads })?;
             let outcome = match &self.body {
                 &Body::Callback(run, kept_args) => {
-                    // An inline callback has the locks that its submitter had.
+                    // An inline callback must run with the host's lock held if its submitter held it, so take the lock
+                    // back first.
                     waiter.hooks.retake_lock();
                     let call = OpCall {
                         struct_size: size_of::<OpCall>(),
@@ -157,7 +165,7 @@ impl Op {
                     unsafe { callback::call(timeline.core.id(), run, call) }
                 }
                 // SAFETY: by the contract above.
-                Body::Builtin(transfer) => unsafe { transfer.run(timeline.site(), reads, writes[0], waiter) },
+                Body::Builtin(transfer) => unsafe { transfer.run(timeline.target(), reads, writes[0], waiter) },
             };
             outcome.map_err(|error| error.about(format_args!("op '{name}' failed on stream '{}'", timeline.name)))
         });

@@ -1,4 +1,4 @@
-//! A hint that starts moving a value's cache lines here from another core. It has no effect on memory.
+//! Asks the CPU to start fetching a value's cache lines from another core. This is only a hint, and changes no memory.
 
 #[inline(always)]
 pub fn for_writing<T>(value: &T) {

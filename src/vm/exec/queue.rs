@@ -1,11 +1,11 @@
-//! A worker's bounded queue. Producers claim a place under the VM's lock, and fill it outside.
+//! A worker's bounded queue. A producer claims a cell under the VM's lock, and fills it after releasing the lock.
 //!
-//! That order is for speed. Filling a cell writes lines that the worker's core holds, and a locked instruction or a
-//! fence after it would stall until they have moved.
+//! That order is for speed. Filling a cell writes cache lines that the worker's core holds, and an atomic instruction
+//! or a fence after those writes would stall until the lines had moved.
 //!
-//! Position `p` counts from 1, and owns its cell from its claim until it is popped:
-//! 1. Only the holder of the [`Claim`] touches the cell until `filled` is `p`.
-//! 2. Then only the [`Consumer`] does, until `popped` is `p`.
+//! Positions count from 1. Position `p` owns its cell from the moment that it is claimed until it is popped:
+//! 1. Until `filled` is `p`, only the holder of the [`Claim`] touches the cell.
+//! 2. After that, and until `popped` is `p`, only the [`Consumer`] does.
 
 use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -18,20 +18,20 @@ use crate::wait::{Counter, Raised};
 const OPEN: u64 = u64::MAX;
 
 #[repr(C, align(64))]
-struct Cell<T> {
+struct QueueCell<T> {
     filled: AtomicU64,
     item: UnsafeCell<MaybeUninit<T>>,
 }
 
 pub struct Queue<T> {
-    /// A power of two of them, and at least `capacity`.
-    cells: Box<[Cell<T>]>,
+    /// The number of cells is a power of two, and is at least `capacity`.
+    cells: Box<[QueueCell<T>]>,
     capacity: u64,
     /// The last position, once the queue is closed.
     end: AtomicU64,
-    /// The consumer sleeps on this.
+    /// How many positions have been claimed. The consumer sleeps on this counter.
     pub claimed: Arc<Counter>,
-    /// A producer that finds no room sleeps on this.
+    /// How many items have been popped. A producer that finds no room sleeps on this counter.
     pub popped: Counter,
 }
 
@@ -45,7 +45,7 @@ pub struct Producer<T> {
     room_until: u64,
 }
 
-/// A place in the queue. The consumer waits until it is filled.
+/// The right to fill one cell. The consumer waits until the cell is filled.
 #[must_use]
 pub struct Claim(u64, Raised);
 
@@ -55,16 +55,19 @@ pub struct Consumer<T> {
 }
 
 impl<T> Queue<T> {
-    /// Puts each position a page after the last, or the consumer's hardware prefetcher would take the very cells that
-    /// are about to be filled. It is odd, so every cell is used.
-    const STRIDE: usize = 4096usize.div_ceil(size_of::<Cell<T>>()) | 1;
+    /// Consecutive positions use cells that are a page apart. Otherwise the hardware prefetcher of the consumer's core
+    /// would take the cells that a producer is about to fill. The stride is odd, so every cell is used.
+    const STRIDE: usize = 4096usize.div_ceil(size_of::<QueueCell<T>>()) | 1;
 
     pub fn new(capacity: usize) -> Result<(Arc<Self>, Producer<T>, Consumer<T>)> {
         let (mut cells, count) = (Vec::new(), capacity.next_power_of_two());
         cells
             .try_reserve_exact(count)
             .map_err(|_| error!(FVM_ERR_OUT_OF_MEMORY, "cannot allocate a queue of {capacity} ops"))?;
-        cells.resize_with(count, || Cell { filled: AtomicU64::new(0), item: UnsafeCell::new(MaybeUninit::uninit()) });
+        cells.resize_with(count, || QueueCell {
+            filled: AtomicU64::new(0),
+            item: UnsafeCell::new(MaybeUninit::uninit()),
+        });
         let (claimed, popped) = (Arc::new(Counter::new()), Counter::new());
         let queue = Arc::new(Self {
             cells: cells.into(),
@@ -77,7 +80,7 @@ impl<T> Queue<T> {
     }
 
     #[inline]
-    fn cell(&self, position: u64) -> &Cell<T> {
+    fn cell(&self, position: u64) -> &QueueCell<T> {
         &self.cells[(position as usize).wrapping_mul(Self::STRIDE) & (self.cells.len() - 1)]
     }
 
@@ -93,13 +96,15 @@ impl<T> Queue<T> {
         // Pairs with the load in `has_item`.
         cell.filled.store(position, Release);
         self.claimed.wake(raised);
-        // So that a later submit does not stall. Not a near cell, which the consumer may be about to look at.
+        // Prefetch a cell for a later submit, so that it does not stall. The nearest cells are left alone, because the
+        // consumer may be about to look at them.
         prefetch::for_writing(self.cell(position + 6));
     }
 }
 
 impl<T> Producer<T> {
-    /// A full queue gives the count of popped items at which it will have room. It must not be closed.
+    /// Claims the next cell. If the queue is full, the error is the value of `popped` at which it will have room. The
+    /// queue must not have been closed.
     #[inline]
     pub fn claim(&mut self) -> std::result::Result<Claim, u64> {
         let position = self.claimed + 1;
@@ -114,7 +119,7 @@ impl<T> Producer<T> {
         Ok(Claim(position, self.queue.claimed.raise(position)))
     }
 
-    /// The consumer gets what has been claimed, and then `None`.
+    /// Closes the queue. The consumer still gets every item that has been claimed, and then `None`.
     pub fn close(&mut self) {
         // Published by the counter, which also wakes the consumer.
         self.queue.end.store(self.claimed, Relaxed);
@@ -134,12 +139,12 @@ impl<T> Consumer<T> {
         self.queue.cell(self.popped + 1).filled.load(Acquire) == self.popped + 1
     }
 
-    /// What to sleep on until it is ready.
+    /// The counter to sleep on, and the value that it will have when the consumer is ready.
     pub fn wake_on(&self) -> (&Counter, u64) {
         (&self.queue.claimed, self.popped + 1)
     }
 
-    /// Once it is ready, `None` means that the queue has ended.
+    /// Call when [`Self::is_ready`] is true. `None` then means that the queue has ended.
     #[inline]
     pub fn pop(&mut self) -> Option<T> {
         self.pop_if(|_| true)

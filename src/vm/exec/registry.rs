@@ -1,4 +1,6 @@
-//! A VM's executors, from their making until they have been released and have finished, and their workers' exits.
+//! The list of a VM's executors, and the shutdown of their workers.
+//!
+//! An executor is listed from its creation until its stream has been released and all its instructions have finished.
 
 use std::collections::BTreeMap;
 use std::os::unix::thread::JoinHandleExt;
@@ -21,7 +23,8 @@ pub struct Registry {
     made: AtomicU64,
     /// By their timelines' ids.
     executors: Guarded<BTreeMap<u64, Arc<Executor>>>,
-    /// Workers that have been told to stop. A plain join could hang, in the destructor of a callback's thread-local.
+    /// Workers that have been told to stop. They are joined without blocking, because a worker can hang in the
+    /// destructor of a thread-local that a callback made.
     exiting: Mutex<Vec<libc::pthread_t>>,
 }
 
@@ -30,17 +33,18 @@ impl Registry {
         Self { executors: core.guard(BTreeMap::new()), core: core.into(), made: 0.into(), exiting: Mutex::default() }
     }
 
-    /// A timeline for [`Self::open`]. One with no name gets a number.
+    /// Makes a timeline to pass to [`Self::open`]. A stream without a name is named by a number.
     pub fn timeline(&self, name: Name, native: Option<cuda::Stream>, access: Access) -> Timeline {
         let number = self.made.fetch_add(1, Relaxed);
         let name = if name.is_empty() { Name::new(format!("#{number}").as_bytes()) } else { name };
         Timeline::new(&self.core, name, native, access)
     }
 
-    /// Makes an executor, without its worker yet.
+    /// Makes an executor. Its worker is not started yet.
     ///
     /// # Safety
-    /// Unless the timeline's native stream is the host's, it is this call's to destroy, on failure or at retirement.
+    /// Unless the timeline's native stream belongs to the host, the registry takes it over, and destroys it if this
+    /// call fails or when the executor is retired.
     pub unsafe fn open(&self, timeline: Timeline, runner: Runner, capacity: usize) -> Result<Arc<Executor>> {
         let own = own_native(&timeline);
         let register = |executor: Executor| {
@@ -64,7 +68,7 @@ impl Registry {
         own_native(&executor.timeline).into_iter().for_each(|own| unsafe { own.destroy() });
     }
 
-    /// Refuses all new work, finishes the old, and stops the workers.
+    /// Refuses all new work, waits for the work that was submitted, and stops the workers.
     pub fn close(&self, waiter: &mut Waiter) -> Result<()> {
         let executors: Vec<_> = {
             let mut step = self.core.step_even_if_closed();
@@ -100,7 +104,7 @@ impl Registry {
         lock(&self.exiting).extend(thread.map(JoinHandleExt::into_pthread_t));
     }
 
-    /// Returns whether none is left.
+    /// Joins the workers that have exited, and returns whether that was all of them.
     fn join_exited(&self) -> bool {
         let mut threads = lock(&self.exiting);
         // SAFETY: each is joinable, and leaves the list when it is joined.

@@ -1,8 +1,8 @@
-//! Gets an instruction its ticket, and the tickets of other streams that it must wait for.
+//! Booking an instruction: giving it a ticket, and finding the tickets of other streams that it must wait for.
 //!
-//! This runs on the submitting thread. It waits for room first, and then takes its ticket, updates every operand and
-//! claims its place in one step, under the VM's lock. So dependencies point only at earlier instructions, and cannot
-//! form a cycle.
+//! This runs on the submitting thread, which first waits until the stream has room. It then takes the ticket, records
+//! the use of every operand and claims a queue cell in one step, under the VM's lock. So an instruction depends only on
+//! instructions that were booked before it, and dependencies cannot form a cycle.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -17,27 +17,27 @@ use crate::vm::order::hazards::depend;
 use crate::vm::order::timeline::{Ticket, Tickets, Timeline};
 use crate::wait::{Expect, Waiter};
 
-/// A thread that has just had a turn is awake, and so wins the next one against any sleeper. That is fast, but after
-/// losing this often, the sleeper reserves one.
+/// A thread that has just submitted is still awake, so it beats any sleeping thread to the next ticket. That is fast,
+/// but could starve the sleeper. After losing this many times, a thread reserves the next ticket.
 const ROUNDS_BEFORE_RESERVING: u32 = 4;
 
 #[must_use]
 pub enum Booking<'a> {
-    /// The ticket before it has been launched.
+    /// The calling thread launches the instruction. The ticket before it has been launched already.
     Caller(Turn<'a>),
-    Worker(Place<'a>),
+    Worker(Enqueuing<'a>),
 }
 
-/// A place in a worker's queue, which the worker waits for until it is filled.
-pub struct Place<'a> {
+/// An instruction that has a ticket and a cell in a worker's queue. The worker waits until the cell is filled.
+pub struct Enqueuing<'a> {
     executor: &'a Executor,
     claim: Claim,
     ticket: u64,
     dependencies: Tickets,
 }
 
-impl Place<'_> {
-    /// Returns the ticket.
+impl Enqueuing<'_> {
+    /// Puts the work in the cell, and returns its ticket.
     ///
     /// # Safety
     /// The work uses the views that were booked, and suits them.
@@ -65,7 +65,7 @@ pub enum Obstacle {
     Reserved,
 }
 
-/// What keeps a caller from taking the next turn, right now.
+/// The reason, if any, why the calling thread cannot take the stream's next turn now.
 #[inline]
 pub fn obstacle_to_caller(timeline: &Timeline, _step: &Step) -> Option<Obstacle> {
     let last = timeline.submitted();
@@ -78,8 +78,9 @@ pub fn obstacle_to_caller(timeline: &Timeline, _step: &Step) -> Option<Obstacle>
 /// One instruction's attempts at a booking.
 pub struct Request<'a> {
     operands: Operands<'a>,
-    /// A caller waits for its dependencies before it takes a ticket, so that giving up leaves nothing behind. It does
-    /// so only once, or a busy writer could starve it: any that are added meanwhile, it waits for in its turn.
+    /// A caller that launches its own instruction waits for the dependencies before it takes a ticket, so that a
+    /// timeout leaves nothing behind. It does that only once, or a busy writer could starve it. It waits for any
+    /// dependencies that were added meanwhile during its turn.
     has_waited: bool,
     rounds_lost: u32,
     reserved: Option<&'a Executor>,
@@ -91,7 +92,7 @@ impl<'a> Request<'a> {
         Self { operands, has_waited: false, rounds_lost: 0, reserved: None }
     }
 
-    /// The atomic step. With an obstacle, nothing has changed.
+    /// Books the instruction in one atomic step. If that meets an obstacle, nothing has been changed.
     #[inline(always)]
     pub fn try_book<'e>(
         &self,
@@ -118,12 +119,12 @@ impl<'a> Request<'a> {
             view.storage.uses.add_write(step, timeline, ticket, &mut dependencies);
         }
         Ok(match claim {
-            Some(claim) => Booking::Worker(Place { executor, claim, ticket, dependencies }),
+            Some(claim) => Booking::Worker(Enqueuing { executor, claim, ticket, dependencies }),
             None => Booking::Caller(Turn::new(timeline, ticket, dependencies)),
         })
     }
 
-    /// Those of the unfinished tickets that it would depend on for which `wanted` holds.
+    /// The unfinished tickets that the instruction would depend on, filtered by `wanted`.
     #[inline]
     pub fn dependencies(&self, step: &Step, wanted: impl Fn(&Ticket) -> bool) -> Tickets {
         let mut dependencies = Tickets::new();
@@ -148,7 +149,8 @@ impl<'a> Request<'a> {
         self.reserved.is_some_and(|reserved| std::ptr::eq(reserved, executor))
     }
 
-    /// Call before waiting for anything but room, so as to hold up nobody meanwhile.
+    /// Gives up a reserved ticket. Call this before waiting for anything other than room, so that no other thread is
+    /// held up meanwhile.
     #[inline]
     pub fn drop_reservation(&mut self) {
         self.reserved.take().inspect(|executor| executor.reserved.store(false, Relaxed));
@@ -162,9 +164,10 @@ impl<'a> Request<'a> {
             self.drop_reservation();
             self.reserved = (!reserved.swap(true, Relaxed)).then_some(executor);
         }
-        // A hook that submitted here would wait for this very reservation.
+        // If one of the host's hooks submitted to this stream during the wait, it would wait for this thread's own
+        // reservation.
         waiter.hooks.holding_turn = self.reserved.is_some();
-        // A fault clears an obstacle too, and the instruction will report it.
+        // A device fault also ends these waits. The instruction reports the fault when its turn comes.
         let waited = match obstacle {
             Obstacle::Popped(count) => {
                 timeline.wait(waiter, Expect::Thread, Some((popped, count)), |_| (popped.get() >= count).then_some(()))
@@ -193,7 +196,8 @@ impl Drop for Request<'_> {
     }
 }
 
-/// Books an op, waiting for room, and queues or runs it. Returns its ticket. An error means that it will never run.
+/// Waits for room, books an op, and then queues it or runs it. Returns its ticket. After an error, the op will never
+/// run.
 ///
 /// # Safety
 /// The body suits the operands.
@@ -220,14 +224,14 @@ pub unsafe fn submit(executor: &Executor, submission: &Submission, body: Body, w
     };
     request.drop_reservation();
     match booking {
-        Booking::Worker(place) => {
+        Booking::Worker(enqueuing) => {
             let complete = |work: &mut Work| {
                 if let Work::Op(op) = work {
                     op.take_from(submission);
                 }
             };
             // SAFETY: by the contract above.
-            Ok(unsafe { place.fill(|| Work::Op(Op::blank(body)), complete) })
+            Ok(unsafe { enqueuing.fill(|| Work::Op(Op::blank(body)), complete) })
         }
         Booking::Caller(mut turn) => {
             let (ticket, mut op) = (turn.ticket, Op::blank(body));

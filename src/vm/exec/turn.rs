@@ -1,6 +1,7 @@
-//! An instruction's turn: wait for its dependencies, launch it, and mark it launched.
+//! An instruction's turn on its stream: waiting for its dependencies, launching it, and marking it as launched.
 //!
-//! The same steps run on a worker, and on the caller of an inline op or of a read that need not queue.
+//! A stream has one turn at a time, in the order of the tickets. The same steps run on a worker, and on the calling
+//! thread for an inline op or for a read that need not be queued.
 
 use std::mem;
 
@@ -11,13 +12,15 @@ use crate::vm::memory::view::View;
 use crate::vm::order::timeline::{Ticket, Tickets, Timeline};
 use crate::wait::{Expect, Waiter};
 
-/// A ticket that every later one on its stream waits for. However its turn ends, dropping this passes the turn on.
+/// The right to launch one ticket. Every later ticket of the stream waits until this is dropped, which passes the turn
+/// on however it ended.
 pub struct Turn<'a> {
     timeline: &'a Timeline,
     pub ticket: u64,
-    /// `None` once they are out of the way.
+    /// `None` once they have been waited for, by the host or by the device.
     dependencies: Option<Tickets>,
-    /// Whether the host is likely to wait for this ticket's event, and not for a read behind it.
+    /// Whether the host is likely to wait for this ticket's own event. For device memory it waits for a read behind the
+    /// ticket instead.
     is_watched: bool,
 }
 
@@ -27,13 +30,14 @@ impl<'a> Turn<'a> {
         Self { timeline, ticket, dependencies: Some(dependencies), is_watched: false }
     }
 
-    /// Call at the start of the turn of an op, or of a read if there is no `op`.
+    /// Call at the start of the turn. `op` is `None` for a read.
     #[inline]
     pub fn begin(&mut self, op: Option<&Op>) {
         // SAFETY: the op has its ticket, which this turn has not yet marked launched.
         let addresses = op.map_or(0..0, |op| unsafe { op.addresses() });
         self.timeline.note_start(self.ticket, op.map(|op| &op.name), addresses, self.dependencies());
-        // Whoever waits for the ticket before this one must not have to wait for this op, or for another stream.
+        // Record the previous ticket's event now. If it were recorded later, a wait for that ticket would also wait for
+        // this op, or for the other streams that this instruction depends on.
         if op.is_some() || !self.dependencies().is_empty() {
             self.timeline.mark_launched(self.ticket - 1);
         }
@@ -46,8 +50,11 @@ impl<'a> Turn<'a> {
         self.dependencies.as_deref().unwrap_or_default()
     }
 
-    /// Call once the ticket before it has been launched, with the stream entered. `launch` gets the fault that keeps
-    /// it from running, if this stream or one that it depends on has one. An error means that `launch` did not run.
+    /// Waits for the dependencies, and then calls `launch`. The previous ticket must have been launched, and the stream
+    /// entered.
+    ///
+    /// If this stream or one that it depends on has faulted, `launch` is given that fault. If this function returns an
+    /// error, `launch` did not run.
     #[inline]
     pub fn take<T>(&mut self, waiter: &mut Waiter, launch: impl FnOnce(Result<()>, &mut Waiter) -> T) -> Result<T> {
         let outer = mem::replace(&mut waiter.hooks.holding_turn, true);
@@ -56,7 +63,8 @@ impl<'a> Turn<'a> {
         launched
     }
 
-    /// Even after a fault every dependency is waited for: later instructions trust this ticket to stand for them.
+    /// Every dependency is waited for, even after a fault, because later instructions assume that waiting for this
+    /// ticket covers its dependencies too.
     #[inline]
     fn await_dependencies(&mut self, waiter: &mut Waiter) -> Result<Result<()>> {
         let mut inputs = Ok(());
@@ -69,7 +77,7 @@ impl<'a> Turn<'a> {
         Ok(self.timeline.fault().and(inputs))
     }
 
-    /// Has the device wait for another stream's launched ticket. False if the host must.
+    /// Makes the device wait for a launched ticket of another stream. Returns false if the host has to wait instead.
     fn hold_device_for(&self, producer: &Timeline, ticket: u64) -> bool {
         let (Some(ours), Some(theirs)) = (&self.timeline.events, &producer.events) else { return false };
         producer.mark_launched(ticket);
@@ -91,7 +99,8 @@ impl Drop for Turn<'_> {
     }
 }
 
-/// [`Timeline::wait_launched`] for a thread that holds the stream, and so can take a turn that was given up.
+/// Like [`Timeline::wait_launched`], for a thread that holds a handle to the stream. Such a thread may use the native
+/// stream, so it can complete a turn that another thread gave up.
 pub fn wait_for_turn(timeline: &Timeline, ticket: u64, waiter: &mut Waiter) -> Result<()> {
     while !timeline.wait_unless_orphaned(ticket, waiter)? {
         let _current = timeline.enter()?;
@@ -102,7 +111,7 @@ pub fn wait_for_turn(timeline: &Timeline, ticket: u64, waiter: &mut Waiter) -> R
     Ok(())
 }
 
-/// Launches a read of `views`. A failure is the read's outcome too.
+/// Launches a read of `views`. A failure is returned, and is also stored as the read's outcome.
 ///
 /// # Safety
 /// The read was staged with those views, and it is its turn on `timeline`, which is entered.
@@ -115,6 +124,6 @@ pub unsafe fn launch_read(
     waiter: &mut Waiter,
 ) -> Result<()> {
     // SAFETY: by the contract above, and the views' memory is kept until this ticket has finished.
-    let launch = |()| catch_panic(|| unsafe { read.launch(timeline.site(), waiter) });
+    let launch = |()| catch_panic(|| unsafe { read.launch(timeline.target(), waiter) });
     inputs.and_then(|()| View::check_poison(views)).and_then(launch).inspect_err(|error| read.fail(error.clone()))
 }

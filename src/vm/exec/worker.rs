@@ -1,4 +1,7 @@
-//! The thread that launches a stream's queued instructions, and so takes the cost of launching off the caller.
+//! The worker thread, which launches a stream's queued instructions so that the submitting thread does not pay for the
+//! launches.
+//!
+//! A worker's waits have no timeout, and it never runs a deleter of the host's.
 
 use std::mem;
 use std::sync::atomic::Ordering::Relaxed;
@@ -25,7 +28,7 @@ pub struct Instruction {
 #[allow(clippy::large_enum_variant, reason = "an op lies in its queue's cell, so that it needs no allocation")]
 pub enum Work {
     Op(Op),
-    /// The loan ends at its launch, before its turn does.
+    /// The loan is returned as soon as the read has been launched, before its turn ends.
     Read(Option<Loan<SyncRead>>, Views),
 }
 
@@ -54,16 +57,19 @@ impl Work {
 /// They were booked on `timeline`, and each one's work suits its views.
 pub unsafe fn work(timeline: &Timeline, mut queue: Consumer<Instruction>) {
     let settings = Settings::unattended(timeline.core.settings.policy);
-    // So that no instruction has to push it. Each one still checks that it is there.
+    // Keep the context current, so that no instruction has to push it. Each instruction still checks that it is
+    // current.
     let _current = timeline.native().map(|native| native.context.enter());
     loop {
         while !queue.is_ready() {
-            // Somebody who is about to submit rouses the worker, which starts its time online again.
+            // A thread that expects to submit soon wakes the worker early, which restarts the time for which the worker
+            // spins.
             let (bell, next) = queue.wake_on();
             let (mut rung, expect) = (None, Expect::NextInstruction(timeline.core.worker_online));
             let _never_stops =
                 Waiter::new(&settings).until(Watch { expect, wake: Some((bell, next)), subject: None }, |effort| {
-                    // Not at every poll, which would take the bell's cache line from the submitter.
+                    // Skip this check in quick polls, where it would take the counter's cache line away from the
+                    // submitter.
                     let is_roused = effort != Effort::Quick && *rung.get_or_insert(bell.wake_ups()) != bell.wake_ups();
                     (queue.is_ready() || is_roused).then_some(())
                 });
@@ -78,7 +84,8 @@ pub unsafe fn work(timeline: &Timeline, mut queue: Consumer<Instruction>) {
     }
 }
 
-/// A worker's waits have no timeout, so only a bug makes this fail.
+/// Runs one instruction, and the read behind it if there is one. A worker's waits have no timeout, so only a bug makes
+/// this fail.
 #[inline]
 unsafe fn run(
     timeline: &Timeline,
@@ -87,7 +94,7 @@ unsafe fn run(
     waiter: &mut Waiter,
 ) -> Result<()> {
     let Instruction { ticket, ref mut dependencies, ref mut work } = *instruction;
-    // A read that its caller launches may have the turn before this one.
+    // The previous ticket may belong to a read that its caller is launching.
     timeline.wait_launched(ticket - 1, waiter)?;
     let _current;
     let mut turn = Turn::new(timeline, ticket, mem::take(dependencies));
@@ -95,16 +102,17 @@ unsafe fn run(
         timeline.wait_finished(earlier, waiter)?;
     }
     turn.begin(if let Work::Op(op) = work { Some(op) } else { None });
-    // Before the look for a capture, which may begin meanwhile.
+    // Wait for the dependencies before checking for a graph capture, because a capture may begin during that wait.
     turn.dependencies().iter().try_for_each(|dependency| dependency.wait_until_ready_for(timeline, waiter))?;
     _current = enter_after_capture(timeline, waiter)?;
     // SAFETY: it is this instruction's turn, and the rest is by the contract of `work`.
     turn.take(waiter, |inputs, waiter| unsafe { work.launch(timeline, inputs, waiter) })??;
     if timeline.is_exposed() {
-        // A capture that began during the callback would swallow the event.
+        // If a graph capture began during the callback, the ticket's event would become part of the graph.
         drop(enter_after_capture(timeline, waiter)?);
     }
-    // The read of an op's result joins the op's turn, so that it follows at once and no event comes between the two.
+    // A read that is queued right behind the op shares the op's turn. It then follows at once, and no event comes
+    // between the two.
     let joins = |next: &Instruction| {
         matches!(next.work, Work::Read(..))
             && next.ticket == ticket + 1
@@ -120,7 +128,7 @@ unsafe fn run(
     turn.take(waiter, |inputs, waiter| unsafe { next.work.launch(timeline, inputs.and(entered), waiter) })?
 }
 
-/// If the host is capturing the native stream, waits until it has done.
+/// Enters the native stream. If the host is capturing a graph on it, this first waits for the capture to end.
 #[inline]
 fn enter_after_capture(timeline: &Timeline, waiter: &mut Waiter) -> Result<Option<cuda::Current>> {
     let Some(events) = &timeline.events else { return Ok(None) };

@@ -13,7 +13,7 @@ use crate::wait::Waiter;
 /// How many bytes of temporary copies fvm holds for one stream's unfinished writes and copies before the next such call
 /// waits. See `fvm_tensor_write`.
 pub const FVM_MAX_STAGED_BYTES: usize = 67108864;
-/// Copies up to this size are not counted, since the length of the stream's queue bounds them.
+/// Copies up to this size are not counted, because the length of the stream's queue already bounds their memory.
 pub(super) const UNCOUNTED_BYTES: usize = 4096;
 
 #[derive(Default)]
@@ -21,21 +21,22 @@ pub struct Backlog(Mutex<Copies>);
 
 #[derive(Default)]
 struct Copies {
-    /// Each one's last use and size, oldest first.
+    /// The last use and the size of each copy, oldest first.
     held: VecDeque<(Ticket, usize)>,
     bytes: usize,
 }
 
 impl Backlog {
-    /// Waits until `bytes` more are within the limit, or until there is no other copy.
+    /// Waits until another `bytes` fit within the limit, or until fvm holds no other copy for the stream.
     pub fn make_room(&self, home: &Timeline, bytes: usize, waiter: &mut Waiter) -> Result<()> {
         while let Some(oldest) = self.obstacle(bytes) {
-            // The ops that hold the memory may be waiting for this very thread to leave its callback or its capture.
+            // Do not wait inside a callback or a graph capture. The ops that hold the memory may be waiting for this
+            // thread to leave it.
             if callback::is_running() || home.is_capturing() {
                 break;
             }
             oldest.on.wait_finished(oldest.number, waiter)?;
-            // After a fault a ticket ends without ever being known to have finished.
+            // After a device fault a ticket ends without counting as finished, so its copies are removed here.
             lock(&self.0).drop_while(|ticket| ticket.is_on(&oldest.on) && ticket.number <= oldest.number);
         }
         Ok(())

@@ -1,4 +1,5 @@
-//! The values of many tensors, now or later: one read for each of their home streams.
+//! Reading the values of many tensors, now or later. The tensors are grouped by the stream that they were made on, and
+//! each group is one read.
 
 use std::sync::Arc;
 
@@ -6,7 +7,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::tensor::Tensor;
 use crate::error::Result;
-use crate::read::{self, Producer, Reading, Timing};
+use crate::read::{self, AwaitedStreams, Reading, Timing};
 use crate::scalar::{DType, Scalar};
 use crate::trace;
 use crate::vm::memory::view::View;
@@ -14,23 +15,23 @@ use crate::vm::order::timeline::Timeline;
 use crate::vm::read::fetch::Fetch;
 use crate::wait::{Subject, Waiter};
 
-/// A batch of this many allocates nothing.
+/// A batch of up to this many tensors needs no heap allocation.
 const FEW: usize = 4;
 
 pub struct Items {
-    /// Those whose values have not been converted yet.
+    /// The reads whose values have not been converted yet.
     parts: SmallVec<[Part; 1]>,
     values: SmallVec<[Scalar; FEW]>,
 }
 
 struct Part {
     fetch: Fetch<'static>,
-    /// For each of the read's sources: its place in the batch, its type, and the type asked for.
+    /// For each source of the read: its index in the batch, its own type, and the type that was asked for.
     members: SmallVec<[(usize, DType, DType); FEW]>,
 }
 
 impl Items {
-    /// No `dtypes` means each tensor's own.
+    /// Starts the reads. Without `dtypes`, each value keeps its tensor's type.
     pub fn start(tensors: &[&Tensor], dtypes: Option<&[DType]>, timing: Timing, waiter: &mut Waiter) -> Result<Self> {
         let _range = trace::range("items");
         let asked = |index: usize| dtypes.map_or(tensors[index].dtype(), |dtypes| dtypes[index]);
@@ -55,16 +56,16 @@ impl Items {
         Ok(items)
     }
 
-    pub fn producer(&self) -> Box<dyn Producer> {
+    pub fn streams(&self) -> Box<dyn AwaitedStreams> {
         Box::new(Streams(self.parts.iter().map(|part| Arc::clone(&part.fetch.timeline)).collect()))
     }
 
-    /// Once they have arrived.
+    /// The converted values. Call this once they have arrived.
     pub fn values(&self) -> impl ExactSizeIterator<Item = &[u8]> + Clone {
         self.values.iter().map(Scalar::bytes)
     }
 
-    /// Converts each part for which `arrived` holds, and stops at the first for which it does not.
+    /// Converts the values of each read for which `arrived` is true, and stops at the first read for which it is false.
     fn collect(&mut self, mut arrived: impl FnMut(&mut Fetch<'static>) -> Result<bool>) -> Result<bool> {
         while let Some(Part { fetch, members }) = self.parts.last_mut() {
             if !arrived(fetch)? {
@@ -101,7 +102,7 @@ impl Subject for Streams {
     }
 }
 
-impl Producer for Streams {
+impl AwaitedStreams for Streams {
     fn may_wait(&self) -> Result<()> {
         self.0.first().map_or(Ok(()), |stream| stream.core.may_wait("fvm_pending_wait"))
     }

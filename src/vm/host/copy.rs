@@ -1,6 +1,7 @@
 //! Filling, writing, copying and reading whole tensors.
 //!
-//! What no single transfer can do goes through a contiguous temporary, as two or three ops.
+//! An operation that no single transfer can do, such as uploading into a strided view, goes through a contiguous
+//! temporary. It then takes two or three ops.
 
 use super::backlog::UNCOUNTED_BYTES;
 use super::stream::Stream;
@@ -21,7 +22,7 @@ use crate::wait::Waiter;
 /// exceeds the number of element positions that it spans by no more than this.
 pub const FVM_MAX_OVERLAP: usize = 1048576;
 
-/// A contiguous temporary.
+/// Makes a contiguous temporary with the tensor's type and shape.
 fn like(tensor: &Tensor, waiter: &mut Waiter) -> Result<Handle> {
     Tensor::create_with(&tensor.stream, tensor.dtype(), tensor.layout.packed(), waiter)
 }
@@ -31,8 +32,9 @@ fn copy_of(tensor: &Tensor, waiter: &mut Waiter) -> Result<Handle> {
     submit_copy(&copy, tensor, Effect::Stages, waiter).map(|()| copy)
 }
 
-/// Lets `submit` make copies of `bytes` in all, once the stream's backlog has room for them. They count until the last
-/// write of the tensor that `written` finds in its result has finished.
+/// Waits until the stream's backlog has room for `bytes`, and then calls `submit`, which makes copies of that total
+/// size. `written` picks a tensor from the result, and the bytes count against the backlog until that tensor's last
+/// write has finished.
 #[inline]
 fn staging<T>(
     stream: &Stream,
@@ -54,7 +56,7 @@ fn staging<T>(
 
 pub fn fill(dst: &Tensor, value: &[u8]) -> Result<()> {
     let (dtype, bytes, size) = (dst.dtype(), value.len(), dst.dtype().size());
-    ensure!(bytes == size, FVM_ERR_INVALID_ARGUMENT, "`bytes` is {bytes}, but a {dtype} value has {size}");
+    ensure!(bytes == size, FVM_ERR_INVALID_ARGUMENT, "`bytes` is {bytes}, but a {dtype} value has {size} bytes");
     check_overlap(dst)?;
     // SAFETY: the value is one of the tensor's elements.
     dst.stream.submitting(&[dst], |waiter| unsafe {
@@ -115,7 +117,7 @@ pub unsafe fn read(src: &Tensor, out: *mut u8, bytes: usize, settings: &Settings
     }
     let fetched = staging(&src.stream, bytes, waiter, |waiter| copy_of(src, waiter), |packed| packed)
         .and_then(|packed| fetch(&packed, waiter));
-    // A loop that only reads makes no other call that would free the temporaries.
+    // Free the temporaries here, because a loop that only reads makes no other call that would.
     src.stream.vm.graveyard.free_some(src.stream.timeline().id);
     fetched.map_err(|error| View::read_failure(&[src], error))
 }
@@ -157,7 +159,8 @@ fn check_destination(dst: &Tensor) -> Result<()> {
     check_overlap(dst)
 }
 
-/// A small storage can have a view of so many elements that visiting each would never end.
+/// Refuses a view whose elements overlap too often. A view of a small storage can have so many elements that writing
+/// each of them would practically never end.
 fn check_overlap(dst: &Tensor) -> Result<()> {
     let (shape, strides, repeats) = (&dst.layout.shape, &dst.layout.strides, dst.layout.repeats());
     ensure!(

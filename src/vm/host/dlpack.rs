@@ -1,4 +1,4 @@
-//! Importing DLPack tensors.
+//! Importing DLPack tensors. A successful import takes over the producer's deleter, and a failed import never calls it.
 
 use std::ffi::c_void;
 use std::ptr::NonNull;
@@ -66,7 +66,10 @@ unsafe fn import(home: &Arc<Stream>, tensor: &DLTensor, deleter: Option<Deleter>
         DLDeviceType::kDLCUDAHost => (true, "pinned"),
         DLDeviceType::kDLCUDAManaged => (ours != Device::CPU, "managed CUDA"),
         DLDeviceType(other) => {
-            return Err(error!(FVM_ERR_UNSUPPORTED, "the DLPack device type is {other}: fvm has the CPU and CUDA"));
+            return Err(error!(
+                FVM_ERR_UNSUPPORTED,
+                "the DLPack device type is {other}: fvm supports only CPU and CUDA memory"
+            ));
         }
     };
     ensure!(
@@ -84,7 +87,8 @@ unsafe fn import(home: &Arc<Stream>, tensor: &DLTensor, deleter: Option<Deleter>
     unsafe {
         let list = |items: *mut i64| (!items.is_null()).then(|| slice::from_raw_parts(items, ndim as usize));
         let dtype = DType { code: dtype.code, bits: dtype.bits, lanes: dtype.lanes }.check()?;
-        // CuPy divides a negative stride in bytes as if it were unsigned. This undoes that, and changes no valid one.
+        // CuPy converts a negative stride from bytes to elements by an unsigned division. Multiplying and dividing
+        // again repairs such a stride, and leaves every valid stride unchanged.
         let size = dtype.size() as i64;
         let mended: Option<Vec<_>> =
             list(strides).map(|strides| strides.iter().map(|stride| stride.wrapping_mul(size) / size).collect());

@@ -1,4 +1,4 @@
-//! The VM as the host holds it. Its streams hold it too.
+//! The VM behind an `fvm_vm` handle. Its streams share ownership of it, so it can outlive `fvm_vm_destroy`.
 
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicBool;
@@ -18,8 +18,8 @@ use crate::wait::Waiter;
 
 const DEFAULT_ONLINE: Duration = Duration::from_micros(200);
 
-/// Destroyed VMs whose released things are still in use, as after a destroy that timed out. The host may never call
-/// such a VM again, so the calls of other VMs sweep it.
+/// Destroyed VMs that still have released tensors or streams in use, as after a destroy that timed out. The host may
+/// never call such a VM again, so calls on other VMs sweep its graveyard.
 static LEFT_BEHIND: PerProcess<Mutex<VecDeque<Arc<Vm>>>> = PerProcess::new();
 static ANY_LEFT_BEHIND: AtomicBool = AtomicBool::new(false);
 
@@ -51,7 +51,8 @@ impl Vm {
         closed
     }
 
-    /// The end of a submit or a release on the stream whose timeline has the id `own`. Runs deleters.
+    /// Frees some of what has been released, at the end of a submit or a release on the stream whose timeline has the
+    /// id `own`. This may run the host's deleters.
     #[inline]
     pub(super) fn sweep_some(self: &Arc<Self>, own: u64) {
         if self.graveyard.is_occupied() || ANY_LEFT_BEHIND.load(Relaxed) {
@@ -65,7 +66,7 @@ impl Vm {
         self.after_sweep();
     }
 
-    /// The end of a synchronise of these timelines. Runs deleters.
+    /// Frees what has been released, after these timelines have been synchronised. This may run the host's deleters.
     pub(super) fn sweep_finished<'a>(self: &Arc<Self>, finished: impl Iterator<Item = &'a Timeline>) {
         self.graveyard.sweep_finished(finished);
         self.after_sweep();
@@ -79,7 +80,8 @@ impl Vm {
         self.leave_behind_if_destroyed();
     }
 
-    /// Call after burying something, since no later call may come to sweep it up.
+    /// Call after putting something in the graveyard. If the VM has been destroyed, no later call of its own may come
+    /// to free it.
     #[inline]
     pub(super) fn leave_behind_if_destroyed(self: &Arc<Self>) {
         if self.is_destroyed.load(SeqCst) && !self.graveyard.is_empty() && !self.is_left_behind.swap(true, SeqCst) {
@@ -90,7 +92,8 @@ impl Vm {
     }
 }
 
-/// Takes them in rotation, and stops at the second that is still stuck, so that a call's cost does not grow with their number.
+/// Sweeps the destroyed VMs in rotation. It stops at the second VM that is still stuck, so that the cost of a call does
+/// not grow with their number.
 #[cold]
 fn sweep_left_behind() {
     let take_next = || {

@@ -1,4 +1,5 @@
-//! A stream as the host holds it. Its tensors hold it too, and when the last holder goes, the stream is retired.
+//! The stream behind an `fvm_stream` handle. Its tensors share ownership of it. When the last owner has gone and its
+//! instructions have finished, its workers stop and its native streams are destroyed.
 
 use std::ffi::c_void;
 use std::ptr;
@@ -44,10 +45,11 @@ pub enum Mode {
 pub struct Stream {
     pub(super) vm: Arc<Vm>,
     pub(super) lanes: Lanes,
-    /// None on an adopted stream, which may be gone by the time that its scalars would pass to others.
+    /// The stream's memory for one-element tensors. An adopted stream has none, because the host may destroy it before
+    /// that memory could be passed on to other streams.
     pub(super) scalars: Option<Arc<Scalars>>,
     pub(super) backlog: Backlog,
-    /// Whether its worker has been flushed since the last submit.
+    /// Whether the stream has a worker, and has been flushed since the last submit.
     is_flushed: AtomicBool,
 }
 
@@ -112,7 +114,7 @@ impl Stream {
         Ok(self.timeline().native().map_or(ptr::null_mut(), cuda::Stream::handle))
     }
 
-    /// What every call that submits does around its ops.
+    /// The checks before, and the sweep after, every call that submits ops.
     #[inline(always)]
     pub(super) fn submitting(&self, writes: &[&View], submit: impl FnOnce(&mut Waiter) -> Result<()>) -> Result<()> {
         self.vm.core.check_origin()?;
@@ -175,11 +177,11 @@ impl Stream {
         unsafe { request::submit(&self.lanes.home, &submission, Body::Builtin(transfer), waiter) }.map(drop)
     }
 
-    /// Returns the last ticket that it waited for.
+    /// Waits until all that has been submitted is launched, and returns the last ticket.
     fn launch_all(&self, waiter: &mut Waiter) -> Result<u64> {
         let (home, last) = (self.timeline(), self.timeline().submitted());
         wait_for_turn(home, last, waiter)?;
-        // An op that was being launched while the host took the handle may have gone without its event.
+        // An op that was being launched while the host took the native handle may not have recorded its event.
         home.mark_launched(last);
         self.is_flushed.store(self.lanes.home.runner == Runner::Worker, Relaxed);
         Ok(last)
@@ -204,14 +206,16 @@ impl Stream {
 
     fn finish(&self, waiter: &mut Waiter) -> Result<()> {
         let (home, last) = (self.timeline(), self.launch_all(waiter)?);
-        match home.site() {
-            // The host's own work counts too. But a stream of fvm's that is capturing can still wait for its ops.
-            Some(site) if home.access == Access::Shared || (home.is_exposed() && !home.is_capturing()) => {
-                site.stream.enter().and_then(|_current| site.barrier(waiter))?
+        match home.target() {
+            // Wait for the host's own work on the stream too. If the host is capturing a stream that fvm made, only the
+            // ops are waited for.
+            Some(target) if home.access == Access::Shared || (home.is_exposed() && !home.is_capturing()) => {
+                target.stream.enter().and_then(|_current| target.barrier(waiter))?
             }
-            // No event will be asked, so only this can find that another stream's kernel has faulted the context.
-            Some(site) if home.finished() >= last => {
-                match site.stream.enter().and_then(|_current| site.stream.is_idle()) {
+            // All tickets are known to have finished, so no event will be queried. Only this query can then discover
+            // that a kernel on another stream has faulted the context.
+            Some(target) if home.finished() >= last => {
+                match target.stream.enter().and_then(|_current| target.stream.is_idle()) {
                     Err(error) if error.status() != FVM_ERR_CAPTURING => return Err(error),
                     _ => {}
                 }
@@ -219,7 +223,7 @@ impl Stream {
             _ => {}
         }
         home.wait_finished(last, waiter)?;
-        // Reads of its tensors too, so that their deleters are due.
+        // Wait for the reads on the lanes too, so that the deleters of released tensors can run afterwards.
         let mut lanes = self.lanes.iter().map(|lane| &lane.timeline);
         lanes.try_for_each(|lane| lane.wait_finished(lane.submitted(), waiter).and_then(|()| lane.fault()))?;
         home.fault()

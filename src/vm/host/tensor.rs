@@ -1,4 +1,4 @@
-//! A tensor as the host holds it: made, wrapped, viewed, read and released.
+//! The tensor behind an `fvm_tensor` handle: creating, wrapping, viewing, reading and releasing it.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -23,7 +23,7 @@ use crate::wait::Waiter;
 
 #[repr(C)]
 pub struct Tensor {
-    /// Dropped first, since its storage may be freed on the stream.
+    /// This field is dropped first, because its storage may be freed on the stream.
     view: View,
     pub(super) stream: Arc<Stream>,
 }
@@ -61,7 +61,8 @@ impl Tensor {
         let storage = loop {
             let outcome = Storage::allocate(stream.timeline(), bytes, scalars);
             let exhausted = outcome.as_ref().is_err_and(|error| error.status() == FVM_ERR_OUT_OF_MEMORY);
-            // A caller that runs ahead of its worker holds released memory. So before giving up, it waits for that.
+            // A caller that runs ahead of its worker may have released memory that is not freed yet. So wait for such
+            // memory before reporting that there is none.
             let may_wait = exhausted && stream.timeline().events.is_some() && !callback::is_running();
             if !may_wait || !stream.vm.graveyard.wait_for_device_memory(waiter)? {
                 break outcome?;
@@ -103,13 +104,15 @@ impl Tensor {
         let view =
             unsafe { View::new(Storage::borrow(stream.timeline(), bytes, memory, read_only), data, dtype, layout) };
         let tensor = Self::first_write(stream, view, "wrap", &mut Waiter::new(&stream.vm.core.settings))?;
-        // Only now, so that wrapping never waits for the uses of another tensor of the same memory.
+        // Publish the storage only now, so that the ordering op above never waits for the uses of another tensor of the
+        // same memory.
         tensor.storage.publish_wrapped();
         deleter.into_iter().for_each(|deleter| tensor.storage.set_deleter(deleter));
         Ok(tensor)
     }
 
-    /// On CUDA, orders every use behind what is on the native stream now: the allocation, or the host's own writes.
+    /// On CUDA, orders every later use of the tensor behind what is on the native stream now. That is the allocation,
+    /// or the host's own writes.
     fn first_write(stream: &Arc<Stream>, view: View, name: &str, waiter: &mut Waiter) -> Result<Handle> {
         let tensor = Handle::new(view, stream);
         if tensor.storage.memory != Memory::Host {
@@ -124,7 +127,7 @@ impl Tensor {
         Ok(Handle::new(self.view.view(layout, offset)?, &self.stream))
     }
 
-    /// Call before the host learns its address.
+    /// Call before the host learns the tensor's address, since it could then wrap the same memory again.
     #[inline]
     pub fn publish(&self) {
         if self.stream.vm.core.origin.is_here() {
@@ -155,8 +158,8 @@ impl Tensor {
     }
 }
 
-/// Owns a tensor. Instructions point to its view, so it is in an `Arc`, which unlike a `Box` may be moved while they
-/// do. Dropping this buries it, and runs no deleter.
+/// Owns a tensor. Instructions point to the tensor's view, so the tensor is in an `Arc`, which unlike a `Box` may be
+/// moved while such pointers exist. Dropping a handle puts the tensor in the graveyard, and runs no deleter.
 pub struct Handle(Option<Arc<Tensor>>);
 
 impl Handle {
@@ -174,7 +177,7 @@ impl Handle {
         self.0.take().map_or(ptr::null(), Arc::into_raw)
     }
 
-    /// Runs deleters.
+    /// Releases the tensor. This may run the host's deleters.
     ///
     /// # Safety
     /// `raw` came from [`Self::into_raw`], and is not used again.

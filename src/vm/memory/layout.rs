@@ -9,7 +9,7 @@ use crate::error::Result;
 /// The largest number of dimensions of a tensor.
 pub const FVM_MAX_DIMS: usize = 64;
 
-/// So that no offset overflows, even in bytes.
+/// The limit is low enough that no offset overflows, even when it is counted in bytes.
 const MAX_ELEMENTS: i64 = 1 << 58;
 
 pub struct Layout {
@@ -17,7 +17,7 @@ pub struct Layout {
     /// In elements.
     pub strides: Vec<i64>,
     pub count: usize,
-    /// The offsets from the first element that it reaches.
+    /// The range of offsets that the layout reaches, counted in elements from its first element.
     pub extent: Range<isize>,
 }
 
@@ -30,7 +30,7 @@ struct Dim {
 }
 
 impl Layout {
-    /// No strides means contiguous.
+    /// Checks a shape and its strides. Without strides, the layout is contiguous.
     pub fn new(shape: &[i64], strides: Option<&[i64]>) -> Result<Self> {
         ensure!(
             shape.iter().all(|&length| length >= 0),
@@ -75,7 +75,7 @@ impl Layout {
         at(self.extent.start)..at(self.extent.end)
     }
 
-    /// Lengths and strides, without the dimensions that have nothing to step over.
+    /// The length and the stride of each dimension that is longer than one.
     fn steps(&self) -> impl DoubleEndedIterator<Item = (i64, i64)> {
         self.shape
             .iter()
@@ -93,12 +93,13 @@ impl Layout {
         is_packed(self.steps_by_stride().into_iter().filter(|&(_, stride)| stride != 0))
     }
 
-    /// Whether a stride of zero makes several elements one.
+    /// Whether a stride of zero puts several elements at one address.
     pub fn is_broadcast(&self) -> bool {
         self.steps().any(|(_, stride)| stride == 0)
     }
 
-    /// How many elements at least share their place with another, not counting those that a stride of zero repeats.
+    /// A lower bound on how many elements share their address with another. Dimensions with a stride of zero are not
+    /// counted.
     pub fn repeats(&self) -> usize {
         let distinct: i64 = self.steps().filter(|&(_, stride)| stride != 0).map(|(length, _)| length).product();
         (distinct as usize).min(self.count).saturating_sub(self.extent.len())
@@ -126,7 +127,7 @@ impl Layout {
         {
             let mut dim = Dim { length: length as isize, dst: bytes(dst_stride), src: bytes(src_stride) };
             if dim.dst < 0 {
-                // Walk it from its other end.
+                // Copy this dimension from its other end, so that the destination's stride is positive.
                 dst = dst.wrapping_offset(dim.dst * (dim.length - 1));
                 src = src.wrapping_offset(dim.src * (dim.length - 1));
                 (dim.dst, dim.src) = (-dim.dst, -dim.src);
@@ -134,7 +135,8 @@ impl Layout {
             dims.push(dim);
         }
         dims.sort_by_key(|dim| dim.dst);
-        // The bytes of an element are the innermost dimension. Merge each into the one inside it where they join up.
+        // Treat the bytes of an element as the innermost dimension. Then merge each dimension into the one inside it
+        // wherever the two are contiguous.
         dims.insert(0, Dim { length: size as isize, dst: 1, src: 1 });
         dims.dedup_by(|outer, inner| {
             let joins = outer.dst == inner.dst * inner.length && outer.src == inner.src * inner.length;
@@ -142,7 +144,7 @@ impl Layout {
             joins
         });
         let width = dims.remove(0).length as usize;
-        // A device takes a call for each block, so the longest dimension makes the rows.
+        // Each block takes a driver call, so the longest dimension becomes the rows of a block.
         dims.sort_by_key(|dim| Reverse(dim.length));
         let rows = if dims.is_empty() { Dim { length: 1, dst: 0, src: 0 } } else { dims.remove(0) };
         let first = Block { dst, src, width, height: rows.length as usize, dst_pitch: rows.dst, src_pitch: rows.src };

@@ -1,4 +1,5 @@
-//! The bytes of a storage, their uses and their poison, and finding the other storages that cover the same bytes.
+//! A region is the memory of one storage, with its uses and its poison. This module also finds the other storages that
+//! cover the same memory.
 //!
 //! A region is *published* once the host knows its address: when it is wrapped, or when its tensor is first described.
 //! Published regions that overlap, directly or through others, form a *cluster*. The process has one map of clusters,
@@ -21,21 +22,22 @@ use crate::vm::order::callback::{self, Scope, VmId};
 use crate::vm::order::hazards::Uses;
 use crate::vm::order::timeline::{Ticket, Timeline};
 
-/// By their first addresses. No two overlap, and a cluster does not shrink while it has a member.
+/// The clusters, by their first addresses. No two overlap, and a cluster does not shrink while it has a member.
 static CLUSTERS: PerProcess<Mutex<BTreeMap<usize, Cluster>>> = PerProcess::new();
 
 pub struct Region {
-    /// The stream that it was made on. Its reads and built-in ops go there.
+    /// The stream that the storage was made on. Its reads and built-in ops run there.
     pub home: Arc<Timeline>,
     pub bytes: Range<*mut u8>,
     pub uses: Uses,
     /// Whether it may be in a cluster. A wrap has this from the start, since a worker is soon reading this cache line.
     published: AtomicBool,
-    /// Only an instruction in its turn touches the poison, so tickets order it as they order the data.
+    /// Whether `poison` is set. Instructions change the poison only during their turns, so tickets order it just as
+    /// they order the data.
     poisoned: AtomicBool,
     /// The failure, and the bytes of this region that failed ops should have written.
     poison: Mutex<Option<(Error, Range<usize>)>>,
-    /// Other threads reach it through its cluster even while it is being dropped.
+    /// The region must not move, because other threads reach it through its cluster, even while it is being dropped.
     _pinned: PhantomPinned,
 }
 
@@ -93,14 +95,14 @@ impl Region {
         clusters.insert(span.start, Cluster { end: span.end, members });
     }
 
-    /// Call before its memory is given back.
+    /// Takes the region out of its cluster. Call this before its memory is freed.
     #[inline]
     pub fn withdraw(&self) {
         if !self.published.load(Relaxed) {
             return;
         }
         let (mut clusters, start) = (lock(CLUSTERS.get()), self.bytes.start.addr());
-        // Most regions are alone, and so start their cluster.
+        // Most regions overlap no other, so their cluster starts at their own address.
         let emptied = match clusters.entry(start) {
             Entry::Occupied(mut cluster) => {
                 return drop(cluster.get_mut().members.remove(Member(self)).then(|| cluster.remove()));
@@ -119,16 +121,17 @@ impl Region {
         poison.map_or(Ok(()), |(error, _)| Err(error))
     }
 
-    /// Poisons it, and every region that overlaps it.
+    /// Poisons this region, and every region that overlaps it.
     #[cold]
     pub fn poison(&self, error: &Error) {
         self.with_aliases(|region| region.poison_part(error, &self.addresses()));
     }
 
-    /// Call when all of it has been overwritten. Other regions recover too, if all their bad bytes were among these.
+    /// Call when the whole region has been overwritten. Another region recovers too if all its poisoned bytes lie
+    /// inside this one.
     #[inline]
     pub fn clear_poison(&self) {
-        // Looking first keeps the cache line shared with the submitter.
+        // Load before storing, so that the cache line stays shared with the submitter.
         if self.poisoned.load(Relaxed) {
             self.with_aliases(|region| {
                 if lock(&region.poison).take_if(|(_, bad)| contains(&self.addresses(), bad)).is_some() {
@@ -211,7 +214,8 @@ struct Aliases {
     /// The poisoned regions, by their poisoned bytes.
     poisoned: Spans<Member>,
     uses: Arc<SharedUses>,
-    /// How many regions it has ever had. The lighter of two clusters joins the heavier, so few regions ever move.
+    /// How many regions the cluster has ever had. When two clusters merge, the one with the lower count joins the
+    /// other, so few regions ever move.
     weight: u64,
     /// Each VM in which a callback that is still running has wrapped this memory, with that callback.
     nested: Vec<(VmId, Scope)>,
@@ -264,7 +268,7 @@ impl Members {
         }
     }
 
-    /// Returns whether that was the last.
+    /// Removes a member, and returns whether it was the last.
     #[inline]
     fn remove(&mut self, member: Member) -> bool {
         match self {

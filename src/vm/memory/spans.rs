@@ -7,11 +7,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 /// The bits of the length, the start and the end.
-type Key = (u32, usize, usize);
+type SpanKey = (u32, usize, usize);
 
-pub struct Spans<T>(BTreeMap<Key, BTreeSet<T>>);
+pub struct Spans<T>(BTreeMap<SpanKey, BTreeSet<T>>);
 
-fn key(range: &Range<usize>) -> Key {
+fn key(range: &Range<usize>) -> SpanKey {
     (usize::BITS - range.len().leading_zeros(), range.start, range.end)
 }
 

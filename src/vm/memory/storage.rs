@@ -1,4 +1,5 @@
-//! The memory that tensors view. Ordering and poison belong to it, not to a view.
+//! A storage owns or borrows the memory that tensors view. Ordering and poison belong to the storage, so all its views
+//! share them.
 
 use std::ffi::c_void;
 use std::ops::{Deref, Range};
@@ -14,7 +15,7 @@ use crate::read::Access;
 use crate::vm::order::graveyard::{Dropping, Need, Needs};
 use crate::vm::order::timeline::{Ticket, Tickets, Timeline};
 
-/// The host's function, and what to pass it.
+/// A deleter function of the host's, and the argument to pass to it.
 pub struct Deleter(unsafe extern "C" fn(*mut c_void), *mut c_void);
 
 // SAFETY: the header says that a deleter runs on the thread of some later call.
@@ -37,20 +38,21 @@ impl Deleter {
 
 enum Owner {
     Heap(#[allow(dead_code, reason = "freed when dropped")] Buffer),
-    /// The driver's pool, in the order of the home stream.
+    /// The driver's stream-ordered pool. The memory is allocated and freed on the home stream.
     Pool,
     Scalars(Arc<Scalars>),
-    /// The deleter is set last, so that a wrap which fails never runs it.
+    /// The host's own memory. The deleter is set as the last step of a wrap, so that a wrap which fails never runs it.
     Host(OnceLock<Deleter>),
 }
 
-/// Once an instruction has used it, only the graveyard drops it, when its [`Storage::needs`] are met.
+/// Once an instruction has used a storage, only the graveyard drops it, and only when its [`Storage::needs`] are met.
 pub struct Storage {
     region: Region,
     pub memory: Memory,
     pub read_only: bool,
     owner: Owner,
-    /// Set if it could not be freed when it was released, after which the host may destroy an adopted stream.
+    /// Set if the storage could not be freed at the moment when it was released. The host may destroy an adopted stream
+    /// after that, so the storage is then freed on a side stream.
     outlives_home: AtomicBool,
 }
 
@@ -65,7 +67,7 @@ impl Storage {
         Arc::new(Self { region, memory, owner, read_only, outlives_home: false.into() })
     }
 
-    /// Takes one of the stream's `scalars`, if it is given them and they have one.
+    /// Allocates a storage. If `scalars` is given and has memory to spare, the memory comes from there.
     pub fn allocate(home: &Arc<Timeline>, bytes: usize, scalars: Option<&Arc<Scalars>>) -> Result<Arc<Self>> {
         let _current = home.enter()?;
         let scalar = home.native().zip(scalars).map(|(native, scalars)| scalars.take(native)).transpose()?.flatten();
@@ -96,7 +98,7 @@ impl Storage {
         unsafe { self.region.publish_wrapped() };
     }
 
-    /// Call before the host learns its address, and so can make another storage for the same memory.
+    /// Call before the host learns the storage's address, since it can then make another storage for the same memory.
     #[inline]
     pub fn publish(self: &Arc<Self>) {
         // SAFETY: it stays in its `Arc`, and dropping it withdraws it.
@@ -111,7 +113,7 @@ impl Storage {
         }
     }
 
-    /// What must happen before a tensor of this storage, released now, can go.
+    /// What must happen before a tensor of this storage that is released now can be dropped.
     pub fn needs(&self) -> Needs {
         let home = &self.home;
         let tickets = || -> Tickets { self.uses.own(&home.core.step_even_if_closed()).cloned().collect() };
@@ -121,7 +123,8 @@ impl Storage {
                 self.outlives_home.store(true, Relaxed);
             }
         }
-        // Taken after that store, so that they include every use by a view whose own release missed it.
+        // Read the tickets after that store. They then include every use through another view whose release did not see
+        // the store.
         let (tickets, at_home) = (tickets(), self.is_freed_at_home());
         let need =
             |ticket: Ticket| (if at_home && ticket.is_on(home) { Need::Launched } else { Need::Finished }, ticket);
@@ -156,7 +159,7 @@ impl Drop for Storage {
                 let stream = if at_home { Ok(*home) } else { cuda::Stream::side(home.context) };
                 // SAFETY: its needs are met: every use is on that stream already, or has finished.
                 let freed = stream.and_then(|stream| stream.enter().and_then(|_current| unsafe { stream.free(data) }));
-                // In a context that is gone or has faulted, nothing can free it.
+                // If the context is gone or has faulted, the memory cannot be freed by any means.
                 drop(freed);
             }
             _ => {}

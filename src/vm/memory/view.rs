@@ -12,13 +12,13 @@ use crate::vm::order::callback::TensorInfo;
 use crate::vm::order::core::Core;
 use crate::vm::order::timeline::Timeline;
 
-/// It never changes. A pointer to it is one to its description.
+/// A view never changes. It starts with its description, so a pointer to a view is also a pointer to a [`TensorInfo`].
 #[repr(C)]
 pub struct View {
     /// Its shape and strides point into the layout's vectors, whose elements stay where they are if the view moves.
     info: TensorInfo,
     pub storage: Arc<Storage>,
-    /// Whether writing all of it writes all of its storage.
+    /// Whether writing the whole view writes the whole storage.
     pub covers_storage: bool,
     pub layout: Layout,
 }
@@ -70,7 +70,7 @@ impl View {
         self.info.data.cast()
     }
 
-    /// All of a contiguous view.
+    /// The bytes of a contiguous view.
     #[inline]
     pub fn source(&self) -> Source {
         Source { data: self.info.data, bytes: self.layout.count * self.dtype().size() }
@@ -91,7 +91,7 @@ impl View {
         ensure!(
             bytes == own,
             FVM_ERR_INVALID_ARGUMENT,
-            "`bytes` is {bytes}, but a {dtype} tensor of shape {shape:?} has {own}"
+            "`bytes` is {bytes}, but a {dtype} tensor of shape {shape:?} has {own} bytes"
         );
         Ok(())
     }
@@ -103,7 +103,7 @@ impl View {
         ensure!(
             count == 1,
             FVM_ERR_NOT_SCALAR,
-            "a tensor of shape {shape:?} has {count} elements, not one: take a view of one, or use fvm_tensor_read"
+            "a tensor of shape {shape:?} has {count} elements, not one: take a view of one element, or use fvm_tensor_read"
         );
         if to == self.dtype() { Ok(()) } else { self.dtype().check_conversion(to) }
     }
@@ -113,7 +113,7 @@ impl View {
         ensure!(
             self.storage.home.core.id() == core.id(),
             FVM_ERR_INVALID_ARGUMENT,
-            "a tensor belongs to another VM: one call takes the handles of one VM"
+            "a tensor belongs to another VM: all the streams and tensors of one call must belong to the same VM"
         );
         Ok(())
     }
@@ -125,7 +125,7 @@ impl View {
         Self::check_poison(views).err().filter(|_| can_fall_back(error.status())).unwrap_or(error)
     }
 
-    /// Call in the turn of an instruction that uses them.
+    /// Fails if any of the views is poisoned. Call this during the turn of an instruction that uses them.
     #[inline]
     pub fn check_poison(views: &[&Self]) -> Result<()> {
         views.iter().try_for_each(|view| view.storage.check_poison())

@@ -66,7 +66,8 @@ pub fn hull(a: &Range<usize>, b: &Range<usize>) -> Range<usize> {
 
 pub struct SharedUses {
     uses: QCell<Vec<Use>>,
-    /// Set once a new storage has bridged this memory and other shared memory. The uses are there from then on.
+    /// Set when a new storage overlaps both this memory and other shared memory. The uses are kept in that other record
+    /// from then on.
     moved_to: OnceLock<Arc<SharedUses>>,
 }
 
@@ -86,13 +87,14 @@ impl SharedUses {
         storage: &'a Sharer,
         is_write: bool,
     ) -> impl Iterator<Item = &'a Ticket> {
-        // The lock comes first, since `moved_to` is set under it.
+        // Take the lock first, because `moved_to` is set under it.
         let key = step.shared_key();
         let conflicts = move |earlier: &&Use| (is_write || earlier.is_write) && earlier.precedes(storage);
         self.current().ro(key).iter().filter(conflicts).map(|earlier| &earlier.ticket)
     }
 
-    /// Records an instruction that waits for all that [`Self::before`] gave, and so can stand for those uses.
+    /// Records an instruction that waits for all the tickets that [`Self::before`] gave. A write then replaces the uses
+    /// that it covers, since waiting for the write implies waiting for them.
     pub fn add_ordered(&self, step: &mut Step, storage: &Sharer, ticket: Ticket, is_write: bool) {
         let (key, new) = (step.shared_key_mut(), Use { ticket, bytes: storage.bytes.clone(), is_write });
         let uses = self.current().rw(key);
@@ -116,7 +118,8 @@ impl SharedUses {
     }
 }
 
-/// A stream is in order, so its later ticket can always stand for an earlier one.
+/// Adds a use, and drops those that it makes redundant. A stream runs in order, so waiting for a later ticket implies
+/// waiting for its earlier ones.
 fn insert(uses: &mut Vec<Use>, new: Use) {
     let is_covered =
         |old: &Use| old.is_like(&new) && old.ticket.number <= new.ticket.number && contains(&new.bytes, &old.bytes);

@@ -1,4 +1,6 @@
-//! What an op's callback sees, and which callbacks are running on this thread.
+//! Calling an op's callback, and keeping track of the callbacks that are running on this thread.
+//!
+//! fvm needs to know those, because a call from inside a callback must not wait for that callback's own VM.
 
 use std::cell::{Cell, OnceCell};
 use std::ffi::c_void;
@@ -103,7 +105,7 @@ pub fn is_running_for(vm: VmId) -> bool {
     find_frame(|frame| (frame.vm == vm).then_some(())).is_some()
 }
 
-/// `fvm_op_fail`. A call that is not running on this thread is ignored, and never dereferenced.
+/// Implements `fvm_op_fail`. If `call` is not running on this thread, it is ignored and never dereferenced.
 pub fn explain_failure(call: *const OpCall, message: &[u8]) {
     find_frame(|frame| {
         ptr::eq(&frame.call, call).then(|| frame.message.set(Some(decode(message, MAX_FAILURE_MESSAGE).into())))

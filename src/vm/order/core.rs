@@ -1,4 +1,4 @@
-//! What all the parts of one VM share: its settings, and its one lock.
+//! What all the parts of one VM share: its settings, and its single lock.
 
 use std::cell::OnceCell;
 use std::ops::{Deref, DerefMut, Range};
@@ -20,26 +20,28 @@ pub struct Core {
     pub settings: Settings,
     pub worker_online: Duration,
     pub origin: Origin,
-    /// Set if destroying gave up. The host may then free what queued ops would use, so they are skipped.
+    /// Set if `fvm_vm_destroy` stopped waiting. The host may then free what the queued ops would use, so they are
+    /// skipped.
     pub abandoned: AtomicBool,
     /// The memory of the ops that had started by then, and so could not be skipped.
     pub in_use_when_abandoned: OnceLock<Vec<Range<usize>>>,
     key_id: QCellOwnerID,
-    state: CachePadded<Mutex<State>>,
+    state: CachePadded<Mutex<VmState>>,
 }
 
-pub struct State {
-    /// Opens the VM's [`Guarded`] values.
+pub struct VmState {
+    /// The key that gives access to the VM's [`Guarded`] values.
     pub key: QCellOwner,
     pub closed: bool,
     shared: SharedLock,
 }
 
-/// The VM's lock, which makes scheduling one atomic step. No wait, driver call or foreign code runs under it.
-pub struct Step<'a>(MutexGuard<'a, State>);
+/// Holds the VM's lock, which makes scheduling one atomic step. No wait, driver call or code of the host's runs under
+/// this lock.
+pub struct Step<'a>(MutexGuard<'a, VmState>);
 
-/// The lock of the values that VMs share, once the current step has met one. It is kept here and not in the [`Step`],
-/// which then still travels in registers.
+/// Holds the lock of the values that several VMs share, once the current step has needed one of them. It is stored here
+/// so that a [`Step`] stays small enough to be passed in registers.
 #[derive(Default)]
 struct SharedLock(OnceCell<MutexGuard<'static, QCellOwner>>);
 
@@ -47,7 +49,8 @@ struct SharedLock(OnceCell<MutexGuard<'static, QCellOwner>>);
 unsafe impl Send for SharedLock {}
 
 impl Step<'_> {
-    /// Opens the values that VMs share. Its lock is held until the step ends, so the step is atomic in all of them.
+    /// The key to the values that several VMs share. Its lock is held until the step ends, so the step is atomic for
+    /// all those VMs.
     pub fn shared_key(&self) -> &QCellOwner {
         static KEY: PerProcess<Mutex<QCellOwner>> = PerProcess::new();
         self.shared.0.get_or_init(|| lock(KEY.get()))
@@ -74,17 +77,17 @@ impl Drop for Step<'_> {
 }
 
 impl Deref for Step<'_> {
-    type Target = State;
+    type Target = VmState;
 
     #[inline]
-    fn deref(&self) -> &State {
+    fn deref(&self) -> &VmState {
         &self.0
     }
 }
 
 impl DerefMut for Step<'_> {
     #[inline]
-    fn deref_mut(&mut self) -> &mut State {
+    fn deref_mut(&mut self) -> &mut VmState {
         &mut self.0
     }
 }
@@ -96,7 +99,7 @@ impl Core {
     pub fn new(settings: Settings, worker_online: Duration) -> Self {
         let key = QCellOwner::new();
         let (key_id, state) =
-            (key.id(), Mutex::new(State { key, closed: false, shared: SharedLock::default() }).into());
+            (key.id(), Mutex::new(VmState { key, closed: false, shared: SharedLock::default() }).into());
         Self {
             settings,
             worker_online,
@@ -117,17 +120,21 @@ impl Core {
         self.key_id.cell(value).into()
     }
 
-    /// Call before anything else of the VM's is touched.
+    /// Fails in a forked child. Call this before touching anything else of the VM's.
     #[inline]
     pub fn check_origin(&self) -> Result<()> {
         self.origin.check("this VM")
     }
 
-    /// The lock, for starting something new.
+    /// Takes the VM's lock in order to start something new. Fails if the VM has been destroyed.
     #[inline]
     pub fn step(&self) -> Result<Step<'_>> {
         let step = self.step_even_if_closed();
-        ensure!(!step.closed, FVM_ERR_CLOSED, "this handle's VM has been destroyed: only releasing it still works");
+        ensure!(
+            !step.closed,
+            FVM_ERR_CLOSED,
+            "this handle's VM has been destroyed: the handle can now only be released"
+        );
         Ok(step)
     }
 
@@ -141,18 +148,19 @@ impl Core {
         self.step().map(drop)
     }
 
-    /// Refuses `call` in one of this VM's callbacks: what it waits for may be queued behind that very callback.
+    /// Refuses `call` inside one of this VM's callbacks, because what it would wait for may be queued behind that
+    /// callback.
     #[inline(always)]
     pub fn may_wait(&self, call: &str) -> Result<()> {
         ensure!(
             !callback::is_running_for(self.id()),
             FVM_ERR_WOULD_DEADLOCK,
-            "{call} would wait for the VM inside one of its own callbacks: do it outside the op"
+            "{call} would wait for the VM inside one of its own callbacks: make the call outside the op"
         );
         ensure!(
             in_hook() != InHook::HoldingTurn,
             FVM_ERR_WOULD_DEADLOCK,
-            "{call} would wait inside a hook of a call that is holding up its stream: do it after that call"
+            "{call} cannot wait inside this hook, because the call that ran the hook is holding up a stream: wait after that call has returned"
         );
         Ok(())
     }

@@ -1,13 +1,15 @@
-//! Which of a CUDA stream's tickets have finished, by events along the stream, and whether its device has faulted.
+//! Uses CUDA events to tell which of a stream's tickets have finished, and records whether its device has faulted.
 //!
-//! Recording the event behind a ticket is called *marking* it. An event between an op and the read of its result
-//! delays that read, and is not needed, because the value's arrival shows that both have finished. So a ticket is
-//! marked only when the next op is about to be launched, or when somebody asks about the ticket. If the host can put
-//! work of its own on the stream, every ticket is marked in its own turn. Nobody else then touches the native stream,
-//! which the host may be capturing or may have destroyed.
+//! Recording the event behind a ticket is called *marking* the ticket. An event between an op and the read of its
+//! result would delay that read. It is not needed either, because the arrival of the value shows that both have
+//! finished. So a ticket is marked only when the next op is about to be launched, or when some thread asks about the
+//! ticket.
 //!
-//! One failed call may be a passing trouble, with the device still at work. Two in a row mean that it has stopped,
-//! unless a capture was in the way.
+//! If the host can put its own work on the stream, every ticket is marked during its own turn. No other thread then
+//! touches the native stream, which the host may be capturing or may have destroyed.
+//!
+//! After one failed driver call the device may still be running. Two failures in a row are taken to mean that it has
+//! stopped, unless a graph capture caused them.
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -23,10 +25,10 @@ pub struct Events {
     /// The last ticket that was marked, or whose marking failed. It is stored while `marking` is held.
     marked: AtomicU64,
     marking: Mutex<()>,
-    /// Once set, the stream launches nothing more.
+    /// The stream's first fault. Once this is set, the stream launches nothing more.
     fault: OnceLock<Error>,
     stopped: AtomicBool,
-    /// The first ticket whose event a capture has refused or swallowed.
+    /// The first ticket whose event could not be recorded because of a graph capture, or became part of the graph.
     lost_from: AtomicU64,
 }
 
@@ -53,7 +55,7 @@ impl Events {
         let _an_earlier_one_stands = self.fault.set(error.without_fallback(FVM_ERR_DEVICE));
     }
 
-    /// Call at a ticket's second failure in a row.
+    /// Call when a driver call for this ticket has failed twice in a row.
     fn give_up(&self, ticket: u64, error: &Error) {
         if cuda::is_about_capture(error) {
             self.lost_from.fetch_min(ticket, Release);
@@ -67,11 +69,13 @@ impl Events {
         ticket > self.marked.load(Acquire) && ticket > self.marks.passed()
     }
 
-    /// Sees that an event is behind a ticket whose work has been enqueued. The context must be current.
+    /// Records an event behind a ticket whose work has been enqueued, unless there is one already. The context must be
+    /// current.
     #[inline]
     pub fn mark(&self, ticket: u64) {
         if self.needs_mark(ticket) {
-            // The next op waits here for a thread that is marking, so that the event cannot land behind that op.
+            // The next op waits at this lock for a thread that is marking, so the event cannot be recorded behind that
+            // op.
             let _alone = lock(&self.marking);
             if self.needs_mark(ticket) {
                 self.record(ticket);
@@ -80,7 +84,7 @@ impl Events {
         }
     }
 
-    /// The same for a thread that does not have the stream's turn, and may have any context.
+    /// Like [`Self::mark`], for a thread that does not have the stream's turn and may have any context current.
     pub fn mark_from_outside(&self, ticket: u64) {
         if self.needs_mark(ticket) {
             // If the context cannot be entered, recording fails too, and that notes the fault.
@@ -97,13 +101,15 @@ impl Events {
         marked.unwrap_or_else(|error| self.give_up(ticket, &error));
     }
 
-    /// Asks the driver about a launched ticket. A fault is given only once the ticket can touch no more memory.
+    /// Asks the driver about a launched ticket, and returns `None` while it is unfinished. A fault is returned only
+    /// once the ticket's work can no longer touch memory.
     pub fn poll(&self, ticket: u64) -> Option<Result<()>> {
         let lost_from = self.lost_from.load(Acquire);
         if ticket > self.marks.passed() && self.stopped.load(Acquire) {
             return Some(self.fault());
         } else if ticket >= lost_from {
-            // Another stream's capture can refuse only the legacy stream's events, and that handle is never destroyed.
+            // A capture on another stream can refuse events only on the legacy stream. That handle is never destroyed,
+            // so it is safe to query.
             let is_at_rest = || !self.native.is_legacy() || self.native.has_stopped();
             return (self.poll(lost_from - 1).is_some() && is_at_rest()).then(|| self.fault());
         }

@@ -1,7 +1,12 @@
-//! What has been released but may still be in use, and the only place where a foreign deleter runs.
+//! The graveyard keeps what the host has released until the device has finished with it. It is the only place where a
+//! deleter of the host's runs.
 //!
-//! A deleter may need the host's lock, which a reader may hold while it waits for a worker. So no worker, read or
-//! callback ever runs one, and none runs under a lock. Nobody waits here either: later calls sweep up what is due.
+//! A deleter may need a lock of the host's, such as Python's GIL, and a reader may hold that lock while it waits for a
+//! worker. So a deleter never runs on a worker, in a read, in a callback, or under one of fvm's locks. A release does
+//! not wait for the device either. Later calls *sweep* the graveyard, which means that they drop whatever is no longer
+//! in use.
+//!
+//! Each kept object is a *grave*. The graves that wait for one stream form a *row*, in the order of their tickets.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
@@ -20,20 +25,21 @@ use crate::error::Result;
 use crate::sync::lock;
 use crate::wait::{InHook, Waiter, in_hook};
 
-/// How many other rows a sweep looks at, in rotation, so that its cost does not grow with their number.
+/// How many rows of other streams one sweep looks at. They take turns, so the cost of a sweep does not grow with the
+/// number of streams.
 const ROWS_PER_SWEEP: usize = 4;
 
-/// What must happen to a ticket before some remains can go.
+/// What must happen to a ticket before a released object can be dropped.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Need {
     Finished,
-    /// A free in stream order only has to come after the launch.
+    /// The ticket must have been launched. That is enough for a free in stream order.
     Launched,
-    /// Nothing, but its stream must not be capturing, or that free would join the graph.
+    /// The ticket's stream must not be capturing a graph, or the free would become part of the graph.
     Uncaptured,
 }
 
-/// They are met from the last to the first.
+/// The needs of one grave. They are checked from the last to the first.
 pub type Needs = SmallVec<[(Need, Ticket); 2]>;
 
 fn is_met((need, ticket): &(Need, Ticket)) -> bool {
@@ -50,7 +56,7 @@ fn drop_met(needs: &mut Needs) {
     }
 }
 
-/// What dropping some remains may do.
+/// What may happen when a released object is dropped.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Dropping {
     RunsDeleter,
@@ -58,24 +64,24 @@ pub enum Dropping {
     Other,
 }
 
-/// A graveyard that is dropped itself leaks these, since they may be in use.
+/// A released object. If the graveyard itself is dropped these are leaked, because they may still be in use.
 type Remains = ManuallyDrop<Box<dyn Send>>;
 
 struct Grave {
-    /// It is filed under the last of these.
+    /// The grave is in the row of the last of these.
     needs: Needs,
     dropping: Dropping,
     remains: Remains,
 }
 
-/// A row, a ticket, and a serial number. A stream has two rows, so that graves which wait for a capture to end hold up
-/// no others. If a row's first grave must wait, so must the rest.
-type Key = (u64, u64, u64);
+/// A row, a ticket, and a serial number. If the first grave of a row must wait, so must the rest. Each stream has two
+/// rows, so that graves which wait for a capture to end do not hold up the others.
+type GraveKey = (u64, u64, u64);
 
 #[derive(Default)]
 struct Graves {
-    waiting: BTreeMap<Key, Grave>,
-    /// Nothing uses these, but their deleters could not run yet.
+    waiting: BTreeMap<GraveKey, Grave>,
+    /// Objects that are no longer in use, but whose deleters have had no chance to run yet.
     due: Vec<Remains>,
     serial: u64,
     /// The row that the rotation comes to next.
@@ -102,7 +108,7 @@ impl Graves {
 
 #[derive(Default)]
 pub struct Graveyard {
-    /// Whether it holds anything, so that a submit can skip it with one load.
+    /// Whether the graveyard holds anything, so that a submit can skip it with one load.
     occupied: CachePadded<AtomicBool>,
     graves: Mutex<Graves>,
 }
@@ -118,7 +124,8 @@ impl Graveyard {
         self.file(Grave { needs, dropping, remains: ManuallyDrop::new(Box::new(remains)) });
     }
 
-    /// Files a grave whose last need is not met. Returns whether it waits for a capture to end.
+    /// Puts a grave in the row of its last need, or disposes of it if it has no needs. Returns whether it waits for a
+    /// capture to end.
     fn file(&self, grave: Grave) -> bool {
         let is_captured = matches!(grave.needs.last(), Some((Need::Uncaptured, _)));
         match grave.needs.last() {
@@ -146,26 +153,29 @@ impl Graveyard {
         self.change(|graves| graves.waiting.is_empty() && graves.due.is_empty())
     }
 
-    /// A hint, which costs one load.
+    /// Whether the graveyard holds anything. This costs one load, and may be out of date.
     #[inline]
     pub fn is_occupied(&self) -> bool {
         self.occupied.load(Relaxed)
     }
 
-    /// The end of a submit or a release on the stream whose timeline has the id `own`. Runs deleters.
+    /// Sweeps the row of the stream whose timeline has the id `own`, and a few other rows, at the end of a submit or a
+    /// release. This may run the host's deleters.
     pub fn sweep_some(&self, own: u64) {
         self.free_some(own);
         self.run_deleters();
     }
 
-    /// The same for a read, which frees fvm's own memory and leaves deleters for a later call.
+    /// The same sweep for a read. It frees fvm's own memory, and leaves the deleters to a later call.
     pub fn free_some(&self, own: u64) {
         let others = self.change(Graves::rotate).into_iter().filter(|&row| row != 2 * own);
         iter::once(2 * own).chain(others).for_each(|row| _ = self.sweep_row(row));
     }
 
-    /// The end of a synchronise. It goes on through the other streams' rows for as long as that frees something, so
-    /// that synchronising each of many busy streams does not ask about all of them each time. Runs deleters.
+    /// Sweeps after these streams have been synchronised. This may run the host's deleters.
+    ///
+    /// It continues through the rows of other streams only for as long as that frees something. Otherwise,
+    /// synchronising each of many busy streams would query all of them each time.
     pub fn sweep_finished<'a>(&self, finished: impl Iterator<Item = &'a Timeline>) {
         if self.is_occupied() {
             finished.flat_map(|own| [2 * own.id, 2 * own.id + 1]).for_each(|row| _ = self.sweep_row(row));
@@ -174,7 +184,7 @@ impl Graveyard {
         }
     }
 
-    /// The end of a destroy. Runs deleters.
+    /// Sweeps every row, at the end of a destroy. This may run the host's deleters.
     pub fn sweep_all(&self) {
         let mut from = 0;
         while let Some(row) = self.change(|graves| graves.row_from(from)) {
@@ -184,10 +194,11 @@ impl Graveyard {
         self.run_deleters();
     }
 
-    /// Returns whether a grave has left the row.
+    /// Drops or refiles the graves of a row whose need is met, and returns whether there were any.
     ///
-    /// A grave stays filed while the driver is asked about it, so that another thread's sweep cannot miss it.
-    /// But a stream lives only as long as its graves, so to ask about a capture, one must be in hand.
+    /// A grave stays in its row while its event is queried, so that another thread's sweep cannot miss it. A question
+    /// about a capture goes to the stream itself, which lives only as long as its graves. So for that question the
+    /// grave is taken out first.
     fn sweep_row(&self, row: u64) -> bool {
         let oldest = |graves: &mut Graves| {
             let (key, grave) = graves.waiting.range((row, 0, 0)..(row + 1, 0, 0)).next()?;
@@ -204,15 +215,15 @@ impl Graveyard {
         has_moved
     }
 
-    fn exhume(&self, key: Key) -> bool {
+    fn exhume(&self, key: GraveKey) -> bool {
         self.change(|graves| graves.waiting.remove(&key)).is_some_and(|mut grave| {
             drop_met(&mut grave.needs);
             self.file(grave)
         })
     }
 
-    /// A deleter may release a tensor, and so make another deleter due. That one waits its turn in a list, or a queue
-    /// of ops could overflow the stack.
+    /// Runs the deleters that are due. A deleter may release a tensor, and so make another deleter due. That one is
+    /// added to a list instead of being called recursively, or a long chain of ops could overflow the stack.
     fn run_deleters(&self) {
         scoped_tls::scoped_thread_local!(static NEXT: RefCell<VecDeque<Remains>>);
         if callback::is_running() || in_hook() != InHook::No {
@@ -228,9 +239,10 @@ impl Graveyard {
         });
     }
 
-    /// Waits for one thing that keeps released device memory from being freed. False if there is none.
+    /// Waits for one ticket that keeps released device memory from being freed. Returns false if there is no such
+    /// ticket.
     pub fn wait_for_device_memory(&self, waiter: &mut Waiter) -> Result<bool> {
-        let holding = |(key, grave): (&Key, &Grave)| {
+        let holding = |(key, grave): (&GraveKey, &Grave)| {
             let frees = |need: &&(Need, _)| grave.dropping == Dropping::FreesDeviceMemory && need.0 != Need::Uncaptured;
             Some((*key, grave.needs.last().filter(frees)?.clone()))
         };

@@ -1,6 +1,7 @@
-//! The tickets that last used a storage, and which of them a new use must wait for.
+//! Records the tickets that last used a storage, and works out which of them a new use must wait for.
 //!
-//! A stream is in order, so its own tickets are never dependencies.
+//! A read waits for the last write. A write also waits for the reads since then. A stream runs in order, so an
+//! instruction never depends on a ticket of its own stream.
 
 use std::mem::MaybeUninit;
 
@@ -12,8 +13,8 @@ use super::aliases::{SharedUses, Sharer, Use};
 use super::core::{Core, Step};
 use super::timeline::{Ticket, Tickets, Timeline};
 
-/// The submitter writes the record while workers read the rest of the storage, so it has cache lines of its own. They
-/// come from padding and not from alignment, because an aligned allocation takes several times as long.
+/// The uses of one storage. The submitter writes this record while workers read the rest of the storage, so it has its
+/// own cache lines. It gets them by padding, because an aligned allocation takes several times as long.
 #[repr(C)]
 pub struct Uses {
     _before: Padding,
@@ -28,7 +29,7 @@ struct Record {
     write: Option<Ticket>,
     /// Set once another storage has been found to cover some of the same memory.
     alias: Option<Arc<Alias>>,
-    /// Since that write, the last read on each stream.
+    /// The last read on each stream since that write.
     reads: Tickets,
 }
 
@@ -82,7 +83,8 @@ impl Uses {
         if let Some(read) = record.reads.iter_mut().find(|read| read.is_on(on)) {
             read.number = number;
         } else {
-            // Else a weight would remember every stream that ever read it.
+            // Forget finished reads. Otherwise a tensor that is never written, such as a weight, would remember every
+            // stream that ever read it.
             record.reads.retain(|read| !read.is_known_finished());
             record.reads.push(Ticket { on: on.clone(), number });
         }
@@ -95,7 +97,8 @@ impl Uses {
     pub fn add_write(&self, step: &mut Step, on: &Arc<Timeline>, number: u64, dependencies: &mut Tickets) {
         let record = self.record.rw(&mut step.key);
         record.all().filter(|earlier| !earlier.is_on(on)).for_each(|earlier| depend(dependencies, earlier));
-        // Tickets on this stream are kept and renumbered, since counting a reference takes a locked instruction.
+        // A ticket of this stream is renumbered and not replaced, because changing a reference count takes an atomic
+        // instruction.
         record.reads.retain(|read| read.is_on(on));
         match &mut record.write {
             Some(write) if write.is_on(on) => write.number = number,

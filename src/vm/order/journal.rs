@@ -1,4 +1,5 @@
-//! What a stream's unfinished instructions are, so that a slow wait can say where it is stuck.
+//! A record of a stream's unfinished instructions. It lets a timeout say where the stream is stuck, and tells an
+//! abandoned VM which memory is still in use.
 
 use std::ops::Range;
 use std::sync::{Mutex, Weak};
@@ -9,7 +10,7 @@ use smallvec::SmallVec;
 use super::name::Name;
 use crate::sync::lock;
 
-/// A ring by ticket. A read that depends on no other stream has no entry.
+/// A ring of entries, indexed by ticket. A read that depends on no other stream has no entry.
 pub struct Journal<Stream>(Mutex<Box<[Entry<Stream>]>>);
 
 /// An op's name, and when it started.
@@ -21,12 +22,12 @@ pub struct Entry<Stream> {
     pub op: Option<Started>,
     /// Covers all the operands of an op.
     pub addresses: Range<usize>,
-    /// Weak, since two streams can each have waited for the other.
+    /// The references are weak, because two streams can each have waited for the other.
     pub dependencies: SmallVec<[(Weak<Stream>, u64); 2]>,
 }
 
 impl<Stream> Journal<Stream> {
-    /// `length` is a power of two, and no more instructions are ever unfinished.
+    /// `length` is a power of two, and is the most instructions that are ever unfinished at once.
     pub fn new(length: u64) -> Self {
         Self(Mutex::new(
             (0..length)
@@ -35,7 +36,7 @@ impl<Stream> Journal<Stream> {
         ))
     }
 
-    /// In place, since an entry is large.
+    /// Records that an instruction has started. An entry is large, so it is updated in place.
     #[inline]
     pub fn note(
         &self,

@@ -7,7 +7,7 @@ use std::fmt::{self, Write};
 /// name, and escapes control characters.
 pub const FVM_MAX_NAME: usize = 63;
 
-/// Not an `ArrayVec`, which is cloned byte by byte.
+/// The bytes and their count. This is not an `ArrayVec`, because that is cloned byte by byte.
 #[derive(Clone, Copy)]
 pub struct Name([u8; FVM_MAX_NAME], u8);
 
@@ -31,7 +31,7 @@ impl Name {
     }
 }
 
-/// The host's text, which may have been cut at `limit` bytes in the middle of a character.
+/// Decodes text of the host's, which may have been cut at `limit` bytes in the middle of a character.
 pub fn decode(bytes: &[u8], limit: usize) -> Cow<'_, str> {
     let cut = bytes.utf8_chunks().last().filter(|_| bytes.len() == limit).map_or(0, |last| last.invalid().len());
     String::from_utf8_lossy(&bytes[..bytes.len() - cut])
@@ -40,7 +40,7 @@ pub fn decode(bytes: &[u8], limit: usize) -> Cow<'_, str> {
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let text = if self.is_empty() { "unnamed".into() } else { decode(&self.0[..self.1.into()], FVM_MAX_NAME) };
-        // A name stands inside one line of a message, which a newline or a terminal's escape would break.
+        // A name appears inside one line of a message, which a newline or a terminal escape sequence would break.
         text.chars()
             .try_for_each(|c| if c.is_control() { write!(f, "{}", c.escape_default()) } else { f.write_char(c) })
     }

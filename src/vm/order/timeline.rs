@@ -1,4 +1,7 @@
-//! How far a stream's tickets have come, and waiting for them.
+//! A timeline says how far a stream's tickets have come, and lets threads wait for them.
+//!
+//! A ticket is *submitted*, then *launched*, and then *finished*. Tickets reach each stage in order. A ticket has
+//! *ended* if it has finished, or if its device has faulted and stopped.
 
 use std::fmt::Write;
 use std::ops::Range;
@@ -16,55 +19,59 @@ use super::name::Name;
 use crate::device::cuda;
 use crate::error::{Error, FVM_ERR_CAPTURING, Result};
 use crate::exit::Demand;
-use crate::read::{Access, Site};
+use crate::read::{Access, TargetStream};
 use crate::sync::{self, lock, try_lock};
 use crate::wait::{Counter, Effort, Expect, Subject, Waiter, Watch};
 
-/// The most unfinished instructions on a CUDA stream. With the one or two launches of a usual op, the wait for the
-/// device is then fvm's own, which a timeout can end, and not a call into the driver's full queue.
+/// The most unfinished instructions on a CUDA stream. A usual op makes one or two launches, so this keeps the driver's
+/// launch queue from filling. The wait for the device is then fvm's own, which a timeout can end.
 const IN_FLIGHT: u64 = 256;
-/// With this many instructions ahead, a waiter blocks until its own is about to run.
+/// A waiter that has this many instructions ahead of its own sleeps until its own is about to run.
 const BACKLOG: u64 = 3;
-/// A capture that holds a worker up for this long is taken to be the waiting thread's own, which would never end.
+/// If a graph capture holds up a worker for this long, fvm assumes that the waiting thread began the capture. The wait
+/// would then never end, so it fails.
 const CAPTURE_GRACE: Duration = Duration::from_secs(1);
 
 pub struct Timeline {
     pub id: u64,
     pub name: Name,
     pub core: Arc<Core>,
-    /// `None` on the CPU, where launched is finished.
+    /// `None` on the CPU, where an instruction has finished as soon as it is launched.
     pub events: Option<Events>,
     pub access: Access,
-    /// What the worker sleeps on that is to be online when a wait for this stream's ops ends.
+    /// The counter that the worker sleeps on. It is set if the worker should be woken early, so that it is spinning
+    /// when a wait for this stream's ops ends.
     pub bell: Option<sync::Arc<Counter>>,
     /// How far the worker may go once the process is exiting.
     pub demand: Demand,
     /// The last ticket given out. Stored under the VM's lock.
     pub submitted: CachePadded<AtomicU64>,
-    /// Tickets launch in order. Advancing this ends one's turn and starts the next one's.
+    /// The last ticket that has been launched. Advancing this counter ends one ticket's turn and starts the next.
     pub launched: Counter,
     /// The first failure that no synchronise has reported.
     pub failure: Mutex<Option<Error>>,
     /// See [`Self::is_exposed`].
     exposed: AtomicBool,
-    /// The last ticket that was submitted into a capture that began, as it should, behind a flush.
+    /// The last ticket that was submitted during a capture which the host began after a flush, as it should. The worker
+    /// waits for such a capture without a limit.
     pub awaits_capture: AtomicU64,
-    /// Since when the worker has been waiting for any other capture to end.
+    /// When the worker began to wait for any other capture to end.
     pub captured_since: Mutex<Option<Instant>>,
-    /// The dependencies of the ticket whose turn it is, if that was given up while it waited for them. Later
-    /// instructions, and frees, trust such a ticket to stand for its dependencies, so whoever waits for it must end it.
+    /// Set if the ticket whose turn it is was given up, by a timeout or a cancellation, while it waited for these
+    /// dependencies. Such a ticket is an *orphan*. Later instructions and frees assume that waiting for a ticket covers
+    /// its dependencies, so the next thread that waits for the orphan must complete its turn.
     orphan: Mutex<Option<Tickets>>,
     journal: CachePadded<Journal<Timeline>>,
 }
 
-/// An instruction's place on its stream.
+/// Identifies an instruction by its stream and its number on that stream.
 #[derive(Clone)]
 pub struct Ticket {
     pub on: Arc<Timeline>,
     pub number: u64,
 }
 
-/// At most one for each stream.
+/// A set of tickets, with at most one for each stream.
 pub type Tickets = SmallVec<[Ticket; 2]>;
 
 impl Ticket {
@@ -83,7 +90,8 @@ impl Ticket {
         self.number <= self.on.finished()
     }
 
-    /// Whether `consumer` can go on without a wait on the host. A device can wait for a launched ticket itself.
+    /// Whether `consumer` can go on without a wait on the host. A CUDA stream can wait for a launched ticket on the
+    /// device.
     #[inline]
     pub fn is_ready_for(&self, consumer: &Timeline) -> bool {
         if consumer.events.is_some() { self.is_known_launched() } else { self.is_known_finished() }
@@ -130,15 +138,15 @@ impl Timeline {
         self.events.as_ref().map(|events| &events.native)
     }
 
-    /// For the instruction whose turn it is, with the stream entered. `None` on the CPU.
+    /// The native stream, for the instruction whose turn it is. The stream must have been entered. `None` on the CPU.
     #[inline]
-    pub fn site(&self) -> Option<Site<'_>> {
+    pub fn target(&self) -> Option<TargetStream<'_>> {
         let access = if self.is_exposed() { Access::Shared } else { self.access };
-        self.native().map(|stream| Site { stream, access, subject: Some(self) })
+        self.native().map(|stream| TargetStream { stream, access, subject: Some(self) })
     }
 
-    /// Whether the host has the native stream, because it was adopted or its handle was taken. The host may then put
-    /// work there that no ticket stands for, or capture it.
+    /// Whether the host has the native stream, because the stream was adopted or its handle was taken. The host may
+    /// then put work there that has no ticket, or capture a graph there.
     #[inline]
     pub fn is_exposed(&self) -> bool {
         self.exposed.load(Relaxed)
@@ -152,7 +160,8 @@ impl Timeline {
         }
     }
 
-    /// Sees that an event is behind a launched ticket. On an adopted stream each one has been marked in its turn.
+    /// Makes sure that a launched ticket has an event behind it. On an adopted stream, every ticket got its event
+    /// during its own turn.
     #[inline]
     pub fn mark_launched(&self, ticket: u64) {
         self.events
@@ -189,7 +198,8 @@ impl Timeline {
         (self.events.is_some() && earlier > self.finished() && self.fault().is_ok()).then_some(earlier)
     }
 
-    /// A finished ticket does not rule out a fault: one thread's query may have failed while another's succeeded.
+    /// The stream's fault, if it has one. A finished ticket does not rule out a fault, because one thread's query may
+    /// have failed while another thread's succeeded.
     #[inline]
     pub fn fault(&self) -> Result<()> {
         self.events.as_ref().map_or(Ok(()), Events::fault)
@@ -217,7 +227,8 @@ impl Timeline {
         self.launched.rouse();
     }
 
-    /// The turn after the last launched ticket is then the caller's.
+    /// Takes the orphan's dependencies, if there is an orphan. The caller then has the turn after the last launched
+    /// ticket.
     pub fn adopt_orphan(&self) -> Option<Tickets> {
         lock(&self.orphan).take()
     }
@@ -230,7 +241,8 @@ impl Timeline {
         ticket <= self.launched.get() || (self.end_orphan() && ticket <= self.launched.get())
     }
 
-    /// For a thread that may not touch the native stream, and so cannot have the device wait.
+    /// Completes the orphan's turn if its dependencies have ended. This is for a thread that may not touch the native
+    /// stream, and so cannot make the device wait for them.
     fn end_orphan(&self) -> bool {
         let Some(mut orphan) = try_lock(&self.orphan) else { return false };
         let Some(dependencies) = &*orphan else { return false };
@@ -238,7 +250,7 @@ impl Timeline {
         let Some(earlier) = self.poll(ticket - 1).filter(|_| dependencies.iter().all(Ticket::has_ended)) else {
             return false;
         };
-        // It has no event of its own. If the ticket before it ended in a fault, so does it.
+        // The orphan has no event of its own. If the ticket before it ended in a fault, so does the orphan.
         self.events.iter().filter(|_| earlier.is_ok()).for_each(|events| events.marks.pass(ticket));
         self.launched.advance(ticket);
         orphan.take().is_some()
@@ -250,7 +262,7 @@ impl Timeline {
         self.events.as_ref().map_or(Some(Ok(())), |events| events.poll(ticket))
     }
 
-    /// Returns false, and does not wait, once a turn that was given up is in the way.
+    /// Waits until the ticket has been launched. Returns false, without waiting further, if an orphan is in the way.
     #[inline]
     pub fn wait_unless_orphaned(&self, ticket: u64, waiter: &mut Waiter) -> Result<bool> {
         for (expect, target) in [(Expect::Backlog, ticket.saturating_sub(BACKLOG)), (Expect::Thread, ticket)] {
@@ -273,7 +285,7 @@ impl Timeline {
         Ok(())
     }
 
-    /// Waits until the ticket has ended. Whether in a fault, [`Self::fault`] says.
+    /// Waits until the ticket has ended. [`Self::fault`] says whether it ended in a fault.
     pub fn wait_finished(&self, ticket: u64, waiter: &mut Waiter) -> Result<()> {
         self.wait_launched(ticket, waiter)?;
         if self.poll(ticket).is_some() {
@@ -283,7 +295,8 @@ impl Timeline {
         }
     }
 
-    /// Waits with this stream's progress, and says where it is stuck if the wait fails.
+    /// Waits until `poll` gives a value. The timeout restarts whenever this stream makes progress, and an error says
+    /// where the stream is stuck.
     #[inline]
     pub fn wait<T>(
         &self,
@@ -295,7 +308,7 @@ impl Timeline {
         self.core.may_wait("this call")?;
         let awaited = || match wake {
             Some((counter, ticket)) if std::ptr::eq(counter, &self.launched) => ticket,
-            // The queue gets room when the worker has launched one more.
+            // This is a wait for room in the queue, which comes when the worker has launched one more instruction.
             Some(_) => self.launched.get() + 1,
             None => 0,
         };
@@ -323,7 +336,7 @@ impl Timeline {
 }
 
 impl Subject for Timeline {
-    /// Changes when this stream moves, or one that its head waits for.
+    /// Changes when this stream advances, or when a stream that its oldest instruction waits for does.
     fn progress(&self) -> u64 {
         let mut progress = 0;
         self.follow_heads(&mut |timeline, head, _| progress += head + timeline.launched.get());

@@ -1,11 +1,14 @@
-//! Running a read of views that share a home stream.
+//! Running a read of views that were made on the same stream.
+//!
+//! A read takes a ticket like an op, so it sees every earlier write and no later one. The exception is a finished value
+//! in host memory, which is loaded under the VM's lock.
 
 use std::borrow::Cow;
 use std::slice;
 use std::sync::Arc;
 
 use super::lanes::Lanes;
-use super::place::Kind;
+use super::placement::ReadKind;
 use crate::counters::Count;
 use crate::device::Memory;
 use crate::error::{Error, Result};
@@ -22,34 +25,36 @@ use crate::wait::Waiter;
 /// The read of some contiguous views, with its ticket.
 pub struct Fetch<'a> {
     pub read: Read,
-    /// Borrowed where it can be, since counting a reference takes a locked instruction.
+    /// This is borrowed where possible, because changing a reference count takes an atomic instruction.
     pub timeline: Cow<'a, Arc<Timeline>>,
     ticket: u64,
 }
 
 impl<'a> Fetch<'a> {
-    /// Launches the read if its writes have been launched, and queues it otherwise.
+    /// Launches the read if the writes that it depends on have been launched, and queues it otherwise.
     ///
     /// # Safety
-    /// The views are tensors', which the graveyard keeps, and are at home in `lanes`.
+    /// The views belong to tensors, which the graveyard keeps alive, and those tensors were made on the stream of
+    /// `lanes`.
     #[inline]
     pub unsafe fn start(lanes: &'a Lanes, views: &[&View], timing: Timing, waiter: &mut Waiter) -> Result<Self> {
         let home = &lanes.home.timeline;
-        // A stream that the host may be capturing must refuse the read now. Any other is entered only if this thread
-        // launches the read, because a driver call here would slow a worker that is launching the op in front.
+        // If the host may be capturing the stream, check now so that the read is refused. Any other stream is entered
+        // only if this thread launches the read, because a driver call here would slow a worker that is launching the
+        // previous op.
         let mut current = if home.is_exposed() { home.enter()? } else { None };
         let mut read = Read::new(home.native());
         let instruction = read.instruction();
         views.iter().for_each(|view| instruction.push(view.source(), view.storage.memory));
         instruction.stage(waiter.settings, timing)?;
         let (timeline, booking) =
-            lanes.book(views, if timing == Timing::Now { Kind::Blocking } else { Kind::Pending }, waiter)?;
+            lanes.book(views, if timing == Timing::Now { ReadKind::Blocking } else { ReadKind::Pending }, waiter)?;
         let ticket = match booking {
-            Booking::Worker(place) => {
+            Booking::Worker(enqueuing) => {
                 let mut booked = Views::default();
                 booked.add(views);
                 // SAFETY: the read was staged with the views that were booked.
-                unsafe { place.fill(|| Work::Read(Some(read.lend()), booked), |_| ()) }
+                unsafe { enqueuing.fill(|| Work::Read(Some(read.lend()), booked), |_| ()) }
             }
             Booking::Caller(mut turn) => {
                 let ticket = turn.ticket;
@@ -60,7 +65,7 @@ impl<'a> Fetch<'a> {
                 let launched = turn.take(waiter, |inputs, waiter| unsafe {
                     launch_read(timeline, instruction, views, entered.and(inputs), waiter)
                 })?;
-                // Any other failure is the read's outcome, which comes when it is waited for.
+                // Any other failure has been stored as the read's outcome, and is reported when the read is waited for.
                 launched.err().filter(Error::ended_a_wait).map_or(Ok(ticket), Err)?
             }
         };
@@ -71,7 +76,7 @@ impl<'a> Fetch<'a> {
         Fetch { timeline: Cow::Owned(self.timeline.into_owned()), read: self.read, ticket: self.ticket }
     }
 
-    /// A stream is in order, so once the values are here, this ticket and every earlier one have finished.
+    /// A stream runs in order, so once the values have arrived, this ticket and every earlier one have finished.
     #[inline]
     fn note_arrival(&self) {
         self.timeline.events.iter().for_each(|events| events.marks.pass(self.ticket));
@@ -88,7 +93,7 @@ impl Reading for Fetch<'_> {
         Ok(arrived)
     }
 
-    /// The caller itself polls the slot, and the worker goes on.
+    /// The calling thread polls the pinned slot itself, so the worker is free to go on.
     #[inline]
     fn wait(&mut self, waiter: &mut Waiter) -> Result<()> {
         if let Err(deadlock) = self.timeline.core.may_wait("fvm_pending_wait") {
@@ -108,11 +113,13 @@ impl Reading for Fetch<'_> {
 #[inline]
 pub unsafe fn value(lanes: &Lanes, view: &View, waiter: &mut Waiter) -> Result<Scalar> {
     let size = view.dtype().size();
-    // If the host has the stream, it may have launched a write that no ticket stands for.
+    // If the host has the native stream, it may have launched a write that has no ticket, so a plain load could be
+    // stale.
     if view.is_on_host() && !lanes.home.timeline.is_exposed() {
         // SAFETY: by the contract above.
         let mut loaded = unsafe { load(view)? };
-        // One wait only, since a busy writer could keep the value unfinished for ever. A read with a ticket cannot lose.
+        // Wait only once, since a busy writer could keep the value unfinished for ever. After that the read takes a
+        // ticket, which later writes cannot overtake.
         if let (Err(write), Memory::Pinned) = (&loaded, view.storage.memory) {
             write.on.wait_finished(write.number, waiter)?;
             // SAFETY: as above.
@@ -128,8 +135,8 @@ pub unsafe fn value(lanes: &Lanes, view: &View, waiter: &mut Waiter) -> Result<S
     Ok(Scalar::new(&value[..size]))
 }
 
-/// Loads a value from host memory, or else gives its last write, which is not known to have finished. The load needs no
-/// ticket, because no other write can be submitted while the VM's lock is held.
+/// Loads a value from host memory. If its last write is not known to have finished, this returns that write's ticket
+/// instead. The load needs no ticket of its own, because no other write can be submitted while the VM's lock is held.
 ///
 /// # Safety
 /// The view is a tensor's, and has one element in host memory.
@@ -161,9 +168,10 @@ pub unsafe fn bytes(lanes: &Lanes, view: &View, out: *mut u8, waiter: &mut Waite
         unsafe { out.copy_from_nonoverlapping(fetch.read.bytes().as_ptr(), source.bytes) };
         return Ok(());
     }
-    // These bytes go straight to the caller, who keeps the turn meanwhile so that no later write can tear them.
+    // These bytes go straight into the caller's memory. The caller keeps the stream's turn meanwhile, so that no later
+    // write can tear them.
     let _current = lanes.home.timeline.enter()?;
-    let (timeline, Booking::Caller(mut turn)) = lanes.book(&[view], Kind::Large, waiter)? else {
+    let (timeline, Booking::Caller(mut turn)) = lanes.book(&[view], ReadKind::Large, waiter)? else {
         unreachable!("a large read is never queued")
     };
     turn.begin(None);
@@ -171,8 +179,8 @@ pub unsafe fn bytes(lanes: &Lanes, view: &View, out: *mut u8, waiter: &mut Waite
         inputs.and_then(|()| view.storage.check_poison())?;
         // SAFETY: by the contract above, and it is this read's turn.
         unsafe {
-            if let Some(site) = timeline.site() {
-                return read::download(site, source, memory, out, waiter);
+            if let Some(target) = timeline.target() {
+                return read::download(target, source, memory, out, waiter);
             }
             out.copy_from(view.data(), source.bytes);
         }

@@ -1,13 +1,14 @@
-//! A stream's lanes, and booking a read there or on the stream itself.
+//! A stream's lanes, and booking a read on a lane or on the stream itself.
 //!
-//! A lane is an ordinary executor, so a read there is ordered after the last write, and later writes after the read.
+//! A *lane* is a side stream that carries only reads, and the stream that it belongs to is its *home*. A lane is an
+//! ordinary executor, so a read there is ordered after the last write, and later writes are ordered after the read.
 
 use std::mem;
 use std::sync::Arc;
 
 use once_cell::sync::OnceCell;
 
-use super::place::{Facts, Kind, Lane, Place, Writes, place};
+use super::placement::{Facts, Lane, Placement, ReadKind, Writes, place};
 use crate::counters::Count;
 use crate::device::cuda;
 use crate::error::Result;
@@ -23,7 +24,7 @@ use crate::vm::order::name::Name;
 use crate::vm::order::timeline::{Ticket, Timeline};
 use crate::wait::Waiter;
 
-/// How many pending reads may wait for unlaunched writes before starting another one waits.
+/// How many pending reads may be queued behind writes that have not been launched. Starting a further read waits.
 const QUEUED_READS: usize = 256;
 
 pub struct Lanes {
@@ -47,25 +48,26 @@ impl Lanes {
         self.lanes[Lane::Waiting as usize].get().map(|lane| &*lane.timeline)
     }
 
-    /// Books a read of views that are at home here, and says on which stream.
+    /// Books a read of views that were made on the home stream, and returns the stream that it was booked on.
     #[inline]
-    pub fn book(&self, views: &[&View], kind: Kind, waiter: &mut Waiter) -> Result<(&Arc<Timeline>, Booking<'_>)> {
+    pub fn book(&self, views: &[&View], kind: ReadKind, waiter: &mut Waiter) -> Result<(&Arc<Timeline>, Booking<'_>)> {
         let mut request = Request::new(Operands { reads: views, writes: &[] });
-        // Enough to wait for a launch and then for its end. More would let a busy writer starve the read.
-        let mut patience = if kind == Kind::Pending { 1 } else { 2 };
+        // Two rounds are enough to wait for a write's launch and then for its end. More would let a busy writer starve
+        // the read.
+        let mut patience = if kind == ReadKind::Pending { 1 } else { 2 };
         let mut has_waited = false;
         loop {
             let mut step = self.registry.core.step()?;
             let (facts, is_ahead) = self.facts(&step, views, kind, patience > 0);
             let (executor, runner) = match place(&facts) {
-                // A capture may have begun meanwhile.
-                Place::Home(_) if mem::take(&mut has_waited) => {
+                // A graph capture may have begun during the wait.
+                Placement::Home(_) if mem::take(&mut has_waited) => {
                     drop(step);
                     drop(self.home.timeline.enter()?);
                     continue;
                 }
-                Place::Home(runner) => (&self.home, runner),
-                Place::Lane(lane, runner) => match self.lanes[lane as usize].get() {
+                Placement::Home(runner) => (&self.home, runner),
+                Placement::Lane(lane, runner) => match self.lanes[lane as usize].get() {
                     Some(lane) if runner == Runner::Caller || lane.tail.ro(&step.key).has_worker => (lane, runner),
                     _ => {
                         drop(step);
@@ -73,7 +75,7 @@ impl Lanes {
                         continue;
                     }
                 },
-                Place::Undecided => {
+                Placement::Undecided => {
                     let unfinished = request.dependencies(&step, |_| true);
                     drop(step);
                     patience -= 1;
@@ -98,9 +100,10 @@ impl Lanes {
         }
     }
 
-    /// Also says whether the home stream has unfinished ops behind the writes.
+    /// Gathers what the choice of a stream depends on. The second result is whether the home stream has unfinished ops
+    /// behind the writes.
     #[inline]
-    fn facts(&self, step: &Step, views: &[&View], kind: Kind, patient: bool) -> (Facts, bool) {
+    fn facts(&self, step: &Step, views: &[&View], kind: ReadKind, patient: bool) -> (Facts, bool) {
         let home = &*self.home.timeline;
         let (mut writes, mut last_at_home, mut unfinished_elsewhere) = (Writes::Finished, 0, false);
         let mut note = |write: &Ticket| {
@@ -126,11 +129,12 @@ impl Lanes {
         (facts, ops_behind)
     }
 
-    /// Lets the writes get a stage further. For a pending read, which must not wait, only finds out how far they are.
-    fn watch(&self, writes: &[Ticket], kind: Kind, waiter: &mut Waiter) -> Result<()> {
+    /// Waits until each write has been launched, or until it has finished if it was launched already. A pending read
+    /// must not wait, so for one of those this only refreshes what is known about the writes.
+    fn watch(&self, writes: &[Ticket], kind: ReadKind, waiter: &mut Waiter) -> Result<()> {
         self.waiting().map(|lane| lane.poll(lane.submitted()));
         writes.iter().try_for_each(|write| match kind {
-            Kind::Pending => {
+            ReadKind::Pending => {
                 write.has_ended();
                 Ok(())
             }
@@ -149,7 +153,7 @@ impl Lanes {
             {
                 let _current = home.enter()?;
                 lane.mark_launched(last);
-                // A read has its event unless the device has faulted.
+                // The read has an event behind it unless the device has faulted.
                 events.marks.hold(last, home)?;
             }
         }

@@ -1,4 +1,4 @@
-//! The stream that a read or a transfer goes on, and waiting for that stream.
+//! The CUDA stream that a read or a transfer is enqueued on, who else may use that stream, and waiting for it.
 
 use crate::device::cuda;
 use crate::error::Result;
@@ -8,22 +8,22 @@ use crate::wait::{Effort, Subject, Waiter, Watch};
 pub enum Access {
     /// The host's stream. Another thread may enqueue on it at any moment.
     Shared,
-    /// A stream of the VM's, in an instruction's turn.
+    /// A stream of the VM's. During an instruction's turn, nothing else is enqueued on it.
     Own,
-    /// The same, on a side stream. Unrelated kernels may be filling the device.
+    /// Like `Own`, but the stream is a lane. Unrelated kernels on other streams may be filling the device.
     Beside,
 }
 
 /// The stream's context is current for as long as this is used.
 #[derive(Clone, Copy)]
-pub struct Site<'a> {
+pub struct TargetStream<'a> {
     pub stream: &'a cuda::Stream,
     pub access: Access,
     /// The VM's stream, if there is one.
     pub subject: Option<&'a dyn Subject>,
 }
 
-impl<'a> Site<'a> {
+impl<'a> TargetStream<'a> {
     #[inline]
     pub fn of_host(stream: &'a cuda::Stream) -> Self {
         Self { stream, access: Access::Shared, subject: None }
@@ -38,7 +38,7 @@ impl<'a> Site<'a> {
             .map_err(|stop| stop.error(&subject.map_or_else(|| format!("the work on {stream}"), Subject::describe)))?
     }
 
-    /// Lends `wait` an event that is behind all that is on the stream now.
+    /// Records an event behind all that is on the stream now, and calls `wait` with it.
     pub fn with_event<T>(self, wait: impl FnOnce(cuda::Event) -> Result<T>) -> Result<T> {
         let event = self.stream.context.take_event()?;
         let outcome = self.stream.record(event).and_then(|()| wait(event));
