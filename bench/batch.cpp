@@ -1,4 +1,4 @@
-// Many values with one wait, before and after fvm_prepare.
+// Many values with one wait, first by a copy for each and then with FVM_PREPARE_KERNEL_BATCHES.
 #include <stdexcept>
 
 #include "groups.hpp"
@@ -41,8 +41,8 @@ Case item_many(std::string name, TensorScalars &scalars, size_t count) {
   });
 }
 
-Section batches(GpuWays &gpu, DeviceScalars &pooled, bool prepared) {
-  Section section = {prepared ? "GPU, batches after fvm_prepare" : "GPU, batches without fvm_prepare",
+Section batches(GpuWays &gpu, DeviceScalars &pooled, bool kernels_allowed) {
+  Section section = {kernels_allowed ? "GPU, batches with kernels allowed" : "GPU, batches by default",
                      "Ready values, against a pinned copy for each and one sync. Each is in an allocation of its own, "
                      "except that pooled ones are 512 bytes apart in one, as PyTorch's are.",
                      {10, 25, 3}};
@@ -79,13 +79,13 @@ Case read_many(std::string name, DeviceScalars &scalars, size_t count, const std
   return batch(std::move(name), scalars, count, read_all, prelude);
 }
 
-// Nothing undoes fvm_prepare, so no group that calls it may run before this one.
+// Allowing kernels cannot be undone, so no group that allows them may run before this one.
 void batch_group(const Runner &runner) {
   GpuWays gpu(largest);
   DeviceScalars pooled(largest, largest);
   runner.run(batches(gpu, pooled, false));
-  if (batches_gathered() != 0) throw std::logic_error("batches were gathered before fvm_prepare");
+  if (batches_gathered() != 0) throw std::logic_error("batches were gathered before kernels were allowed");
   check(fvm_prepare_with(cuda, FVM_PREPARE_KERNEL_BATCHES));
   runner.run(batches(gpu, pooled, true));
-  if (batches_gathered() == 0) throw std::logic_error("no batch was gathered after fvm_prepare");
+  if (batches_gathered() == 0) throw std::logic_error("no batch was gathered after kernels were allowed");
 }

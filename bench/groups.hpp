@@ -21,6 +21,5 @@ void threads_group(const Runner &runner);
 void ladder_group(const Runner &runner);
 void batch_group(const Runner &runner);
 void later_group(const Runner &runner);
-void early_group(const Runner &runner);
 void waits_group(const Runner &runner);
 void cpu_waits_group(const Runner &runner);

@@ -1,4 +1,4 @@
-// The JSON. Times are nanoseconds, and null stands for no baseline, no target or no verdict.
+// Writes the results as JSON. Times are nanoseconds, and null stands for no baseline, no target or no verdict.
 #include <cmath>
 
 #include "report.hpp"

@@ -1,4 +1,4 @@
-// A busy host: a stranger on the reader's core, and many threads that start reading at once.
+// A busy host: another busy thread on the reader's core, and many threads that start reading at once.
 #include <algorithm>
 #include <atomic>
 #include <deque>

@@ -1,4 +1,4 @@
-// Asks the system and the driver.
+// Describes the machine, by asking the system and the driver.
 #include "machine.hpp"
 
 #include <sched.h>

@@ -20,7 +20,8 @@ struct Group {
   void (*run)(const Runner &);
 };
 
-// They always run in this order, since from "batch" on the context is prepared, and from "behind" on for kernel reads.
+// The groups always run in this order, because allowing kernels cannot be undone. "batch" allows them for batches, and
+// "behind" allows them for all reads.
 constexpr Group groups[] = {
     {"load", "64 threads that start at once, and a busy thread on the reader's core", true, load_group},
     {"read", "one value: ready, and behind a tiny kernel", true, read_group},
@@ -31,9 +32,8 @@ constexpr Group groups[] = {
     {"threads", "eight threads that read at once", true, threads_group},
     {"ladder", "from a callback on a sleeping worker to fvm's read, step by step", true, ladder_group},
     {"waits", "CPU share and lateness behind kernels of up to 1 s (slow)", true, waits_group},
-    {"batch", "many values with one wait, without and with fvm_prepare", true, batch_group},
+    {"batch", "many values with one wait, by copies and then by one kernel", true, batch_group},
     {"later", "starting a read for later, and reading ahead of the queue", true, later_group},
-    {"early", "whole iterations that start the copy right behind the op", true, early_group},
     {"behind", "with kernel reads: behind running work, beside a download, on a full device", true, behind_group},
     {"solver", "with kernel reads: a whole conjugate gradient solver", true, solver_group},
     {"cpu", "reads and ops on CPU streams, also on one core", false, cpu_group},

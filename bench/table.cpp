@@ -1,4 +1,4 @@
-// The tables.
+// Prints the results as tables.
 #include <algorithm>
 #include <cmath>
 #include <sstream>

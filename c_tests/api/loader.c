@@ -1,4 +1,5 @@
-// loader LIBRARY [PROBLEM]: fvm_loader.h reaches all of level 1, or else every call is unsupported and says PROBLEM.
+// loader LIBRARY [PROBLEM]: fvm_loader.h reaches every call that needs no VM. If it cannot load LIBRARY, every
+// call is unsupported and says PROBLEM.
 // It is built where there is no fvm.h, as in a project that has copied the one file.
 #include <pthread.h>
 #include <string.h>

@@ -123,7 +123,7 @@ static fvm_status use_a_vm(handles *held) {
 
 typedef struct {
   fvm_status status;      // The first error.
-  uint64_t side_streams;  // The context keeps the one that level 1 makes.
+  uint64_t side_streams;  // The context keeps the one that fvm_read makes.
 } outcome;
 
 static outcome run_scenario(void) {
@@ -168,7 +168,7 @@ static void note_failure(void *unused) {
 static bool was_clean_up(const char *call, uint64_t leaks) {
   if (is_among("cuCtxPopCurrent cuMemFreeAsync cuStreamDestroy ", call)) return true;
   if (is_among("cuThreadExchangeStreamCaptureMode ", call) && failure.was_relaxed) return true;
-  // At level 1, only the leak shows that the call was on the way to a free.
+  // Without a VM, only the leak shows that the call was on the way to a free.
   if (is_among(entering_calls, call)) return leaks == 1 || failure.during >= READING_A_VIEW;
   return is_among(closing_calls, call) && failure.during == RELEASING;
 }

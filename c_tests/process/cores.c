@@ -101,25 +101,3 @@ TEST_WITH(ON_CPU | ISOLATED, a_quota_of_half_a_core_serves_many_readers_and_thei
   CHECK_EQ(rmdir(cgroup), 0);
   if (!limited) test_skip("a new cgroup has no CPU controller");
 }
-
-static bool round_trips_burn_no_spin(fvm_tensor *x) {
-  enum { TRIPS = 10 };
-  int64_t start = clock_ns(CLOCK_PROCESS_CPUTIME_ID);
-  for (uint32_t i = 0; i < TRIPS; i++) {
-    RUN(stream, .out = x, .plus = i);
-    CHECK_WORD(x, i);
-  }
-  return clock_ns(CLOCK_PROCESS_CPUTIME_ID) - start < TRIPS * 200 * MICROSECOND;
-}
-
-// A reader or an idle worker that kept the core would spin for all of its 200 microseconds, on every trip.
-TEST_WITH(ON_CPU | ISOLATED, on_one_core_a_spin_gives_way_to_the_thread_that_it_waits_for) {
-  if (test_is_sanitized()) test_skip("a sanitizer's own CPU time would count");
-  hold_to_one_core();
-  fixture_start();
-  // A worker that slept would be given the core by its wake-up.
-  restart_vm(VM_OPTIONS(.worker_online_ns = FVM_DURATION_FOREVER));
-  fvm_tensor *x = new_word(stream, 0);
-  for (int attempt = 0; !round_trips_burn_no_spin(x); attempt++) CHECK_LE(attempt, 100);
-  fixture_stop();
-}

@@ -23,7 +23,7 @@ static uint64_t random_state;
 static uint32_t buffer[WORDS];
 static atomic_long owed_deletions;
 
-// Level 1 reads these, which hold their indices.
+// The reads that need no VM use these words, which hold their own indices.
 static uint32_t *device_words, *pinned_words;
 static void *native;
 

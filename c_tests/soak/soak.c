@@ -13,16 +13,16 @@ enum { WORDS = 32, BATCH = 5, MAX_THREADS = 256, STUCK_SECONDS = 30 };
 
 // A table of words that one stream keeps rewriting, as `seeds + addend`, and that is read at one level or the other.
 typedef struct {
-  fvm_stream *stream;  // Null for level 1.
+  fvm_stream *stream;  // Null for reads by fvm_read.
   fvm_tensor *seeds, *table, *elements[WORDS];
   void *native;
   uint32_t *seed_memory, *memory, addend;
-  // At level 1 on CUDA, the last kernel of each rewrite puts `addend` in this host memory.
+  // For fvm_read on CUDA, the last kernel of each rewrite puts `addend` in this host memory.
   uint32_t *witness;
 } lane;
 
 typedef struct {
-  // Through a worker, inline, and level 1.
+  // Through a worker, inline, and by fvm_read.
   lane lanes[3];
   uint64_t random;
   fvm_pending *pending;

@@ -99,60 +99,74 @@ ASYNC_TEST(a_timeout_of_zero_takes_a_value_that_is_there) {
 
 enum { STEPS = 12 };
 
+// A chain of ops that finish one at a time. Each has a gate, and a pending read that shows when the op has finished.
 typedef struct {
-  gate *steps[STEPS];
-  atomic_int next;
-  fvm_pending *pending;
+  gate *gates[STEPS];
+  fvm_pending *finished[STEPS];
+  int next;
 } staircase;
 
-// Asked about every 10 ms, so the wait lasts twice its timeout, with progress all the way.
+// The last op writes `x`.
+static void build_stairs(staircase *stairs, fvm_stream *slow, fvm_tensor *x) {
+  fvm_tensor *outs[STEPS];
+  for (int i = 0; i < STEPS; i++) outs[i] = ready_word(slow, 0);
+  for (int i = 0; i < STEPS; i++) {
+    RUN(slow, .out = outs[i], .gate = stairs->gates[i] = new_gate());
+    CHECK_OK(fvm_tensor_item_start(&outs[i], NULL, 1, NULL, &stairs->finished[i]));
+  }
+  RUN(slow, .writes = x, .gate = new_gate());
+}
+
+// A cancel check that lets one op finish, and cancels once all have. It is called about every 10 ms, so the wait lasts
+// twice its timeout. The time that it takes itself counts for an eighth of the timeout at most, however long that is.
 static bool take_a_step(void *context) {
   staircase *stairs = context;
-  if (stairs->next < STEPS) open_gate(stairs->steps[stairs->next++]);
-  return false;
+  open_gate(stairs->gates[stairs->next]);
+  bool ready = false;
+  AWAIT(fvm_pending_test(stairs->finished[stairs->next], &ready) != FVM_OK || ready);
+  fvm_pending_release(stairs->finished[stairs->next]);
+  return ++stairs->next == STEPS;
 }
 
-static fvm_status read_behind_slow_progress(fvm_stream *slow) {
-  staircase stairs = {0};
-  fvm_tensor *x = new_word(stream, 0);
-  for (int i = 0; i < STEPS; i++) RUN(slow, .gate = stairs.steps[i] = new_gate(), .writes = i == STEPS - 1 ? x : NULL);
-  RUN(stream, .out = x);
-  const fvm_read_options *options =
-      OPTIONS(.timeout_ns = 60 * MILLISECOND, .cancelled = take_a_step, .context = &stairs);
-  fvm_status status = fvm_tensor_item(x, U32, options, &(uint32_t){0});
-  open_all_gates();
-  return status;
-}
+#define CLIMBING(stairs) OPTIONS(.timeout_ns = 60 * MILLISECOND, .cancelled = take_a_step, .context = &(stairs))
 
-// A busy machine can stall the steps themselves, hence the retries. A timeout from the start would never pass.
 ASYNC_TEST(a_timeout_counts_from_the_last_progress) {
   fvm_stream *producers[] = {stream, new_stream(test_device, test_stream_flags)};
   for (size_t i = 0; i < COUNT(producers); i++) {
-    for (int attempt = 0; read_behind_slow_progress(producers[i]) != FVM_OK; attempt++) CHECK_LE(attempt, 20);
+    staircase stairs = {0};
+    fvm_tensor *x = ready_word(stream, 0);
+    build_stairs(&stairs, producers[i], x);
+    RUN(stream, .out = x);
+    CHECK_ITEM_ERROR(x, CLIMBING(stairs), FVM_ERR_CANCELLED, "");
+    open_all_gates();
   }
 }
 
-static void wait_and_take_steps(void *context) {
-  staircase *stairs = context;
-  CHECK_OK(
-      fvm_pending_wait(stairs->pending, OPTIONS(.cancelled = take_a_step, .context = stairs), OUTS(&(uint32_t){0})));
+static atomic_bool is_waiting;
+
+static bool note_waiting(void *unused) {
+  (void)unused;
+  is_waiting = true;
+  return false;
 }
 
-static fvm_status wait_second_behind_slow_progress(void) {
-  staircase stairs = {0};
-  fvm_tensor *x = new_word(stream, 0);
-  for (int i = 0; i < STEPS; i++) RUN(stream, .out = x, .gate = stairs.steps[i] = new_gate());
-  CHECK_OK(fvm_tensor_item_start(&x, NULL, 1, NULL, &stairs.pending));
-  pthread_t first = spawn(wait_and_take_steps, &stairs);
-  AWAIT(stairs.next > 0);
-  fvm_status status = fvm_pending_wait(stairs.pending, OPTIONS(.timeout_ns = 50 * MILLISECOND), OUTS(&(uint32_t){0}));
-  join(first);
-  fvm_pending_release(stairs.pending);
-  return status;
+static void wait_first(void *pending) {
+  CHECK_OK(fvm_pending_wait(pending, OPTIONS(.cancelled = note_waiting), OUTS(&(uint32_t){0})));
 }
 
 WORKER_TEST(a_second_waiter_for_one_pending_read_sees_its_progress_too) {
-  for (int attempt = 0; wait_second_behind_slow_progress() != FVM_OK; attempt++) CHECK_LE(attempt, 20);
+  staircase stairs = {0};
+  fvm_pending *pending;
+  fvm_tensor *x = ready_word(stream, 0);
+  build_stairs(&stairs, stream, x);
+  CHECK_OK(fvm_tensor_item_start(&x, NULL, 1, NULL, &pending));
+  is_waiting = false;
+  pthread_t first = spawn(wait_first, pending);
+  AWAIT(is_waiting);
+  CHECK_ERROR(fvm_pending_wait(pending, CLIMBING(stairs), OUTS(&(uint32_t){0})), FVM_ERR_CANCELLED, "");
+  open_all_gates();
+  join(first);
+  fvm_pending_release(pending);
 }
 
 static bool keep_busy(void *busy) {

@@ -28,7 +28,7 @@ static bool read_works(void) {
 
 static bool item_works(void) {
 #ifdef USE_LOADER
-  return true;  // The loader has only level 1.
+  return true;  // The loader has no VM.
 #else
   fvm_vm *vm = NULL;
   fvm_stream *stream = NULL;
