@@ -53,16 +53,17 @@ impl Region {
         self.bytes.start.addr()..self.bytes.end.addr()
     }
 
-    /// Orders its later uses with those of every published region that overlaps it. Call once, for a wrap.
+    /// From now on, orders the uses of this region with those of every published region that overlaps it. Call this
+    /// once, for wrapped memory.
     ///
     /// # Safety
-    /// It stays where it is until [`Self::withdraw`] has been called.
+    /// The region does not move until [`Self::withdraw`] has been called.
     #[inline]
     pub unsafe fn publish_wrapped(&self) {
         self.join(&mut lock(CLUSTERS.get()));
     }
 
-    /// The same for memory of fvm's own. It does nothing for a wrap, or the second time.
+    /// Like [`Self::publish_wrapped`], for memory that fvm allocated. It does nothing if the region is published already.
     ///
     /// # Safety
     /// As for [`Self::publish_wrapped`].
