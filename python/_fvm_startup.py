@@ -100,12 +100,12 @@ def start() -> None:
 
 
 def switch(name: str) -> bool | None:
-    """A variable's value, or None if it is unset or empty. Any other value gives a warning, and counts as unset."""
+    """A variable's value, or None if it is unset or empty. Any other value gives a warning, and counts as off."""
     setting = os.environ.get(name, "")
     word = setting.strip().lower()
     if word and word not in _SWITCH:
-        say(f"warning: {name} is {setting!r}: use 1 or 0 (or on or off, true or false, yes or no). It is ignored.")
-    return _SWITCH.get(word)
+        say(f"warning: {name} is {setting!r}: use 1 or 0 (or on or off, true or false, yes or no). Going on with 0.")
+    return _SWITCH.get(word, False) if word else None
 
 
 def report_variables(*, what_if: bool, file: str) -> dict[str, str]:

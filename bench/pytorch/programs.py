@@ -10,10 +10,18 @@ from measure import DEVICE, Bench, Row, Work
 
 def programs(bench: Bench) -> Iterator[Row]:
     torch.manual_seed(1)
-    yield bench.compare("conjugate gradient", conjugate_gradient(), target=1.01, rounds=40, warm=True)
-    yield bench.compare("`torch.optim.LBFGS`", lbfgs(), target=1.01, rounds=20, warm=True)
-    yield bench.compare("torchdiffeq's dopri5", dopri5(), target=1.01, rounds=40, warm=True)
-    yield bench.compare("ResizeRight's padding loop", resize(), target=1.01, rounds=100, warm=True)
+    for case, work, rounds in (
+        ("conjugate gradient", conjugate_gradient(), 40),
+        ("`torch.optim.LBFGS`", lbfgs(), 20),
+        ("torchdiffeq's dopri5", dopri5(), 40),
+    ):
+        yield from with_its_noise(bench, case, work, rounds)
+    yield from with_its_noise(bench, "ResizeRight's padding loop", resize(), 100)
+
+
+def with_its_noise(bench: Bench, case: str, work: Work, rounds: int) -> Iterator[Row]:
+    yield bench.compare(case, work, target=1.01, rounds=rounds, warm=True)
+    yield bench.compare("the same, stock against itself", work, work, rounds=rounds, warm=True)
 
 
 def conjugate_gradient() -> Work:

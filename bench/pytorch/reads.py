@@ -2,6 +2,7 @@
 
 import os
 import random
+import statistics
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -15,6 +16,7 @@ import fvm
 from fvm.torch import _swap
 
 COUNT = 256
+SPACED_READS = 15
 
 
 def pytorch(bench: Bench) -> Iterator[Row]:
@@ -62,6 +64,67 @@ def copies(bench: Bench) -> Iterator[Row]:
     yield compare("`item()` with no compiler", lambda: [x.item() for x in firsts], target=0.9, swap=_swap.redirect)
     yield compare("a small upload", upload)
     yield compare("a small upload, with `nowait`", upload, target=0.72, swap=without_waiting)
+
+
+def spaced(bench: Bench, remark: str = "") -> Iterator[Row]:
+    """Reads as programs make them, each after a run of small ops. A round counts its median time in a read."""
+    x, eight, inside = torch.empty((), device=DEVICE), torch.empty(8, device=DEVICE), 0
+
+    def loop(ops: int, tensor: Any, read: Work) -> list[Any]:
+        nonlocal inside
+        values, times = [], []
+        for _ in range(SPACED_READS):
+            for _ in range(ops):
+                tensor.add_(1)
+            start = time.perf_counter_ns()
+            values.append(read())
+            times.append(time.perf_counter_ns() - start)
+        inside += statistics.median_low(times)
+        return values
+
+    def reset(number: int) -> None:
+        x.fill_(number), eight.fill_(number)
+
+    compare = partial(bench.compare, rounds=24, reset=reset, clock=lambda: inside, warm=True)
+    for ops, target in ((30, 0.82), (200, 1.0)):
+        after, by_item = f"after each {ops} ops{remark}", partial(loop, ops, x, x.item)
+        yield compare(f"`item()` {after}", by_item, target=1.0 if remark else target)
+        yield compare(f"`tolist()` {after}", partial(loop, ops, eight, eight.tolist), target=1.0)
+        if not remark:
+            yield compare(f"`item()` {after}, with no compiler", by_item, swap=_swap.redirect)
+            yield compare(f"`fvm.item` {after}", by_item, partial(loop, ops, x, partial(fvm.item, x)))
+
+
+def asserts(bench: Bench) -> Iterator[Row]:
+    """Once a kernel that can assert has run, as those of indexing can, a wait of the driver's follows each read."""
+    values, remark = torch.empty(COUNT, 8, device=DEVICE), ", once a kernel that can assert has run"
+    values[torch.zeros(1, dtype=torch.int64, device=DEVICE)]
+    rows, firsts = values.unbind(), values[:, 0].unbind()
+    compare = partial(bench.compare, rounds=60, per=COUNT, reset=lambda n: values.copy_(torch.arange(8) + n))
+    yield compare(f"a ready `item()`{remark}", lambda: [x.item() for x in firsts], target=0.92)
+    yield compare(f"a ready `tolist()`{remark}", lambda: [row.tolist() for row in rows], target=1.0)
+    yield from spaced(bench, remark)
+
+
+def later(bench: Bench) -> Iterator[Row]:
+    """The host's time for a sum of values that it does not wait for."""
+    x = torch.empty((), device=DEVICE)
+
+    def by_hand() -> Any:
+        total, previous = 0.0, fvm.item_async(0.0)
+        for _ in range(COUNT):
+            pending = fvm.item_async(x.add_(1))
+            total, previous = total + previous.result(), pending
+        return total + previous.result()
+
+    def lazily() -> float:
+        total = 0.0
+        for _ in range(COUNT):
+            total += fvm.lazy_item(x.add_(1))
+        return float(total)
+
+    case = "an op, then `total += fvm.lazy_item(x)`"
+    yield bench.compare(case, by_hand, lazily, against="`fvm.item_async`", rounds=40, per=COUNT, reset=x.fill_)
 
 
 def batch(bench: Bench) -> Iterator[Row]:

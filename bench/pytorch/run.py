@@ -21,8 +21,10 @@ from training import ddp, training
 
 # What these two do to the process stays: kernel reads, and JAX's threads.
 LAST = (reads.kernel_reads, reads.jax)
-READS = (reads.pytorch, reads.copies, reads.batch, reads.uneven, reads.waits, reads.cupy)
-GROUPS = {group.__name__: group for group in (*READS, programs, models, training, ddp, *LAST)}
+# The groups before `asserts` are for a process in which no kernel that can assert has run yet.
+FIRST = (reads.pytorch, reads.spaced, reads.copies, reads.asserts)
+READS = (reads.later, reads.batch, reads.uneven, reads.waits, reads.cupy)
+GROUPS = {group.__name__: group for group in (*FIRST, *READS, programs, models, training, ddp, *LAST)}
 
 
 def table_line(row: Row) -> str:
@@ -49,7 +51,7 @@ def main() -> int:
     print(f"{machine}\n\n| case | against | its µs | fvm's µs | ratio | quartiles | 95% interval | target |")
     print("|---" * 8 + "|")
     bench, rows, failed = Bench(options.scale, options.batches), [], []
-    for name in options.groups or GROUPS:
+    for name in (name for name in GROUPS if name in (options.groups or GROUPS)):
         try:
             for row in GROUPS[name](bench):
                 print(table_line(row), flush=True)

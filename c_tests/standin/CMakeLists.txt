@@ -6,7 +6,7 @@ target_include_directories(fvm_standin_controls INTERFACE "${CMAKE_CURRENT_SOURC
 target_link_libraries(fvm_standin_controls INTERFACE fvm_support)
 
 add_library(fvm_standin SHARED calls.cpp capture.cpp context.cpp copy.cpp kernel.cpp lookup.cpp memory.cpp
-                               printing.cpp stream.cpp twins.cpp)
+                               pool.cpp printing.cpp stream.cpp twins.cpp)
 target_compile_features(fvm_standin PRIVATE cxx_std_17)
 target_include_directories(fvm_standin PRIVATE $<TARGET_PROPERTY:fvm_support,INTERFACE_INCLUDE_DIRECTORIES>)
 target_link_libraries(fvm_standin PRIVATE Threads::Threads ${CMAKE_DL_LIBS})

@@ -1,95 +1,123 @@
-// Does now and then what only a real synchronise does: it prints kernels' output, which is overwritten if it waits too
-// long, and lets memory pools shrink.
+// What a read leaves undone. Only the driver's own wait prints kernels' output and lets a memory pool shrink, so a read
+// is followed by such a wait whenever there may be something to print or to give back.
 #ifndef FVM_PYTORCH_FLUSH_HPP
 #define FVM_PYTORCH_FLUSH_HPP
 
 #include <c10/core/Stream.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
-#include <c10/core/impl/GPUTrace.h>
 #include <c10/util/ScopeExit.h>
-#include <unistd.h>
+#include <dlfcn.h>
 
 #include <atomic>
-#include <chrono>
-#include <cstdlib>
 #include <limits>
+#include <mutex>
 
 namespace fvm::pytorch {
 
-// The state behind torch.cuda.set_sync_debug_mode, which is 0 when that is off. It is named by its symbol, since the
-// header of c10::cuda::warning_state() needs a CUDA toolkit.
-extern int sync_debug_mode __asm__("_ZZN3c104cuda13warning_stateEvE14warning_state_");
-
-// Whether sync-debug mode or the CUDA sanitizer would report a synchronise.
-inline bool syncs_are_watched() { return sync_debug_mode != 0 || c10::impl::GPUTrace::get_trace(); }
-
 class Flush {
  public:
-  // Call it when a read on the device's current stream has just ended. That stream is then idle, so a synchronise
-  // costs a few microseconds.
-  static void after_read(c10::Device device) {
-    Debt &debt = debts_[device.index()];
-    const auto now = Clock::now();
-    // Threads may lose each other's counts, which only puts a flush off a little.
-    const int reads = debt.reads.load(std::memory_order_relaxed) + 1;
-    debt.reads.store(reads, std::memory_order_relaxed);
-    if (reads < kMostReads && now < debt.due.load(std::memory_order_relaxed)) return;
-
-    // Registered after CUDA has started, so it runs before CUDA shuts down.
-    [[maybe_unused]] static const int registered = (reader_ = getpid(), std::atexit(at_exit));
-    const c10::Stream stream = c10::impl::getDeviceGuardImpl(device.type())->getStream(device);
-    // If the stream is busy, try at the next reads, and wait for it only once the ring may be about to overflow.
-    if (!synchronize(stream, kSettling, reads >= kMostReads + kMostRetries)) return;
-    debt.reads.store(0, std::memory_order_relaxed);
-    debt.due.store(now + kLongest, std::memory_order_relaxed);
+  // Call it when a read on the device's current stream has just ended. Returns false if the driver's wait failed.
+  static bool after_read(c10::Device device) {
+    under_way_ = true;
+    const auto done = c10::make_scope_exit([] { under_way_ = false; });
+    Primary &primary = primaries_[device.index()];
+    std::call_once(primary.found, [&] { primary.find(device.index()); });
+    if (!primary.is_current() || primary.pool_may_shrink()) return synchronize(device);
+    if (!primary.prints.load(std::memory_order_relaxed)) {
+      const int answer = set_ring_to_its_own_size();
+      if (answer == kSuccess) return true;
+      if (answer != kInvalidValue) return synchronize(device);
+      primary.prints.store(true, std::memory_order_relaxed);
+    }
+    // Any wait of the driver's empties the ring. That for an event which was never recorded is the cheapest, and does
+    // not wait for what other threads have enqueued since the read.
+    return driver().cuEventSynchronize(primary.unrecorded) == kSuccess;
   }
 
   // Whether this thread's CUDA calls are a flush's, and not the program's.
   static bool is_under_way() { return under_way_; }
 
  private:
-  using Clock = std::chrono::steady_clock;
+  // From cuda.h, which a PyTorch installation need not have.
+  static constexpr int kSuccess = 0, kInvalidValue = 1, kPrintfFifoSize = 1, kReleaseThreshold = 4, kReservedNow = 5;
+  static constexpr unsigned kDisableTiming = 2;
 
-  static constexpr int kMostReads = 64, kMostRetries = 16;
-  static constexpr std::chrono::milliseconds kLongest{1};
-  // A stream may call itself busy for a moment after the value has arrived.
-  static constexpr std::chrono::microseconds kSettling{10};
-  static constexpr std::chrono::seconds kPatienceAtExit{1};
-
-  struct Debt {
-    // Since the last flush.
-    std::atomic<int> reads;
-    std::atomic<Clock::time_point> due;
+  // A read has succeeded, so the driver is loaded, and is new enough to have all of these.
+  struct Driver {
+    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+#define FVM_DRIVER_CALL(name, ...) int (*name)(__VA_ARGS__) = reinterpret_cast<decltype(name)>(dlsym(library, #name))
+    FVM_DRIVER_CALL(cuCtxGetCurrent, void **);
+    FVM_DRIVER_CALL(cuCtxGetLimit, size_t *, int);
+    FVM_DRIVER_CALL(cuCtxSetLimit, int, size_t);
+    FVM_DRIVER_CALL(cuCtxPushCurrent_v2, void *);
+    FVM_DRIVER_CALL(cuCtxPopCurrent_v2, void **);
+    FVM_DRIVER_CALL(cuDeviceGet, int *, int);
+    FVM_DRIVER_CALL(cuDeviceGetDefaultMemPool, void **, int);
+    FVM_DRIVER_CALL(cuDevicePrimaryCtxGetState, int, unsigned *, int *);
+    FVM_DRIVER_CALL(cuDevicePrimaryCtxRetain, void **, int);
+    FVM_DRIVER_CALL(cuEventCreate, void **, unsigned);
+    FVM_DRIVER_CALL(cuEventSynchronize, void *);
+    FVM_DRIVER_CALL(cuMemPoolGetAttribute, void *, int, uint64_t *);
+#undef FVM_DRIVER_CALL
   };
 
-  // Returns false if the stream stays busy. That is another thread's work, which the read had no cause to wait for.
-  static bool synchronize(c10::Stream stream, Clock::duration patience, bool even_if_busy) try {
-    under_way_ = true;
-    const auto done = c10::make_scope_exit([] { under_way_ = false; });
-    const auto deadline = Clock::now() + patience;
-    while (!even_if_busy && !stream.query()) {
-      if (Clock::now() > deadline) return false;
+  static const Driver &driver() {
+    static const Driver loaded;
+    return loaded;
+  }
+
+  // A device's primary context, which PyTorch keeps for as long as the process lives. Any other context may be gone by
+  // the next read, so nothing is remembered about one.
+  struct Primary {
+    std::once_flag found;
+    // All null if the program does not use that context. The pool is null too on a device that has none.
+    void *context, *unrecorded, *pool;
+    std::atomic<bool> prints;
+
+    void find(int ordinal) {
+      const Driver &cuda = driver();
+      int device, is_active;
+      unsigned flags;
+      void *retained;
+      if (cuda.cuDeviceGet(&device, ordinal) || cuda.cuDevicePrimaryCtxGetState(device, &flags, &is_active) ||
+          !is_active || cuda.cuDevicePrimaryCtxRetain(&retained, device) || cuda.cuCtxPushCurrent_v2(retained)) {
+        return;
+      }
+      if (cuda.cuEventCreate(&unrecorded, kDisableTiming) == kSuccess) context = retained;
+      if (cuda.cuDeviceGetDefaultMemPool(&pool, device) != kSuccess) pool = nullptr;
+      cuda.cuCtxPopCurrent_v2(&retained);
     }
-    stream.synchronize();
+
+    bool is_current() const {
+      void *current;
+      return context && driver().cuCtxGetCurrent(&current) == kSuccess && current == context;
+    }
+
+    // The pool of cudaMallocAsync gives back what it holds beyond its threshold, at a sync of the stream that freed it.
+    bool pool_may_shrink() const {
+      uint64_t reserved = 0, threshold = 0;
+      if (pool) driver().cuMemPoolGetAttribute(pool, kReservedNow, &reserved);
+      if (reserved) driver().cuMemPoolGetAttribute(pool, kReleaseThreshold, &threshold);
+      return reserved > threshold;
+    }
+  };
+
+  // As cuda.h says, the driver refuses this once a kernel that can print, or assert, has been launched.
+  static int set_ring_to_its_own_size() {
+    size_t bytes;
+    const int answer = driver().cuCtxGetLimit(&bytes, kPrintfFifoSize);
+    return answer == kSuccess ? driver().cuCtxSetLimit(kPrintfFifoSize, bytes) : answer;
+  }
+
+  // The sync that the stock kernel makes.
+  static bool synchronize(c10::Device device) try {
+    c10::impl::getDeviceGuardImpl(device.type())->getStream(device).synchronize();
     return true;
   } catch (const c10::Error &) {
-    return true;  // The value is right, and a fault of later work is reported by the next call.
+    return false;
   }
 
-  // Any stream will do, and only the default one is sure to exist still.
-  static void at_exit() {
-    if (getpid() != reader_ || syncs_are_watched()) return;
-    for (int index = 0; index < kDevices; ++index) {
-      if (debts_[index].reads.load(std::memory_order_relaxed) == 0) continue;
-      const c10::Device device(c10::kCUDA, static_cast<c10::DeviceIndex>(index));
-      synchronize(c10::Stream(c10::Stream::DEFAULT, device), kPatienceAtExit, false);
-    }
-  }
-
-  static constexpr int kDevices = std::numeric_limits<c10::DeviceIndex>::max() + 1;
-  static inline Debt debts_[kDevices];
-  // A forked child inherits `at_exit`, but not CUDA.
-  static inline pid_t reader_;
+  static inline Primary primaries_[std::numeric_limits<c10::DeviceIndex>::max() + 1];
   static inline thread_local bool under_way_;
 };
 

@@ -5,9 +5,13 @@
 
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/_local_scalar_dense_cuda_dispatch.h>
+#include <c10/core/impl/GPUTrace.h>
 #include <c10/util/Load.h>
 #include <fvm.h>
 #include <torch/library.h>
+
+#include <cstdlib>
+#include <cstring>
 
 #include "flush.hpp"
 
@@ -18,6 +22,22 @@ TORCH_API bool profilerEnabled();
 }
 
 namespace fvm::pytorch {
+
+// The state behind torch.cuda.set_sync_debug_mode, which is 0 when that is off. It is named by its symbol, since the
+// header of c10::cuda::warning_state() needs a CUDA toolkit.
+extern int sync_debug_mode __asm__("_ZZN3c104cuda13warning_stateEvE14warning_state_");
+
+// Whether sync-debug mode or the CUDA sanitizer would report a synchronise.
+inline bool syncs_are_watched() { return sync_debug_mode != 0 || c10::impl::GPUTrace::get_trace(); }
+
+// Stock PyTorch waits for ever, and so does a read, unless the user has asked for a timeout. Zero leaves it to fvm.
+inline int64_t timeout() {
+  static const bool is_set = [] {
+    const char *setting = std::getenv("FVM_TIMEOUT_SECONDS");
+    return setting && setting[std::strspn(setting, " \t\r\n")] != '\0';
+  }();
+  return is_set ? 0 : FVM_DURATION_FOREVER;
+}
 
 // Ends a long wait when `check` returns true, and then calls `raise`, which throws.
 struct Interrupt {
@@ -82,12 +102,13 @@ class Swap {
     if (aoti_torch_get_current_cuda_stream(device.index(), &stream) != 0) return false;
     fvm_read_options options{};
     options.struct_size = sizeof options;
+    options.timeout_ns = timeout();
     options.cancelled = interrupt.check;
     const Observer tell = observer.load();
     if (tell) tell(device.index(), stream, false);
     switch (fvm_read_with({FVM_DEVICE_CUDA, device.index()}, stream, data, bytes, &options, out)) {
       case FVM_OK:
-        Flush::after_read(device);
+        if (!Flush::after_read(device)) return false;
         if (tell) tell(device.index(), stream, true);
         return true;
       case FVM_ERR_CAPTURING:

@@ -6,5 +6,5 @@ if(NOT TARGET fvm::torch)
     fvm::torch
     PROPERTIES INTERFACE_SOURCES "${CMAKE_CURRENT_LIST_DIR}/linked.cpp"
                INTERFACE_COMPILE_FEATURES cxx_std_17
-               INTERFACE_LINK_LIBRARIES "fvm::fvm;torch")
+               INTERFACE_LINK_LIBRARIES "fvm::fvm;torch;${CMAKE_DL_LIBS}")
 endif()

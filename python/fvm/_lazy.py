@@ -18,7 +18,6 @@ from fvm import _native, _tree
 _FIRST_LIMIT = 32
 
 _PLAIN = (float, int, bool, complex)
-_ATTRIBUTES = frozenset(name for kind in _PLAIN for name in dir(kind) if not name.startswith("_"))
 _UFUNCS = frozenset(("add", "subtract", "multiply", "divide", "true_divide", "floor_divide"))
 _first = operator.itemgetter(0)
 
@@ -35,6 +34,17 @@ def _deferred(function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
     return method, reflected
 
 
+def _deferred_unary(function: Callable[[Any], Any]) -> Any:
+    def of_the_first(value: Any, _: None) -> Any:
+        return function(value)
+
+    return lambda self: _apply(of_the_first, self, None)
+
+
+def _forwarded(name: str) -> property:
+    return property(lambda self: getattr(self.item(), name))
+
+
 def _waiting(function: Callable[..., Any]) -> Any:
     return lambda self, *others: function(self.item(), *map(_real, others))
 
@@ -48,9 +58,9 @@ class LazyNumber:
     __slots__ = ("_depth", "_limit", "_value", "_work")
     __module__ = "fvm"
 
-    def __init__(self, work: "_native.Pending | tuple[Any, ...]", depth: int, limit: int) -> None:
-        # A read, or a function and its operands. It is None once `_value` holds the number, or the error.
-        self._work: _native.Pending | tuple[Any, ...] | None = work
+    def __init__(self, work: "_native.Pending | tuple[Any, Any, Any]", depth: int, limit: int) -> None:
+        # A read, or a function and its two operands. It is None once `_value` holds the number, or the error.
+        self._work: _native.Pending | tuple[Any, Any, Any] | None = work
         self._value: Any
         self._depth, self._limit = depth, limit
 
@@ -75,17 +85,8 @@ class LazyNumber:
     __lshift__, __rlshift__ = _deferred(operator.lshift)
     __rshift__, __rrshift__ = _deferred(operator.rshift)
 
-    def __neg__(self) -> "LazyNumber":
-        return _apply(operator.neg, self)
-
-    def __pos__(self) -> "LazyNumber":
-        return _apply(operator.pos, self)
-
-    def __abs__(self) -> "LazyNumber":
-        return _apply(operator.abs, self)
-
-    def __invert__(self) -> "LazyNumber":
-        return _apply(operator.invert, self)
+    __neg__, __pos__ = _deferred_unary(operator.neg), _deferred_unary(operator.pos)
+    __abs__, __invert__ = _deferred_unary(operator.abs), _deferred_unary(operator.invert)
 
     __eq__, __ne__, __hash__ = _waiting(operator.eq), _waiting(operator.ne), _waiting(hash)
     __lt__, __le__ = _waiting(operator.lt), _waiting(operator.le)
@@ -96,11 +97,6 @@ class LazyNumber:
     __floor__, __ceil__ = _waiting(math.floor), _waiting(math.ceil)
     __divmod__, __rdivmod__ = _waiting(divmod), _waiting(lambda value, other: divmod(other, value))
     __repr__, __str__, __format__ = _waiting(repr), _waiting(str), _waiting(format)
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in _ATTRIBUTES:
-            raise AttributeError(f"a lazy number has no attribute {name!r}")
-        return getattr(self.item(), name)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """It is pickled and copied as the plain number, so that loading it does not need fvm."""
@@ -122,6 +118,9 @@ class LazyNumber:
 
 
 numbers.Number.register(LazyNumber)
+# Such as `real` and `is_integer`. A __getattr__ would slow down the class's own attributes.
+for _name in {name for kind in _PLAIN for name in dir(kind) if not name.startswith("_")}:
+    setattr(LazyNumber, _name, _forwarded(_name))
 
 
 def start(array: Any) -> LazyNumber:
@@ -148,16 +147,13 @@ def _call_with_real_numbers(function: Any, arguments: Any, options: Any) -> Any:
     return function(*arguments, **options)
 
 
-def _apply(*work: Any) -> LazyNumber:
-    """The result of a function and its operands."""
+def _apply(function: Callable[[Any, Any], Any], first: Any, second: Any) -> LazyNumber:
     depth, limit = 0, _FIRST_LIMIT
-    for operand in work:
-        if type(operand) is LazyNumber and operand._work is not None:
-            if operand._depth > depth:
-                depth = operand._depth
-            if operand._limit > limit:
-                limit = operand._limit
-    result = LazyNumber(work, depth + 1, limit)
+    if type(first) is LazyNumber and first._work is not None:
+        depth, limit = first._depth, first._limit
+    if type(second) is LazyNumber and second._work is not None and second._depth >= depth:
+        depth, limit = second._depth, second._limit
+    result = LazyNumber((function, first, second), depth + 1, limit)
     if depth >= limit:
         _work_out(result, wait=False)
     return result
@@ -173,20 +169,36 @@ def _work_out(root: LazyNumber, *, wait: bool) -> None:
         number = stack[-1]
         work = number._work
         if isinstance(work, tuple):
-            unknown = [each for each in work if type(each) is LazyNumber and each._work is not None]
-            if not unknown:
-                number._value, number._work = _outcome(*work), None
-            elif unseen := [each for each in unknown if id(each) not in left]:
-                stack += unseen
-                continue
+            function, first, second = work
+            depth = 0
+            if type(first) is LazyNumber:
+                if first._work is None:
+                    first = first._value
+                elif id(first) in left:
+                    depth = first._depth + 1
+                else:
+                    stack.append(first)
+                    continue
+            if type(second) is LazyNumber:
+                if second._work is None:
+                    second = second._value
+                elif id(second) in left:
+                    depth = max(depth, second._depth + 1)
+                else:
+                    stack.append(second)
+                    continue
+            if depth:
+                number._depth, left[id(number)] = depth, number
             else:
-                number._depth = 1 + max(each._depth for each in unknown)
-                left[id(number)] = number
+                number._value, number._work = _outcome(function, first, second), None
         elif work is not None:
-            if wait:  # A timeout or Ctrl-C is no outcome: the next use waits again.
-                number._value, number._work = work.result(), None
-            elif work.done():
-                number._value, number._work = _outcome(work.result), None
+            if wait or work.done():
+                try:
+                    number._value, number._work = work.result(), None
+                except _native.Error as error:
+                    if wait:  # It may be a timeout, which is no outcome: the next use waits again.
+                        raise
+                    number._value, number._work = error.with_traceback(None), None
             else:
                 left[id(number)] = number
         stack.pop()
@@ -194,15 +206,10 @@ def _work_out(root: LazyNumber, *, wait: bool) -> None:
         number._limit = max(_FIRST_LIMIT, 2 * root._depth)
 
 
-def _outcome(function: Callable[..., Any], *operands: Any) -> Any:
-    """The result for operands that are all known, or else the first error."""
-    values = []
-    for operand in operands:
-        value = operand._value if type(operand) is LazyNumber else operand
-        if isinstance(value, Exception):
-            return value
-        values.append(value)
+def _outcome(function: Callable[[Any, Any], Any], first: Any, second: Any) -> Any:
+    """The result, or else the first error."""
     try:
-        return function(*values)
-    except (ArithmeticError, TypeError, ValueError, Warning, _native.Error) as error:
-        return error.with_traceback(None)
+        return function(first, second)
+    except (ArithmeticError, TypeError, ValueError, Warning) as error:
+        # An operand that is an error has failed here too, since no arithmetic takes one.
+        return next(each for each in (first, second, error) if isinstance(each, Exception)).with_traceback(None)

@@ -150,18 +150,17 @@ def test_the_start_file_does_what_the_pth_file_does(site_jobs):
     assert [(run.stdout, run.stderr) for run in runs] == [("swapped\nTrue\n", ""), ("False\n", "")]
 
 
-@pytest.mark.parametrize("setting", ["0", " Off", "no", "FALSE"])
+@pytest.mark.parametrize("setting", ["0", " Off", "no", "FALSE", "maybe"])
 def test_fvm_swap_turns_every_way_in_off(site_jobs, setting):
     code = "import fvm; fvm.torch.load_ipython_extension(None); fvm.torch.install();" + IS_SWAPPED
     run = site_jobs.launch("-c", code, FVM_SWAP=setting)
-    assert (run.stdout, run.stderr) == ("False\n", "")
+    assert (run.stdout, len(run.stderr.splitlines())) == ("False\n", setting == "maybe")
 
 
-@pytest.mark.parametrize("setting", ["1", "on", "", "maybe"])
-def test_any_other_value_of_fvm_swap_leaves_the_swap_on(site_jobs, setting):
+@pytest.mark.parametrize("setting", ["1", "on", ""])
+def test_fvm_swap_leaves_the_swap_on_if_it_is_on_or_empty(site_jobs, setting):
     run = site_jobs.launch("-c", IS_SWAPPED, FVM_SWAP=setting)
-    assert run.stdout == "swapped\nTrue\n"
-    assert ("FVM_SWAP is" in run.stderr) == (setting == "maybe")
+    assert (run.stdout, run.stderr) == ("swapped\nTrue\n", "")
 
 
 def test_spawned_workers_and_restarted_ranks_are_swapped(site_jobs):

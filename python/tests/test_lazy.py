@@ -88,8 +88,8 @@ def test_random_expressions_are_equal_to_the_last_bit(driver):
 def test_an_error_of_arithmetic_is_raised_at_each_use_and_not_before(driver):
     total = 1 / fvm.lazy_item(fakes.Cupy(driver, 0))
     driver.synchronize()
-    for _ in range(100):
-        total += 1
+    for step in range(100):
+        total = [1 + total, total * np.float32(2), -total, Fraction(1, 2) ** total][step % 4]
     for _ in range(2):
         with pytest.raises(ZeroDivisionError):
             float(total)

@@ -61,6 +61,8 @@ functions! {
     cuCtxSetLimit(u32, usize);
     cuThreadExchangeStreamCaptureMode(&mut u32);
     cuPointerGetAttributes(u32, *const u32, *const *mut usize, usize);
+    cuDeviceGetDefaultMemPool(&mut usize, i32);
+    cuMemPoolGetAttribute(usize, u32, &mut u64);
     cuStreamIsCapturing(Stream, &mut u32);
     cuStreamQuery(Stream);
     cuStreamWaitEvent(Stream, Event, u32);
@@ -163,6 +165,19 @@ impl Driver {
             INVALID_VALUE => Some(true),
             _ => None,
         }
+    }
+
+    /// Whether the device's default memory pool holds more than its release threshold.
+    pub fn default_pool_may_shrink(&self, ordinal: i32) -> bool {
+        const RELEASE_THRESHOLD: u32 = 4;
+        const RESERVED_MEM_CURRENT: u32 = 5;
+        // SAFETY: no precondition.
+        let Some(pool) = output(|pool| unsafe { (self.cuDeviceGetDefaultMemPool)(pool, ordinal) }) else {
+            return false;
+        };
+        // SAFETY: a default pool is never destroyed, and both attributes have 64 bits.
+        let bytes = |attribute| output(|value| unsafe { (self.cuMemPoolGetAttribute)(pool, attribute, value) });
+        bytes(RESERVED_MEM_CURRENT).is_some_and(|reserved| reserved > 0 && Some(reserved) > bytes(RELEASE_THRESHOLD))
     }
 
     /// Runs calls that must not break a capture which some thread has under way.

@@ -24,6 +24,8 @@ from _fvm_startup import say
 from fvm import prefix
 
 _SOURCES = prefix / "share/fvm/pytorch"
+# A preloaded swap knows the adapter by this name, and so does not take its calls of the driver for the program's.
+_STEM = "libfvm_torch"
 _OLDEST = (2, 4)
 _DIGEST_BYTES = 32
 
@@ -89,7 +91,7 @@ def _name() -> str:
     inputs = f"{torch.__version__} {torch.version.git_version} {torch.compiled_with_cxx11_abi()}".encode()
     for source in (*sorted(_SOURCES.glob("*pp")), prefix / "include/fvm.h"):
         inputs += source.read_bytes()
-    return f"torch-{hashlib.sha256(inputs).hexdigest()[:16]}{sysconfig.get_config_var('EXT_SUFFIX')}"
+    return f"{_STEM}-{hashlib.sha256(inputs).hexdigest()[:16]}{sysconfig.get_config_var('EXT_SUFFIX')}"
 
 
 def _import(path: Path) -> ModuleType:
@@ -100,7 +102,7 @@ def _import(path: Path) -> ModuleType:
 
 
 def _compile(folder: str) -> Path:
-    output = Path(folder, "adapter.partial")
+    output = Path(folder, f"{_STEM}.partial")
     command = _command(output)
     advice = "The adapter needs a C++ compiler (set CXX to choose one) and Python's headers"
     try:
@@ -143,5 +145,5 @@ def _command(output: Path) -> list[str]:
         *(f"-isystem{folder}" for folder in includes),
         *(str(_SOURCES / "module.cpp"), "-o", str(output)),
         *(f"-L{home / 'lib'}" for home in (prefix, *homes)),
-        *("-lc10", "-lc10_cuda", "-ltorch_cpu", "-ltorch_cuda", "-lfvm"),
+        *("-lc10", "-lc10_cuda", "-ltorch_cpu", "-ltorch_cuda", "-lfvm", "-ldl"),
     ]

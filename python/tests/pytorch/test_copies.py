@@ -9,8 +9,7 @@ from setups import python, with_driver
 from swapping import reads_in, swapped, without_a_compiler
 from torch_cases import outcome
 
-# The runtime has a turn now and then, but never twice in a row.
-TWICE = range(2)
+import fvm
 
 
 @pytest.fixture
@@ -30,9 +29,9 @@ def downloads(torch, driver):
 
 def test_small_downloads_are_reads_only_while_the_swap_is_in(torch, driver, eight):
     for name, way in downloads(torch, driver).items():
-        assert sum(reads_in(way, eight) for _ in TWICE) == 0, name
+        assert reads_in(way, eight) == 0, name
         with swapped():
-            assert sum(reads_in(way, eight) for _ in TWICE) > 0, name
+            assert reads_in(way, eight) > 0, name
 
 
 def test_values_and_exceptions_of_downloads_match(torch, driver):
@@ -77,18 +76,20 @@ def test_with_nowait_a_small_upload_leaves_the_stream_busy(torch, driver, eight,
 
 def test_steady_long_syncs_wait_with_fvm(torch, driver, eight):
     def step():
+        before = fvm.counters()
         with driver.on_device(0):
-            driver.store(0, eight.data_ptr(), 1, after=0.01)
+            driver.store(0, eight.data_ptr(), 1, after=0.03)
             torch.cuda.current_stream().synchronize()
+        return sum(fvm.counters()[name] - before[name] for name in ("spins", "sleeps"))
 
     # A new thread, since the swap goes by a thread's earlier waits.
     with swapped(), ThreadPoolExecutor(1) as pool:
-        assert sum(pool.map(reads_in, [step] * 4)) > 0
+        assert sum(pool.submit(step).result() for _ in range(4)) > 0
 
 
 def test_the_profiler_sees_the_runtimes_own_calls(torch, eight):
     with swapped(), torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]):
-        assert sum(reads_in(eight.tolist) for _ in TWICE) == 0
+        assert reads_in(eight.tolist) == 0
 
 
 def test_the_adapters_flush_does_not_make_reads_wait_for_an_idle_stream(torch):

@@ -1,11 +1,17 @@
 """What a real synchronise does still happens under the swap."""
 
 import contextlib
+import json
+import os
+import signal
 import threading
 from ctypes import byref, c_size_t, c_uint64, c_void_p
 
+import pytest
 from setups import with_driver
-from swapping import swapped
+from swapping import swapped, without_a_compiler
+
+import fvm
 
 # __global__ void say() { printf("printed\n"); }
 SAY = b"""
@@ -28,7 +34,7 @@ SAY = b"""
 """
 
 PRINTING = f"""
-import ctypes, torch
+import ctypes, os, resource, torch
 fvm.torch.install()
 number = torch.ones(()).cuda()
 if driver.is_standin:
@@ -37,24 +43,89 @@ else:
     module = ctypes.c_void_p(driver.make("cuModuleLoadData", {SAY!r}))
     driver.kernels["say"] = driver.make("cuModuleGetFunction", module, b"say")
     say = lambda: driver.launch("say", 0, threads=32)
-for step in range(2003):
-    say()
-    number.item()
+"""
+
+# The stand-in's `calls`, which is the fourth of its controls.
+COUNTING = """
+def calls(name):
+    controls = (ctypes.c_void_p * 4).in_dll(driver.cuda, "standin_controls")
+    return ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_char_p)(controls[3])(name)
 """
 
 
+def lines_of_one_launch(driver):
+    return 1 if driver.is_standin else 32
+
+
 def test_every_line_that_a_kernel_prints_appears_though_only_item_waits(torch, driver):
-    run = with_driver(PRINTING)
-    assert (run.stdout.count("printed\n"), run.returncode) == (2003 * (1 if driver.is_standin else 32), 0), run.stderr
+    run = with_driver(PRINTING + "for step in range(2003): say(), number.item()")
+    assert (run.stdout.count("printed\n"), run.returncode) == (2003 * lines_of_one_launch(driver), 0), run.stderr
 
 
-def test_a_memory_pool_gives_memory_back(gpu, number):
+@pytest.mark.parametrize(("read", "compiler"), [("item", True), ("tolist", True), ("item", False)])
+def test_a_kernels_line_is_printed_before_the_read_returns_and_so_survives_an_abort(
+    torch, driver, tmp_path, read, compiler
+):
+    code = f"""
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+for _ in range(3): number.{read}()
+for _ in range(3): say(), number.{read}(), os.write(1, b"read\\n")
+os.abort()
+"""
+    run = with_driver(PRINTING + code, PYTHONUNBUFFERED="1", **({} if compiler else without_a_compiler(tmp_path)))
+    expected = ("printed\n" * lines_of_one_launch(driver) + "read\n") * 3
+    assert (run.stdout, run.returncode) == (expected, -signal.SIGABRT), run.stderr
+
+
+def test_no_wait_of_the_drivers_follows_a_read_until_a_kernel_can_print(torch, driver):
+    if not driver.is_standin:
+        pytest.skip("needs the stand-in, which counts calls")
+    code = """
+import time
+def waits_in_100_reads():
+    waits = lambda: calls(b"cuStreamSynchronize") + calls(b"cuEventSynchronize")
+    before = waits()
+    for _ in range(50): time.sleep(0.002), number.item(), number.tolist()
+    return waits() - before
+print(waits_in_100_reads(), flush=True), say(), print(waits_in_100_reads() >= 100)
+"""
+    run = with_driver(PRINTING + COUNTING + code, PYTHONUNBUFFERED="1")
+    assert run.stdout == "0\nprinted\nTrue\n", run.stderr
+
+
+@pytest.mark.parametrize("read", ["item", "tolist"])
+def test_the_driver_waits_too_while_the_default_pool_holds_memory(torch, driver, read):
+    if not driver.is_standin:
+        pytest.skip("needs the stand-in, which counts calls")
+    code = f"""
+def syncs():
+    before = calls(b"cuStreamSynchronize")
+    number.{read}()
+    return calls(b"cuStreamSynchronize") > before
+print(syncs(), driver.make("cuMemAllocAsync", ctypes.c_size_t(4096), None) and syncs())
+"""
+    run = with_driver(PRINTING + COUNTING + code)
+    assert run.stdout == "False True\n", run.stderr
+
+
+def test_a_preloaded_swap_does_not_report_the_flush_as_a_wait_of_the_programs(torch, tmp_path):
+    code = f"""
+with fvm.torch.report(file={str(tmp_path / "out.json")!r}):
+    for _ in range(5): say(), number.item()
+"""
+    run = with_driver(PRINTING + code, LD_PRELOAD=f"{fvm.prefix}/lib/libfvm_cudart.so {os.getenv('LD_PRELOAD', '')}")
+    assert run.returncode == 0, run.stderr
+    rows = json.loads((tmp_path / "out.json").read_text())["lines"]
+    assert [(row["kind"], row["calls"]) for row in rows] == [("item", 5)]
+
+
+@pytest.mark.parametrize("read", ["item", "tolist"])
+def test_a_memory_pool_gives_memory_back_at_the_next_read(gpu, number, read):
     reserved_now, size, reserved = 5, 256 << 20, c_uint64()
     pool = c_void_p(gpu.make("cuDeviceGetDefaultMemPool", 0))
     with swapped():
         gpu.call("cuMemFreeAsync", c_void_p(gpu.make("cuMemAllocAsync", c_size_t(size), None)), None)
-        for _ in range(200):
-            number.item()
+        getattr(number, read)()
     gpu.call("cuMemPoolGetAttribute", pool, reserved_now, byref(reserved))
     assert reserved.value < size
 

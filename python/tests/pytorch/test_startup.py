@@ -77,6 +77,29 @@ def test_a_program_that_hides_every_gpu_is_swapped_and_sees_none(torch):
     assert python("-m", "fvm.torch", "-c", code).stdout == "True False\n"
 
 
+def test_a_report_does_not_start_cuda(torch, driver):
+    """The script forks and uses the GPU in the child, and then hides every GPU. The stand-in ignores that."""
+    code = """
+import ctypes, os, torch
+not_initialized = 3
+assert ctypes.CDLL("libcuda.so.1").cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == not_initialized
+if not os.fork():
+    os.write(1, b"%r " % torch.tensor(2.5).cuda().item())
+    os._exit(0)
+os.wait()
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
+print(torch.cuda.is_available())
+"""
+    run = python("-m", "fvm.torch", "--report", "-c", code)
+    assert run.stdout == f"2.5 {driver.is_standin}\n", run.stderr
+
+
+def test_fvm_swap_leaves_every_read_to_pytorch(torch):
+    code = "import fvm, torch; x = torch.tensor(2.5).cuda(); print(x.item(), x.tolist(), sum(fvm.counters().values()))"
+    run = python("-m", "fvm.torch", "--report", "-c", code, FVM_SWAP="off")
+    assert run.stdout == "2.5 2.5 0\n", run.stderr
+
+
 def test_the_rank_that_lightning_starts_is_swapped(torch, tmp_path, site_python):
     if python("-c", "import importlib.metadata as m; m.version('lightning')").returncode:
         pytest.skip("needs Lightning")

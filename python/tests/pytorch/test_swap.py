@@ -1,6 +1,8 @@
 """PyTorch with fvm swapped in, against stock PyTorch in the same process."""
 
 import ctypes
+import os
+import subprocess
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -178,6 +180,27 @@ def test_a_timeout_is_an_error(torch, tmp_path):
     lines, stderr = run_script(tmp_path, "torch.cuda._sleep(10**9); number.item()", FVM_TIMEOUT_SECONDS="0.05")
     assert len(lines) == 1, stderr
     assert lines[0].startswith("RuntimeError fvm: timed out")
+
+
+# Nobody can wait for fvm's default of two hours, so this says what each read asks for, and leaves it to PyTorch.
+SHOWS_THE_TIMEOUT = """
+#include <fvm.h>
+#include <stdio.h>
+fvm_status fvm_read_with(fvm_device device, void *stream, const void *source, size_t bytes,
+                         const fvm_read_options *options, void *out) {
+  dprintf(1, options->timeout_ns == FVM_DURATION_FOREVER ? "for ever\\n" : "limited\\n");
+  return FVM_ERR_DEVICE;
+}
+"""
+
+
+@pytest.mark.parametrize(("setting", "expected"), [(None, "for ever"), (" ", "for ever"), ("60", "limited")])
+def test_a_read_has_a_timeout_only_if_the_user_has_set_one(torch, tmp_path, setting, expected):
+    flags = ["-shared", "-fPIC", f"-I{fvm.prefix / 'include'}", "-o", tmp_path / "shows.so"]
+    subprocess.run(["cc", "-xc", "-", *flags], input=SHOWS_THE_TIMEOUT, text=True, check=True)
+    preload = f"{tmp_path / 'shows.so'} {os.environ.get('LD_PRELOAD', '')}"
+    lines, stderr = run_script(tmp_path, "number.item()", LD_PRELOAD=preload, FVM_TIMEOUT_SECONDS=setting)
+    assert lines[:1] == [expected], stderr
 
 
 def test_a_bad_setting_warns_and_leaves_the_read_to_pytorch(torch, tmp_path):

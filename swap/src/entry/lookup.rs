@@ -32,7 +32,10 @@ unsafe fn drivers_function(handle: Handle, name: &CStr, return_address: usize) -
     let driver = Driver::get()?;
     // SAFETY: the driver is open.
     let own = unsafe { loader::function::<usize>(driver.library(), name) }?;
-    if Object::at(return_address).is_some_and(|caller| caller.is_fvms() || caller.is_the_drivers()) {
+    // The PyTorch adapter's waits only flush what its reads have left, and are not the program's.
+    let is_no_program =
+        |caller: Object| caller.is_fvms() || caller.is_the_drivers() || caller.is_named(&["libfvm_torch"]);
+    if Object::at(return_address).is_some_and(is_no_program) {
         return None;
     }
     // What `RTLD_NEXT` finds depends on who asks, and so does what `RTLD_DEFAULT` finds outside the global scope.

@@ -157,7 +157,9 @@ impl Copy<'_> {
             scheduling: driver.scheduling(),
             is_capturing,
             printing,
-            has_freed_to_a_pool: pools::take_turn(self.stream),
+            // A redirect does not see the frees of other libraries, so it asks the pool that they most likely use.
+            has_freed_to_a_pool: pools::take_turn(self.stream)
+                || (self.call.redirect.is_some() && driver.default_pool_may_shrink(context.ordinal)),
             queries_streams: query::program_asks() || asks_unseen(),
             safe_transport: by_kernel.as_ref().map(|_| settings::get().transport),
         }) else {
