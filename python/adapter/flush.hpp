@@ -7,8 +7,10 @@
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <c10/util/ScopeExit.h>
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include <atomic>
+#include <cstring>
 #include <limits>
 #include <mutex>
 
@@ -29,8 +31,8 @@ class Flush {
       if (answer != kInvalidValue) return synchronize(device);
       primary.prints.store(true, std::memory_order_relaxed);
     }
-    // Any wait of the driver's empties the ring. That for an event which was never recorded is the cheapest, and does
-    // not wait for what other threads have enqueued since the read.
+    // Any wait of the driver's empties the ring. A wait for an event that was never recorded is the cheapest, and
+    // does not wait for what other threads have enqueued since the read.
     return driver().cuEventSynchronize(primary.unrecorded) == kSuccess;
   }
 
@@ -86,6 +88,10 @@ class Flush {
       if (cuda.cuEventCreate(&unrecorded, kDisableTiming) == kSuccess) context = retained;
       if (cuda.cuDeviceGetDefaultMemPool(&pool, device) != kSuccess) pool = nullptr;
       cuda.cuCtxPopCurrent_v2(&retained);
+      // compute-sanitizer would report a refused limit as the program's error. So under it, any kernel may print.
+      for (char **entry = environ; *entry; ++entry) {
+        if (std::strstr(*entry, "NV_SANITIZER_INJECTION") == *entry) prints = true;
+      }
     }
 
     bool is_current() const {

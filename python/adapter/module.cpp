@@ -12,5 +12,6 @@ PYBIND11_MODULE(fvm_torch, module) {
   });
   module.def("uninstall", [] { delete std::exchange(swap, nullptr); });
   module.def("observe", [](uintptr_t address) { observer = reinterpret_cast<Observer>(address); });
+  module.def("note_reads_with", [](uintptr_t address) { note_read = reinterpret_cast<bool (*)()>(address); });
   module.attr("stand_aside") = reinterpret_cast<uintptr_t>(runtime_swap_stands_aside);
 }

@@ -49,6 +49,10 @@ struct Interrupt {
 using Observer = void (*)(int32_t device, void *stream, bool ended);
 inline std::atomic<Observer> observer;
 
+// The redirect's fvm_cudart_note_read, or null; and whether that has asked for reads which leave their stream idle.
+inline std::atomic<bool (*)()> note_read;
+inline std::atomic<bool> program_queries_streams;
+
 // For fvm_cudart_redirect: a profile should show the runtime's own calls, and a flush is no wait of the program's.
 inline bool runtime_swap_stands_aside() { return Flush::is_under_way() || torch::profiler::impl::profilerEnabled(); }
 
@@ -102,6 +106,8 @@ class Swap {
     if (aoti_torch_get_current_cuda_stream(device.index(), &stream) != 0) return false;
     fvm_read_options options{};
     options.struct_size = sizeof options;
+    const bool drains = program_queries_streams.load(std::memory_order_relaxed);
+    options.route = drains ? FVM_ROUTE_SYNC : 0;
     options.timeout_ns = timeout();
     options.cancelled = interrupt.check;
     const Observer tell = observer.load();
@@ -109,6 +115,7 @@ class Swap {
     switch (fvm_read_with({FVM_DEVICE_CUDA, device.index()}, stream, data, bytes, &options, out)) {
       case FVM_OK:
         if (!Flush::after_read(device)) return false;
+        if (const auto note = note_read.load(); note && !drains && note()) program_queries_streams = true;
         if (tell) tell(device.index(), stream, true);
         return true;
       case FVM_ERR_CAPTURING:

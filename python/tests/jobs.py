@@ -13,7 +13,8 @@ ADAPTER = r"""
 static PyObject *install(PyObject *self, PyObject *none) { PySys_WriteStdout("swapped\n"); Py_RETURN_NONE; }
 static PyObject *ignore(PyObject *self, PyObject *arguments) { Py_RETURN_NONE; }
 static PyMethodDef methods[] = {
-    {"install", install, METH_NOARGS}, {"uninstall", ignore, METH_VARARGS}, {"observe", ignore, METH_VARARGS}, {0}};
+    {"install", install, METH_NOARGS}, {"uninstall", ignore, METH_VARARGS}, {"observe", ignore, METH_VARARGS},
+    {"note_reads_with", ignore, METH_VARARGS}, {0}};
 static PyModuleDef module = {PyModuleDef_HEAD_INIT, "fvm_torch", NULL, -1, methods};
 PyMODINIT_FUNC PyInit_fvm_torch(void) {
   PyObject *made = PyModule_Create(&module);

@@ -28,6 +28,12 @@ const char *fvm_cudart_redirect(const char *library, bool (*stand_aside)(void));
 // Puts back what every fvm_cudart_redirect changed. Calls that are under way finish in the swap.
 void fvm_cudart_restore(void);
 
+// For a host that serves some blocking copies of a redirected library by reads of its own. A read returns microseconds
+// before its stream is idle. Call this after each, and a cudaStreamQuery that comes too soon is asked again for a
+// moment. Returns true once the program has made such a query. From then on, read with FVM_ROUTE_SYNC and stop calling
+// this.
+bool fvm_cudart_note_read(void);
+
 // Makes a loaded library's own calls of the imported function `name` go to `function`. To undo that, call this again
 // with the real function. Returns NULL, or a static sentence that says why not.
 const char *fvm_cudart_replace_import(const char *library, const char *name, void (*function)(void));

@@ -79,6 +79,8 @@ def redirect() -> None:
         raise RuntimeError(f"{_COPIER.decode()} cannot be redirected: {error}") from None
     for name in _OTHERS:
         cudart().fvm_cudart_redirect(name, stand_aside)
+    if adapter:
+        adapter.note_reads_with(cast(cudart().fvm_cudart_note_read, c_void_p).value)
 
 
 @functools.cache

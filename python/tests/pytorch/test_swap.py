@@ -59,6 +59,28 @@ def test_a_read_is_a_barrier_for_the_current_stream_and_no_other(torch, driver, 
             assert not other.query()
 
 
+def test_a_query_right_after_a_read_finds_the_stream_idle(torch, driver):
+    """The stand-in is made to hold the event behind the value, until a query has shown that the program asks."""
+    code = """
+import ctypes, torch
+fvm.torch.install()
+number, stream = torch.ones(()).cuda(), torch.cuda.current_stream()
+if driver.is_standin:
+    controls = (ctypes.c_void_p * 10).in_dll(driver.cuda, "standin_controls")
+    hold_events = ctypes.CFUNCTYPE(None, ctypes.c_bool)(controls[9])
+    for _ in range(20):
+        number.item()
+        before = fvm.counters()["reads_synced"]
+        number.item(), number.item()
+        if fvm.counters()["reads_synced"] == before + 2: break
+        hold_events(True), number.item(), stream.query(), hold_events(False), stream.synchronize()
+reads = 500 if driver.is_standin else 20_000
+print(sum(number.item() == 1 and stream.query() for _ in range(reads)) == reads)
+"""
+    run = with_driver(code, STANDIN_MODE="slow", FVM_TIMEOUT_SECONDS="30")
+    assert run.stdout == "True\n", run.stderr
+
+
 def test_a_fresh_thread_reads(number):
     with swapped(), ThreadPoolExecutor(1) as pool:
         assert pool.submit(reads_in, number.item).result() == 1

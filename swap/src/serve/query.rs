@@ -33,6 +33,13 @@ pub fn note_read(ended: Instant) {
     DOUBTFUL_UNTIL.fetch_max(nanoseconds(ended + GRACE), SeqCst);
 }
 
+/// See `fvm_cudart.h`.
+#[unsafe(no_mangle)]
+pub extern "C" fn fvm_cudart_note_read() -> bool {
+    note_read(Instant::now());
+    program_asks()
+}
+
 pub fn run(call: &Call) -> Code {
     let until = DOUBTFUL_UNTIL.load(SeqCst);
     loop {
