@@ -3,11 +3,18 @@
 use std::ffi::{CStr, c_char, c_void};
 use std::mem;
 
-use crate::arch::Next;
+use crate::arch::{self, Table};
 
 pub type Handle = *mut c_void;
 
-pub static DLSYM: Next = Next::new(c"dlsym");
+/// The address of the `dlsym` that comes after the swap's own.
+fn next_dlsym() -> usize {
+    static NEXT: Table<1> = Table::new(["dlsym\0"]);
+    if NEXT.rows[0].address() == 0 {
+        arch::fill_in(&NEXT);
+    }
+    NEXT.rows[0].address()
+}
 
 /// Opens a library with `flags`. A failure leaves no `dlerror` behind for the program to find.
 pub fn open(library: &CStr, flags: i32) -> Option<Handle> {
@@ -25,9 +32,9 @@ pub fn loaded(library: &CStr) -> Option<Handle> {
 /// `scope` is one that `dlsym` takes, and `F` is `usize` or the function's type.
 pub unsafe fn function<F>(scope: Handle, name: &CStr) -> Option<F> {
     const { assert!(size_of::<F>() == size_of::<usize>()) };
-    // SAFETY: `DLSYM` holds a `dlsym`, and the rest is by the contract above.
+    // SAFETY: the address is that of a `dlsym`, and the rest is by the contract above.
     unsafe {
-        let dlsym = mem::transmute::<usize, unsafe extern "C" fn(Handle, *const c_char) -> *mut c_void>(DLSYM.get());
+        let dlsym = mem::transmute::<usize, unsafe extern "C" fn(Handle, *const c_char) -> *mut c_void>(next_dlsym());
         checked(dlsym(scope, name.as_ptr())).map(|address| mem::transmute_copy(&address))
     }
 }

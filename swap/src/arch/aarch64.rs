@@ -2,7 +2,7 @@
 
 use std::arch::naked_asm;
 
-use super::{LIBC_DLSYM, Next};
+use super::next::{LIBC_DLSYM, Next};
 
 /// The handler is in `x9`, and the token in `x10`.
 #[unsafe(naked)]
@@ -82,18 +82,19 @@ macro_rules! stub_pool {
 pub(crate) use stub_pool;
 
 macro_rules! libc_override {
-    ($next:path, $flag:path, $handler:path, $filter:expr) => {
+    ($table:path, $row:expr, $flag:path, $handler:path, $filter:expr) => {
         std::arch::naked_asm!(
             "hint 34",
             "1:",
-            "adrp x10, {next}",
-            "add x10, x10, :lo12:{next}",
+            "adrp x9, {table}",
+            "add x9, x9, :lo12:{table}",
+            "add x10, x9, {row}",
             "ldr x16, [x10]",
             "cbnz x16, 2f",
             "stp x29, x30, [sp, -80]!",
             "stp x0, x1, [sp, 16]; stp x2, x3, [sp, 32]; stp x4, x5, [sp, 48]; stp x6, x7, [sp, 64]",
-            "mov x0, x10",
-            "bl {find_next}",
+            "mov x0, x9",
+            "bl {find_all}",
             "ldp x0, x1, [sp, 16]; ldp x2, x3, [sp, 32]; ldp x4, x5, [sp, 48]; ldp x6, x7, [sp, 64]",
             "ldp x29, x30, [sp], 80",
             "b 1b",
@@ -107,10 +108,11 @@ macro_rules! libc_override {
             "adrp x9, {handler}",
             "add x9, x9, :lo12:{handler}",
             "b {trampoline}",
-            next = sym $next,
+            table = sym $table,
+            row = const $row * size_of::<$crate::arch::Next>(),
             flag = sym $flag,
             handler = sym $handler,
-            find_next = sym $crate::arch::find_next,
+            find_all = sym $crate::arch::find_all,
             trampoline = sym $crate::arch::trampoline,
         )
     };
@@ -140,7 +142,7 @@ macro_rules! return_text {
 pub(crate) use return_text;
 
 #[unsafe(naked)]
-pub(crate) extern "C" fn find_next(next: &Next) {
+pub(crate) unsafe extern "C" fn find_all(rows: *const Next) {
     naked_asm!(
         "stp x29, x30, [sp, -32]!",
         "stp x19, x20, [sp, 16]",
@@ -156,6 +158,7 @@ pub(crate) extern "C" fn find_next(next: &Next) {
         "mov x20, x0",
         "adrp x9, {libc_dlsym}",
         "str x0, [x9, :lo12:{libc_dlsym}]",
+        "6:",
         ".irp handle, -1, 0",
         "mov x0, \\handle",
         "ldr x1, [x19, 8]",
@@ -163,7 +166,9 @@ pub(crate) extern "C" fn find_next(next: &Next) {
         "cbnz x0, 3f",
         ".endr",
         "3:",
-        "str x0, [x19]",
+        "str x0, [x19], 16",
+        "ldr x0, [x19, 8]",
+        "cbnz x0, 6b",
         "ldp x19, x20, [sp, 16]",
         "ldp x29, x30, [sp], 32",
         "ret",

@@ -4,15 +4,13 @@
 //! - It leaves the caller's return address in place, which `dlsym` and `dlopen` use to tell who is asking.
 //! - It runs before a sanitizer has started, when neither instrumented code nor `strcmp` works yet.
 
-use std::ffi::{CStr, c_char};
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
-
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod native;
+mod next;
 
-pub(crate) use native::{dlsym_filter, libc_override, return_text, stub_pool, trampoline};
+pub use self::next::{LIBC_DLSYM, Next, Table};
+pub(crate) use native::{dlsym_filter, find_all, libc_override, return_text, stub_pool, trampoline};
 
 /// The number of stubs in the pool, and the distance from one to the next. The driver has about 900 functions.
 pub const STUBS: usize = 4096;
@@ -47,30 +45,8 @@ impl Exit {
     }
 }
 
-/// The definition of a libc function that comes after the swap's own: another preloaded library's, or libc's.
-#[repr(C)]
-pub struct Next {
-    address: AtomicUsize,
-    name: *const c_char,
+/// Finds each definition in `table`.
+pub fn fill_in<const N: usize>(table: &Table<N>) {
+    // SAFETY: a table's rows are followed by one with a null name.
+    unsafe { find_all(std::ptr::from_ref(table).cast()) }
 }
-
-// SAFETY: the name is a constant.
-unsafe impl Sync for Next {}
-
-impl Next {
-    pub const fn new(name: &'static CStr) -> Self {
-        Self { address: AtomicUsize::new(0), name: name.as_ptr() }
-    }
-
-    pub fn get(&self) -> usize {
-        if self.address.load(Relaxed) == 0 {
-            find_next(self);
-        }
-        self.address.load(Relaxed)
-    }
-}
-
-pub(crate) use native::find_next;
-
-/// The address of libc's own `dlsym`, once [`find_next`] has run.
-pub static LIBC_DLSYM: AtomicUsize = AtomicUsize::new(0);

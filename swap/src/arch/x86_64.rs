@@ -2,7 +2,7 @@
 
 use std::arch::naked_asm;
 
-use super::{LIBC_DLSYM, Next};
+use super::next::{LIBC_DLSYM, Next};
 
 /// Calls the handler in `r10` with a `Frame` and the token in `r11`, and then does as its `Exit` says.
 #[unsafe(naked)]
@@ -87,31 +87,32 @@ macro_rules! stub_pool {
 }
 pub(crate) use stub_pool;
 
-/// The body of a naked function that overrides one of libc's. It jumps straight to the definition in `$next`, unless
-/// `$flag` is set or `$filter` jumps to the label 3. Then `$handler` gets the call, with `$next` as its token.
+/// The body of a naked function that overrides one of libc's. It jumps straight to the definition in a row of `$table`, unless
+/// `$flag` is set or `$filter` jumps to the label 3. Then `$handler` gets the call, with the row as its token.
 macro_rules! libc_override {
-    ($next:path, $flag:path, $handler:path, $filter:expr) => {
+    ($table:path, $row:expr, $flag:path, $handler:path, $filter:expr) => {
         std::arch::naked_asm!(
             "endbr64",
-            "cmp qword ptr [rip + {next}], 0",
+            "cmp qword ptr [rip + {table} + {row}], 0",
             "jne 2f",
             "push rdi; push rsi; push rdx; push rcx; push r8; push r9; push rax",
-            "lea rdi, [rip + {next}]",
-            "call {find_next}",
+            "lea rdi, [rip + {table}]",
+            "call {find_all}",
             "pop rax; pop r9; pop r8; pop rcx; pop rdx; pop rsi; pop rdi",
             "2:",
             "cmp byte ptr [rip + {flag}], 0",
             "jne 3f",
             $filter,
-            "jmp qword ptr [rip + {next}]",
+            "jmp qword ptr [rip + {table} + {row}]",
             "3:",
             "lea r10, [rip + {handler}]",
-            "lea r11, [rip + {next}]",
+            "lea r11, [rip + {table} + {row}]",
             "jmp {trampoline}",
-            next = sym $next,
+            table = sym $table,
+            row = const $row * size_of::<$crate::arch::Next>(),
             flag = sym $flag,
             handler = sym $handler,
-            find_next = sym $crate::arch::find_next,
+            find_all = sym $crate::arch::find_all,
             trampoline = sym $crate::arch::trampoline,
         )
     };
@@ -142,10 +143,10 @@ macro_rules! return_text {
 }
 pub(crate) use return_text;
 
-/// Fills in `next`. Only libc's `dlsym` has a version, so `dlvsym` finds that one, which then finds the next definition
+/// Fills in each row, up to one with a null name. Only libc's `dlsym` has a version, so `dlvsym` finds that one, which then finds the next definition
 /// whether it has a version or not. If the swap was loaded behind libc, each search starts again from the program.
 #[unsafe(naked)]
-pub(crate) extern "C" fn find_next(next: &Next) {
+pub(crate) unsafe extern "C" fn find_all(rows: *const Next) {
     naked_asm!(
         "push rbx; push rbp; push rax",
         "mov rbx, rdi",
@@ -160,6 +161,7 @@ pub(crate) extern "C" fn find_next(next: &Next) {
         "2:",
         "mov rbp, rax",
         "mov [rip + {libc_dlsym}], rax",
+        "6:",
         ".irp handle, -1, 0",
         "mov rdi, \\handle",
         "mov rsi, [rbx + 8]",
@@ -169,6 +171,9 @@ pub(crate) extern "C" fn find_next(next: &Next) {
         ".endr",
         "3:",
         "mov [rbx], rax",
+        "add rbx, 16",
+        "cmp qword ptr [rbx + 8], 0",
+        "jne 6b",
         "pop rax; pop rbp; pop rbx",
         "ret",
         "4: .asciz \"dlsym\"",

@@ -7,27 +7,21 @@
 use std::ffi::{CStr, c_char};
 
 use super::lookup;
-use crate::arch::{Exit, Frame, Next, dlsym_filter, libc_override, return_text};
+use crate::arch::{self, Exit, Frame, Next, Table, dlsym_filter, libc_override, return_text};
 use crate::lazy::{self, IS_OWED, Occasion};
-use crate::loader::{DLSYM, Handle};
-
-#[unsafe(naked)]
-#[unsafe(no_mangle)]
-unsafe extern "C" fn dlsym() {
-    libc_override!(DLSYM, IS_OWED, look_up, dlsym_filter!())
-}
+use crate::loader::Handle;
 
 extern "C" fn look_up(frame: &Frame, next: &Next) -> Exit {
     lazy::before_libc(Occasion::NewCode, frame.return_address);
     let [handle, name, ..] = frame.arguments;
     // SAFETY: these are the arguments of a call of `dlsym`.
     let stub = unsafe { lookup::dlsym(handle as Handle, CStr::from_ptr(name as *const c_char), frame.return_address) };
-    stub.map_or(Exit::jump(next.get()), Exit::with)
+    stub.map_or(Exit::jump(next.address()), Exit::with)
 }
 
 fn pay(occasion: Occasion, frame: &Frame, next: &Next) -> Exit {
     lazy::before_libc(occasion, frame.return_address);
-    Exit::jump(next.get())
+    Exit::jump(next.address())
 }
 
 extern "C" fn before_a_clock(frame: &Frame, next: &Next) -> Exit {
@@ -47,41 +41,42 @@ extern "C" fn before_an_exec(frame: &Frame, next: &Next) -> Exit {
 }
 
 macro_rules! overrides {
-    ($($handler:ident: $($name:ident)*;)*) => {
+    ($($handler:ident if $filter:expr => $($name:ident)*;)*) => {
+        #[allow(non_camel_case_types)]
+        enum Row {
+            $($($name,)*)*
+        }
+
+        static NEXT: Table<{ [$($(Row::$name,)*)*].len() }> = Table::new([$($(concat!(stringify!($name), "\0"),)*)*]);
+
         $($(
+            #[unsafe(naked)]
+            #[unsafe(no_mangle)]
             #[allow(non_snake_case)]
-            mod $name {
-                use super::*;
-
-                pub static NEXT: Next = match CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes()) {
-                    Ok(name) => Next::new(name),
-                    Err(_) => unreachable!(),
-                };
-
-                #[unsafe(naked)]
-                #[unsafe(no_mangle)]
-                unsafe extern "C" fn $name() {
-                    libc_override!(NEXT, IS_OWED, $handler, "")
-                }
+            unsafe extern "C" fn $name() {
+                libc_override!(NEXT, Row::$name as usize, IS_OWED, $handler, $filter)
             }
         )*)*
-
-        /// Finding a definition clears `dlerror` and is not safe in a signal handler, so all are found at the start.
-        extern "C" fn find_every_next() {
-            DLSYM.get();
-            $($($name::NEXT.get();)*)*
-        }
     };
 }
 
+// Each handler gets every call while a sync is owed, and otherwise those that its filter picks.
 overrides! {
+    look_up if dlsym_filter!() => dlsym;
     // A program's own timers stay true.
-    before_a_clock: clock_gettime gettimeofday clock time times timespec_get getrusage;
+    before_a_clock if "" => clock_gettime gettimeofday clock time times timespec_get getrusage;
     // A new library's constructor may call the driver unseen.
-    before_a_load: dlopen;
+    before_a_load if "" => dlopen;
     // A fault must not be lost with the process.
-    before_an_exit: exit _exit _Exit quick_exit;
-    before_an_exec: execl execle execlp execv execve execvp execvpe fexecve;
+    before_an_exit if "" => exit _exit _Exit quick_exit;
+    before_an_exec if "" => execl execle execlp execv execve execvp execvpe fexecve;
+}
+
+/// Finding a definition clears `dlerror` and is not safe in a signal handler, so it is done at the start at the latest.
+extern "C" fn find_every_next() {
+    if NEXT.rows[0].address() == 0 {
+        arch::fill_in(&NEXT);
+    }
 }
 
 #[used]
