@@ -1,6 +1,8 @@
 //! One call of a function that the swap stands in for.
 
-use std::{mem, slice};
+use std::mem;
+
+use cudarc::driver::sys::CUlaunchConfig;
 
 use crate::arch::Arguments;
 use crate::driver::{Code, LEGACY, PER_THREAD, Stream};
@@ -30,22 +32,6 @@ pub struct Redirect {
     pub uploads_wait: bool,
     /// The host wants this call left to the runtime.
     pub stands_aside: bool,
-}
-
-/// `CUlaunchConfig`.
-#[repr(C)]
-struct Config {
-    shape: [u32; 7],
-    stream: Stream,
-    attributes: *const Attribute,
-    attribute_count: u32,
-}
-
-/// `CUlaunchAttribute`.
-#[repr(C)]
-struct Attribute {
-    id: u32,
-    value: [u64; 8],
 }
 
 impl Entry {
@@ -79,7 +65,7 @@ impl Call<'_> {
             On::Nothing => return None,
             On::Default => 0,
             On::Argument(index) => self.arguments[usize::from(index)],
-            On::Config => self.config()?.stream,
+            On::Config => self.config()?.hStream as Stream,
         };
         Some(match handle {
             0 if per_thread => PER_THREAD,
@@ -95,14 +81,19 @@ impl Call<'_> {
 
     /// The `CUlaunchAttributeID` of each attribute of a launch.
     pub fn launch_attributes(&self) -> impl Iterator<Item = u32> {
-        let config = self.config().filter(|config| !config.attributes.is_null());
-        // SAFETY: the program is handing the same array to the driver.
-        let attributes = config.map(|it| unsafe { slice::from_raw_parts(it.attributes, it.attribute_count as usize) });
-        attributes.into_iter().flatten().map(|attribute| attribute.id)
+        let config = self.config().filter(|config| !config.attrs.is_null());
+        config.into_iter().flat_map(|config| {
+            // SAFETY: the program is handing the same array to the driver. The id is read as an integer, since a newer
+            // CUDA's is not in cudarc's enum.
+            (0..config.numAttrs as usize).map(|index| unsafe { *(&raw const (*config.attrs.add(index)).id).cast() })
+        })
     }
 
-    fn config(&self) -> Option<&Config> {
+    fn config(&self) -> Option<&CUlaunchConfig> {
+        if self.entry.function.on != On::Config {
+            return None;
+        }
         // SAFETY: such a function's first argument is null, or a configuration that the program is handing to the driver.
-        (self.entry.function.on == On::Config).then(|| unsafe { (self.arguments[0] as *const Config).as_ref() })?
+        unsafe { (self.arguments[0] as *const CUlaunchConfig).as_ref() }
     }
 }

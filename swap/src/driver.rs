@@ -8,22 +8,27 @@
 use std::ffi::{CStr, CString, c_char};
 use std::sync::OnceLock;
 
+use cudarc::driver::sys::CUpointer_attribute::*;
+use cudarc::driver::sys::{
+    CUctx_flags, CUdevice_attribute, CUevent_flags, CUlimit, CUmemorytype, CUresult, CUstreamCaptureMode,
+};
+
 use crate::loader::{self, Handle};
 
 /// A `CUresult`, or a redirected call's `cudaError_t`. The codes below are the same in both.
 pub type Code = i32;
-pub const SUCCESS: Code = 0;
-const INVALID_VALUE: Code = 1;
-pub const DEINITIALIZED: Code = 4;
-pub const NOT_READY: Code = 600;
+pub const SUCCESS: Code = CUresult::CUDA_SUCCESS as Code;
+const INVALID_VALUE: Code = CUresult::CUDA_ERROR_INVALID_VALUE as Code;
+pub const DEINITIALIZED: Code = CUresult::CUDA_ERROR_DEINITIALIZED as Code;
+pub const NOT_READY: Code = CUresult::CUDA_ERROR_NOT_READY as Code;
 
 pub type Stream = usize;
 pub const LEGACY: Stream = 1;
 pub const PER_THREAD: Stream = 2;
 
 pub type Event = usize;
-pub const EVENT_BLOCKING_SYNC: u32 = 1;
-pub const EVENT_DISABLE_TIMING: u32 = 2;
+pub const EVENT_BLOCKING_SYNC: u32 = CUevent_flags::CU_EVENT_BLOCKING_SYNC as u32;
+pub const EVENT_DISABLE_TIMING: u32 = CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
 
 macro_rules! functions {
     ($($name:ident($($type:ty),*);)*) => {
@@ -120,11 +125,9 @@ impl Driver {
     }
 
     pub fn uses_host_page_tables(&self, ordinal: i32) -> bool {
-        const PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES: u32 = 100;
+        let attribute = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES;
         // SAFETY: no precondition.
-        let ask = |value: &mut i32| unsafe {
-            (self.cuDeviceGetAttribute)(value, PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES, ordinal)
-        };
+        let ask = |value: &mut i32| unsafe { (self.cuDeviceGetAttribute)(value, attribute as u32, ordinal) };
         output(ask) != Some(0)
     }
 
@@ -146,9 +149,10 @@ impl Driver {
 
     pub fn scheduling(&self) -> Option<Scheduling> {
         // SAFETY: no precondition.
-        output(|flags| unsafe { (self.cuCtxGetFlags)(flags) }).map(|flags| match flags & 7 {
-            0 => Scheduling::Auto,
-            1 => Scheduling::Spin,
+        let flags = output(|flags| unsafe { (self.cuCtxGetFlags)(flags) })?;
+        Some(match flags & CUctx_flags::CU_CTX_SCHED_MASK as u32 {
+            flag if flag == CUctx_flags::CU_CTX_SCHED_AUTO as u32 => Scheduling::Auto,
+            flag if flag == CUctx_flags::CU_CTX_SCHED_SPIN as u32 => Scheduling::Spin,
             _ => Scheduling::YieldOrBlock,
         })
     }
@@ -156,7 +160,7 @@ impl Driver {
     /// Whether the current context has launched a kernel that can print or assert. `cuda.h` says that the size of the
     /// `printf` buffer cannot be set after that, so this sets it to the size that it has. `None` if that did not tell.
     pub fn has_launched_a_printing_kernel(&self) -> Option<bool> {
-        const PRINTF_FIFO_SIZE: u32 = 1;
+        const PRINTF_FIFO_SIZE: u32 = CUlimit::CU_LIMIT_PRINTF_FIFO_SIZE as u32;
         // SAFETY: no precondition.
         let bytes = output(|bytes| unsafe { (self.cuCtxGetLimit)(bytes, PRINTF_FIFO_SIZE) })?;
         // SAFETY: no precondition.
@@ -182,8 +186,7 @@ impl Driver {
 
     /// Runs calls that must not break a capture which some thread has under way.
     pub fn relaxed<T>(&self, run: impl FnOnce() -> T) -> T {
-        const CAPTURE_MODE_RELAXED: u32 = 2;
-        let mut mode = CAPTURE_MODE_RELAXED;
+        let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as u32;
         // SAFETY: no precondition.
         let mut exchange = || unsafe { (self.cuThreadExchangeStreamCaptureMode)(&mut mode) } == SUCCESS;
         let is_relaxed = exchange();
@@ -196,10 +199,17 @@ impl Driver {
 
     /// `context` and `ordinal` are the thread's current ones.
     pub fn memory(&self, address: usize, bytes: usize, context: usize, ordinal: i32) -> Memory {
-        // `CU_POINTER_ATTRIBUTE_` CONTEXT, MEMORY_TYPE, HOST_POINTER, IS_MANAGED, DEVICE_ORDINAL, and the range's two.
-        const ATTRIBUTES: [u32; 7] = [1, 2, 4, 8, 9, 11, 12];
-        const HOST: usize = 1;
-        const DEVICE: usize = 2;
+        const ATTRIBUTES: [u32; 7] = [
+            CU_POINTER_ATTRIBUTE_CONTEXT as u32,
+            CU_POINTER_ATTRIBUTE_MEMORY_TYPE as u32,
+            CU_POINTER_ATTRIBUTE_HOST_POINTER as u32,
+            CU_POINTER_ATTRIBUTE_IS_MANAGED as u32,
+            CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL as u32,
+            CU_POINTER_ATTRIBUTE_RANGE_START_ADDR as u32,
+            CU_POINTER_ATTRIBUTE_RANGE_SIZE as u32,
+        ];
+        const HOST: usize = CUmemorytype::CU_MEMORYTYPE_HOST as usize;
+        const DEVICE: usize = CUmemorytype::CU_MEMORYTYPE_DEVICE as usize;
         let mut values = [0usize; ATTRIBUTES.len()];
         let outputs = values.each_mut().map(|value| &raw mut *value);
         // SAFETY: each output is at least as wide as its attribute, and little-endian.

@@ -7,28 +7,17 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::{io, slice};
 
-use libc::{Elf64_Phdr, Elf64_Sym, PT_DYNAMIC, PT_GNU_RELRO, PT_LOAD, dl_phdr_info};
+use libc::{Elf64_Phdr, Elf64_Rela, Elf64_Sym, PT_DYNAMIC, PT_GNU_RELRO, PT_LOAD, dl_phdr_info};
+use object::elf::{self, DT_JMPREL, DT_PLTRELSZ, DT_RELA, DT_RELASZ, DT_STRTAB, DT_SYMTAB, DynamicTag, SHN_UNDEF};
 
 use crate::loader;
 
-const DT_PLTRELSZ: usize = 2;
-const DT_STRTAB: usize = 5;
-const DT_SYMTAB: usize = 6;
-const DT_RELA: usize = 7;
-const DT_RELASZ: usize = 8;
-const DT_JMPREL: usize = 23;
-/// The relocations that put a symbol's address in a slot: a pointer in data, `GLOB_DAT` and `JUMP_SLOT`.
-const SLOT_KINDS: [u32; 3] = if cfg!(target_arch = "x86_64") { [1, 6, 7] } else { [257, 1025, 1026] };
-const UNDEFINED: u16 = 0;
-
-/// `Elf64_Rela`, little-endian.
-#[repr(C)]
-struct Relocation {
-    offset: usize,
-    kind: u32,
-    symbol: u32,
-    addend: isize,
-}
+/// The relocations that put a symbol's address in a slot.
+const SLOT_KINDS: [u32; 3] = if cfg!(target_arch = "x86_64") {
+    [elf::R_X86_64_64.0, elf::R_X86_64_GLOB_DAT.0, elf::R_X86_64_JUMP_SLOT.0]
+} else {
+    [elf::R_AARCH64_ABS64.0, elf::R_AARCH64_GLOB_DAT.0, elf::R_AARCH64_JUMP_SLOT.0]
+};
 
 pub struct Object {
     /// Empty for the program itself.
@@ -152,23 +141,29 @@ impl Object {
         let tags = self.segments(PT_DYNAMIC).next().map_or(&[][..], |dynamic| unsafe {
             slice::from_raw_parts(dynamic.start as *const [usize; 2], dynamic.len() / size_of::<[usize; 2]>())
         });
-        let value = move |tag| tags.iter().take_while(|entry| entry[0] != 0).find(|e| e[0] == tag).map(|e| e[1]);
+        let value = move |tag: DynamicTag| {
+            tags.iter().take_while(|entry| entry[0] != 0).find(|e| e[0] == tag.0 as usize).map(|e| e[1])
+        };
         // glibc adds the base to these in place, unless the section is read-only.
         let address = move |tag| value(tag).map(|value| if value < self.base { self.base + value } else { value });
         let tables = [(DT_JMPREL, DT_PLTRELSZ), (DT_RELA, DT_RELASZ)].map(|(start, bytes)| {
-            let count = value(bytes)? / size_of::<Relocation>();
+            let count = value(bytes)? / size_of::<Elf64_Rela>();
             // SAFETY: the loader has walked the same table.
-            Some(unsafe { slice::from_raw_parts(address(start)? as *const Relocation, count) })
+            Some(unsafe { slice::from_raw_parts(address(start)? as *const Elf64_Rela, count) })
         });
         let names = address(DT_SYMTAB).zip(address(DT_STRTAB));
-        let slots = tables.into_iter().flatten().flatten().filter(|relocation| SLOT_KINDS.contains(&relocation.kind));
+        let slots = tables
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter(|relocation| SLOT_KINDS.contains(&(relocation.r_info as u32)));
         slots.filter_map(move |relocation| {
             let (symbols, strings) = names?;
             // SAFETY: the loader has read the same symbol, and written the same slot.
             unsafe {
-                let symbol = &*(symbols as *const Elf64_Sym).add(relocation.symbol as usize);
-                let slot = (self.base + relocation.offset) as *mut usize;
-                (symbol.st_shndx == UNDEFINED && slot.is_aligned()).then(|| Import {
+                let symbol = &*(symbols as *const Elf64_Sym).add((relocation.r_info >> 32) as usize);
+                let slot = (self.base + relocation.r_offset as usize) as *mut usize;
+                (symbol.st_shndx == SHN_UNDEF.0 && slot.is_aligned()).then(|| Import {
                     name: CStr::from_ptr((strings + symbol.st_name as usize) as *const _),
                     slot: AtomicUsize::from_ptr(slot),
                 })
