@@ -63,6 +63,11 @@ EXPORT CUresult cuStreamBeginRecaptureToGraph(CUstream stream, int mode) {
 
 EXPORT CUresult cuDevicePrimaryCtxRelease_v2(CUdevice) { return CUDA_SUCCESS; }  // As if it were still retained.
 
+// Every variable is a new __managed__ word.
+EXPORT CUresult cuModuleGetGlobal_v2(CUdeviceptr *address, size_t *, CUmodule, const char *) {
+  return cuMemAllocManaged(address, 4, CU_MEM_ATTACH_GLOBAL);
+}
+
 // No real driver has this. It stands for a future revision, whose arguments mean something else.
 EXPORT CUresult cuMemcpyDtoH_v3(void *target, const void *source, size_t words) {
   return cuMemcpyDtoH_v2(target, source, words * 4);

@@ -62,23 +62,29 @@ TEST_WITH(UNOPENED, the_same_if_another_thread_has_launched_it) {
 
 TEST_WITH(ON_STANDIN | UNOPENED, a_second_threads_first_launch_waits_for_a_read_by_kernel) {
   Polling program;
-  std::atomic<bool> has_launched = false;
-  const uint64_t before = counters().reads_by_kernel;
-  std::thread second([&] {
-    while (counters().reads_by_kernel == before) usleep(1000);
+  // After a wait that a busy machine has made long, the next read is a copy, and the case tries again.
+  for (bool is_by_kernel = false; !is_by_kernel;) {
+    Gate gate;
+    CHECK(reads_by_kernel(program.polled, program.word));
+    const fvm_counters before = counters();
     std::thread opener([&] {
+      while (counters().sleeps == before.sleeps) usleep(1000);
+      is_by_kernel = counters().reads_by_kernel > before.reads_by_kernel;
+      if (!is_by_kernel) return gate.open();
+      std::atomic<bool> has_launched = false;
+      std::thread second([&] {
+        MUST(store(program.resident, program.word + 1, 1));
+        has_launched = true;
+      });
       usleep(50'000);
       CHECK(!has_launched);
-      program.gate.open();
+      gate.open();
+      second.join();
     });
-    MUST(store(program.resident, program.word + 1, 1));
-    has_launched = true;
+    gate.close(program.polled);
+    MUST(cudaMemcpyAsync(pageable, program.word, 4, kDown, program.polled));
     opener.join();
-  });
-  program.gate.close(program.polled);
-  MUST(cudaMemcpyAsync(pageable, program.word, 4, kDown, program.polled));
-  CHECK_EQ(counters().reads_by_kernel, before + 1);
-  second.join();
+  }
 }
 
 // Another thread's first launch would not wait for such a read.

@@ -37,9 +37,13 @@ TEST_WITH(ON_STANDIN | UNOPENED, under_compute_sanitizer_the_swap_makes_no_call_
   CHECK_EQ(standin()->calls("cuEventSynchronize"), 1);
 }
 
-TEST_WITH(ISOLATED, a_pending_dlerror_outlasts_the_first_swapped_call) {
-  const uint32_t *source = new_words(7);
+TEST_WITH(UNOPENED, a_pending_dlerror_outlasts_the_first_swapped_call) {
+  int devices = 0;
+  if (cudaGetDeviceCount(&devices) != cudaSuccess) test_skip("there is no GPU");
+  // A real driver loads libraries as it makes a context, which clears the error under stock too.
+  if (test_backend == ON_GPU) new_words(7);
   CHECK(!dlopen("libno_such_library.so", RTLD_NOW));
+  const uint32_t *source = new_words(7);
   CHECK(IS_A_READ(cudaMemcpy(pageable, source, 4, kDown)));
   const char *error = dlerror();
   CHECK(error && strstr(error, "libno_such_library.so"));

@@ -70,6 +70,11 @@ LAZY_TEST(work_from_a_second_thread_ends_lazy_syncs) {
       [] { join(spawn([](void *) { MUST(store(nullptr, allocate(Memory::device, 1), 0)); }, nullptr)); });
 }
 
+LAZY_TEST(so_does_its_work_that_is_no_kernel) {
+  check_that_it_ends_lazy_syncs(
+      [] { join(spawn([](void *) { MUST(cudaEventRecord(new_event(), nullptr)); }, nullptr)); });
+}
+
 LAZY_TEST(a_second_context_ends_lazy_syncs) {
   check_that_it_ends_lazy_syncs([] {
     CUcontext context;
@@ -90,6 +95,16 @@ TEST_WITH(ON_STANDIN | UNOPENED, no_sync_is_put_off_on_a_device_that_uses_the_ho
   check_that_syncs_are_real(program);
 }
 
+// This is how a runtime before 12.0 finds a __managed__ variable.
+LAZY_TEST(a_variable_that_turns_out_to_be_managed_ends_lazy_syncs) {
+  check_that_it_ends_lazy_syncs([] {
+    using GetGlobal = CUresult (*)(void **address, size_t *bytes, CUmodule module, const char *name);
+    void *address;
+    GPU_CHECK(
+        reinterpret_cast<GetGlobal>(driver_symbol("cuModuleGetGlobal_v2"))(&address, nullptr, nullptr, "managed"));
+  });
+}
+
 // Under stock the kernel would have ended by now, and might have freed memory as it did.
 LAZY_TEST(an_allocation_that_fails_is_tried_again_after_the_wait) {
   Program program;
@@ -104,6 +119,61 @@ LAZY_TEST(an_allocation_that_fails_is_tried_again_after_the_wait) {
 LAZY_TEST(a_call_that_fails_waits) {
   Program program;
   check_that_it_waits(program, "a bad launch", [&] { CHECK(add(program.first, nullptr, nullptr, 0, 0)); });
+}
+
+LAZY_TEST(an_upload_an_event_sync_and_the_end_of_a_stream_wait) {
+  Program program;
+  const cudaEvent_t event = new_event();
+  const cudaStream_t stream = new_stream(cudaStreamNonBlocking);
+  check_that_it_waits(program, "an event sync", [&] { MUST(cudaEventSynchronize(event)); });
+  check_that_it_waits(program, "the end of a stream", [&] { MUST(cudaStreamDestroy(stream)); });
+  check_that_it_waits(program, "an upload",
+                      [&] { MUST(cudaMemcpyAsync(program.other, &kNew, 4, cudaMemcpyHostToDevice, program.second)); });
+}
+
+LAZY_TEST(the_sync_behind_an_async_copy_from_pageable_memory_is_real) {
+  Program program;
+  program.settle();
+  MUST(cudaMemcpyAsync(program.other, &kNew, 4, cudaMemcpyHostToDevice, program.first));
+  MUST(store(program.first, program.result, kNew, kSlow));
+  CHECK(!program.is_put_off(Sync::stream));
+  program.produce_lazily();
+}
+
+LAZY_TEST(the_sync_behind_a_free_to_a_pool_is_real) {
+  Program program;
+  void *pooled;
+  MUST(cudaMallocAsync(&pooled, 4, program.first));
+  program.settle();
+  MUST(cudaFreeAsync(pooled, program.first));
+  MUST(store(program.first, program.result, kNew, kSlow));
+  CHECK(!program.is_put_off(Sync::stream));
+  program.produce_lazily();
+}
+
+// An event on the blocking stream would wait for the gate too, and the clock would then never return.
+TEST_WITH(ON_STANDIN | ISOLATED, a_sync_owes_nothing_that_was_launched_later_on_the_legacy_stream) {
+  Program program;
+  const cudaStream_t blocking = new_stream(cudaStreamDefault);
+  MUST(store(program.first, program.other, 0));
+  program.settle();
+  MUST(store(blocking, program.result, kNew));
+  MUST(launch(KERNEL(gate), 1, nullptr, program.other));
+  MUST(cudaStreamSynchronize(blocking));
+  time(nullptr);
+  MUST(store(program.second, program.other, 1));
+  CHECK_EQ(download(program.other, program.second), 1);
+  MUST(cudaDeviceSynchronize());
+}
+
+LAZY_TEST(a_later_sync_of_earlier_work_does_not_forget_the_debt) {
+  Program program;
+  program.settle();
+  MUST(store(program.second, program.other, 1));
+  MUST(store(program.first, program.result, kNew, kSlow));
+  program.sync_lazily();
+  MUST(cudaStreamSynchronize(program.second));
+  CHECK_EQ(download(program.result, program.second), kNew);
 }
 
 LAZY_TEST(a_fork_waits) {
