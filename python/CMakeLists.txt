@@ -17,7 +17,7 @@ set_target_properties(_native PROPERTIES C_STANDARD 11 C_VISIBILITY_PRESET hidde
 target_compile_options(_native PRIVATE -Wall -Wextra)
 target_link_libraries(_native PRIVATE fvm::fvm ${CMAKE_DL_LIBS} pthread)
 install(TARGETS _native DESTINATION .)
-install(FILES native/report/idle.ptx DESTINATION torch)
+install(FILES native/report/idle.ptx DESTINATION _report)
 
 # Beside the package, and not in it: Python runs these as it starts.
 install(FILES _fvm_startup.py fvm_torch.pth fvm_torch.start DESTINATION "${SKBUILD_PLATLIB_DIR}")

@@ -1,4 +1,4 @@
-"""Swaps fvm in at the moment when the program imports PyTorch.
+"""Swaps fvm in at the moment when the program imports PyTorch, and begins a report at its first import.
 
 Python calls `start` as it starts: through fvm_torch.pth if one of the variables is set, and from 3.15 on through
 fvm_torch.start. This module lies outside the package so that it imports nothing: what the program sets before it
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-    from fvm.torch._report import ProgramReport
+    from fvm._report import ProgramReport
 
 FOLDER = os.path.dirname(os.path.abspath(__file__))
 
@@ -23,9 +23,8 @@ FOLDER = os.path.dirname(os.path.abspath(__file__))
 # warning's class, Python then imports this module before it runs the program, even under -S.
 WARNING_OPTION = "ignore::_fvm_startup.Launched"
 
-# The launcher's word to every process of a program that is to print a report: its own process, the time, 1 for the
-# experiment, and the file, with spaces between. Set by hand, it is a switch.
-REPORT = "FVM_TORCH_REPORT"
+# A launcher's word to every process of a program that is to print a report. settings/src/report.rs describes it.
+JOB = "FVM_REPORT_JOB"
 
 _ON_STOCK = "running on stock PyTorch"
 
@@ -33,7 +32,8 @@ _ON_STOCK = "running on stock PyTorch"
 _SWITCH = dict.fromkeys(("1", "on", "true", "yes"), True) | dict.fromkeys(("0", "off", "false", "no"), False)
 
 _started = False
-_report_settings: list[str] = []
+_reports = False
+_swaps = False
 _report: "ProgramReport | None" = None
 
 
@@ -58,6 +58,19 @@ class _Finder:
         return None
 
 
+class _FirstImport:
+    """Begins the report when the program first imports something that is not Python's own, and so may use a GPU."""
+
+    @classmethod
+    def find_spec(cls, name: str, path: "Any" = None, target: "Any" = None) -> None:
+        importer = sys._getframe(1)
+        while importer.f_back and "importlib" in importer.f_globals.get("__name__", ""):
+            importer = importer.f_back
+        packages = {each.partition(".")[0] for each in (name, importer.f_globals.get("__name__", ""))}
+        if cls in sys.meta_path and not packages & {*sys.stdlib_module_names, "fvm", __name__}:
+            _attempt(lambda: _the_report().sources.find_spec(name, path), "the report will name no lines of Python")
+
+
 class _Loader:
     """PyTorch's own loader, and then the swap. A program that only looks for PyTorch never gets that far."""
 
@@ -70,33 +83,31 @@ class _Loader:
     def exec_module(self, module: "ModuleType") -> None:
         assert module.__spec__
         module.__spec__.loader = module.__loader__ = self._loader
-        if _report_settings:  # The import takes seconds, in which the user may begin to edit the program.
-            _attempt(lambda: _the_report().keep_sources(), "the report may quote edited lines")
         self._loader.exec_module(module)
         if _Finder in sys.meta_path:
             _swap_or_warn()
 
 
 def start() -> None:
-    """Does what FVM_TORCH says. Python may read a .pth file more than once."""
-    global _started
+    """Does what FVM_TORCH and the report's variables say. Python may read a .pth file more than once."""
+    global _started, _reports
     if _started:
         return
     _started = True
-    swaps, words = switch("FVM_TORCH"), os.environ.get(REPORT, "").split(" ", 3)
-    if len(words) < 4 or not words[0].isdecimal():
-        words = []
-        if switch(REPORT) and swaps is not False:
-            os.environ.update(report_variables(what_if=False, file=""))
-            swaps, words = True, os.environ[REPORT].split(" ", 3)
-    if not swaps:
-        return
-    if words:
+    swaps = switch("FVM_TORCH")
+    if switch("FVM_TORCH_REPORT") and swaps is not False:
+        swaps = True
+        if JOB not in os.environ:
+            os.environ.update(report_variables())
+    # The swap itself warns of a bad value.
+    _reports = _SWITCH.get(os.environ.get("FVM_REPORT", "").strip().lower(), False)
+    if _reports:
         import atexit
 
-        _report_settings.extend(words)
         atexit.register(_end_report)
-    arm()
+        sys.meta_path.insert(0, _FirstImport)
+    if swaps or _reports:
+        arm(swaps=bool(swaps))
 
 
 def switch(name: str) -> bool | None:
@@ -108,19 +119,25 @@ def switch(name: str) -> bool | None:
     return _SWITCH.get(word, False) if word else None
 
 
-def report_variables(*, what_if: bool, file: str) -> dict[str, str]:
-    """What makes this process the first of a program that prints a report."""
+def report_variables(*, what_if: bool = False, seconds: float = 0, file: str = "") -> dict[str, str]:
+    """What makes this process the first of a PyTorch program that prints a report."""
     import time
 
-    return {"FVM_TORCH": "1", REPORT: f"{os.getpid()} {time.time()} {what_if:d} {file}"}
+    job = f"{os.getpid()} {time.time()} {what_if:d} {seconds} {file}"
+    return {"FVM_TORCH": "1", "FVM_TORCH_REPORT": "1", "FVM_REPORT": "1", JOB: job}
 
 
-def arm() -> None:
-    """Swaps now if PyTorch has been imported, and otherwise when it is. A failure is only a warning."""
+def arm(*, swaps: bool = True) -> None:
+    """Swaps now if PyTorch has been imported, and otherwise when it is. A failure is only a warning.
+
+    Without `swaps`, only the report will learn of the import.
+    """
+    global _swaps
+    _swaps = swaps
     if sys.modules.get("torch"):
         _swap_or_warn()
     elif _Finder not in sys.meta_path:
-        sys.meta_path.insert(0, _Finder)
+        sys.meta_path.insert(_FirstImport in sys.meta_path, _Finder)
 
 
 def disarm() -> None:
@@ -155,8 +172,8 @@ def warn(reason: object) -> None:
 
 def swapped() -> None:
     """Called whenever the swap has gone in."""
-    if _report_settings:
-        _attempt(lambda: _the_report().begin(), "there will be no report")
+    if _reports:
+        _attempt(lambda: _the_report().watch_pytorch(), "the report will miss some of PyTorch's waits")
 
 
 def take_folder_off_the_path() -> None:
@@ -183,21 +200,21 @@ def _swap_or_warn() -> None:
             say(f"warning: {shortfall}")
 
     disarm()
-    _attempt(swap, _ON_STOCK)
+    _attempt(swap if _swaps else swapped, _ON_STOCK)
 
 
 def _the_report() -> "ProgramReport":
     global _report
+    sys.meta_path = [finder for finder in sys.meta_path if finder is not _FirstImport]
     if not _report:
-        from fvm.torch._report import ProgramReport
+        from fvm._report import ProgramReport
 
-        launched, since, what_if, file = _report_settings
-        _report = ProgramReport(int(launched), float(since), what_if == "1", file)
+        _report = ProgramReport()
     return _report
 
 
 def _end_report() -> None:
-    if _report or _report_settings[0] == str(os.getpid()):
+    if _report or os.environ.get(JOB, "").startswith(f"{os.getpid()} "):
         _attempt(lambda: _the_report().end(), "there is no report")
 
 

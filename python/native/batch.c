@@ -139,9 +139,9 @@ static void release_arrays(group *g) {
 PyObject *batch_values(batch *self) {
   for (group *g = self->groups; g < self->groups + self->group_count; g++) {
     if (g->flight.pending && !g->has_values) {
-      observer_tell(WAIT_RESULT, g->device.id, g->stream, false);
+      observer_tell(WAIT_PENDING, g->device.id, g->stream, false);
       if (!finish(fetch(g))) return NULL;
-      observer_tell(WAIT_RESULT, g->device.id, g->stream, true);
+      observer_tell(WAIT_PENDING, g->device.id, g->stream, true);
     }
     release_arrays(g);
   }

@@ -10,7 +10,7 @@ from collections import deque
 from ctypes import c_char_p, c_double, c_int, c_int64
 from pathlib import Path
 
-from fvm.torch import _gain
+from fvm._report import _gain
 
 TOGETHER = -1
 MS = 1_000_000

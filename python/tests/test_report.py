@@ -8,8 +8,10 @@ import sys
 
 import pytest
 from jobs import Jobs
+from setups import python
 
-from fvm.torch import _kinds
+import fvm
+from fvm._report import _calls
 
 IMPORTS = "import fvm, os, sys, torch; wait = torch.library.synchronize\n"
 TRAIN = f"""{IMPORTS}\
@@ -59,7 +61,7 @@ def test_each_line_has_its_calls_time_and_source(jobs):
     assert longest["waited_seconds"] >= 0.1
     assert 0 < longest["share"] <= 1
     assert (longest["library"], inside["library"]["file"]) == (None, str(jobs.folder / "library/torch/__init__.py"))
-    assert f"     10  sync     train.py:4  {TRAIN.splitlines()[3].strip()}\n" in run.stderr
+    assert f"     10       0  sync  train.py:4  {TRAIN.splitlines()[3].strip()}\n" in run.stderr
     assert "in library/torch/__init__.py:7  def wait_inside" in run.stderr
     assert all(row["advice"] in run.stderr for row in rows)
 
@@ -77,15 +79,15 @@ def test_it_comes_however_the_program_ends(jobs, end, code):
     assert (run.returncode, content["lines"][0]["line"], "train.py:4" in run.stderr) == (code, 4, True)
 
 
-@pytest.mark.parametrize(("program", "message"), [("pass", "never swapped in"), ("import torch", "did not wait")])
-def test_a_program_with_no_waits_is_told_so(jobs, program, message):
+@pytest.mark.parametrize("program", ["pass", "import torch"])
+def test_a_program_with_no_waits_is_told_so(jobs, program):
     run, content = report_of(jobs, program)
-    assert (content["lines"], message in run.stderr) == ([], True)
+    assert (content["lines"], "did not wait" in run.stderr) == ([], True)
 
 
 def test_it_works_with_no_compiler_off_site_packages_and_after_a_swap_by_hand(tmp_path):
     run = Jobs(tmp_path).launch("--report", "-Wignore", "-c", "import fvm; fvm.torch.install()\n" + TRAIN, CXX="false")
-    assert "     10  sync     <string>:5" in run.stderr
+    assert "     10       0  sync  <string>:5" in run.stderr
 
 
 def test_source_text_stays_text(jobs):
@@ -159,8 +161,8 @@ if __name__ == "__main__":
 """
     jobs.write("train.py", program)
     jobs.write("library/torch/utils/data/_utils/worker.py", "def _worker_loop(): pass")
-    (line,) = jobs.launch(option, "train.py").stderr.splitlines()
-    assert line.endswith("did not wait for a GPU")
+    line, note, _ = jobs.launch(option, "train.py").stderr.splitlines()
+    assert (line.endswith("did not wait for a GPU"), note.startswith("Each child")) == (True, True)
 
 
 def test_a_library_that_starts_cuda_is_loaded_only_once_the_program_has_started_it(jobs):
@@ -231,7 +233,7 @@ def test_options_are_understood_as_people_type_them(jobs, words):
 
 @pytest.mark.parametrize("option", ["--whatif", "--what_if"])
 def test_what_if_is_understood_as_people_type_it(jobs, option):
-    assert jobs.launch(option, "-c", "import os; print(os.environ['FVM_TORCH_REPORT'].split()[2])").stdout == "1\n"
+    assert jobs.launch(option, "-c", "import os; print(os.environ['FVM_REPORT_JOB'].split()[2])").stdout == "1\n"
 
 
 @pytest.mark.parametrize(
@@ -241,6 +243,8 @@ def test_what_if_is_understood_as_people_type_it(jobs, option):
         (["--what-if", "out.json"], "--report-file out.json"),
         (["--what-if=yes"], "type --what-if"),
         (["--report=1"], "type --report"),
+        (["--report-for", "soon"], "a number of seconds"),
+        (["--report-for=0"], "a number of seconds"),
         (["--reprot"], "Did you mean --report?"),
         (["--epochs", "3"], "after the program's name"),
     ],
@@ -284,16 +288,17 @@ print([sorted(line.line for line in each.lines) for each in (outer, inner)], fvm
 def test_a_wait_from_an_earlier_block_is_not_counted(jobs):
     """The first block ends in an op that has made one wait and is in another. The second begins in a later wait."""
     program = f"""{IMPORTS}import time
-from ctypes import CFUNCTYPE, c_bool, c_uint32, c_void_p
-hear = CFUNCTYPE(None, c_uint32, c_void_p, c_bool)(fvm._native.callbacks["runtime"])
+from ctypes import CFUNCTYPE, c_bool, c_int32, c_void_p
+from fvm._report._watch import Watch
 with fvm.torch.report():
-    hear(3, 0, False), time.sleep(0.2), hear(3, 0, True), hear(3, 0, False)
+    hear = CFUNCTYPE(None, c_int32, c_void_p, c_bool)(Watch._hear_adapter)
+    hear(0, 0, False), time.sleep(0.2), hear(0, 0, True), hear(0, 0, False)
 time.sleep(0.2)
 with fvm.torch.report() as second:
-    hear(3, 0, True), wait(0)
-print([line.share <= 1 for line in second.lines])
+    hear(0, 0, True), wait(0)
+print(sum(line.share for line in second.lines) <= 1)
 """
-    assert jobs.python("-c", program).stdout == "swapped\nswapped\n[True]\n"
+    assert jobs.python("-c", program).stdout == "swapped\nswapped\nTrue\n"
 
 
 def test_each_threads_waits_go_to_its_own_line(jobs):
@@ -332,44 +337,91 @@ print(peak(10_000) * 1.1 > peak(40_000))
     assert (run.stdout, [row["calls"] for row in content["lines"]]) == ("swapped\nTrue\n", [50_000] * 2)
 
 
+LOOP = f"""{IMPORTS}import time
+wait(100_000)
+time.sleep(1)
+for _ in range(20):
+    wait(5_000)
+"""
+
+
+def test_the_verdict_comes_first_and_shares_are_the_loops(jobs):
+    run, content = report_of(jobs, LOOP)
+    once, repeated = sorted(content["lines"], key=lambda row: row["line"])
+    assert (once["loop_share"], once["advice"], content["loop"]["steps"] <= 20) == (None, "Leave it.", True)
+    assert repeated["loop_share"] == content["loop"]["share"] > repeated["share"]
+    assert content["loop"]["step_seconds"] >= 0.005
+    assert run.stderr.partition(". ")[2].startswith(content["verdict"])
+    assert (run.stderr.count("  sync  "), "and longest in sync at train.py:3." in run.stderr) == (1, True)
+
+
+def test_it_says_that_killed_workers_report_nothing(jobs):
+    program = f"""{IMPORTS}import multiprocessing
+def work(_): torch.cuda.init(), wait(0)
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    pool.map(work, range(5))
+"""
+    assert "one that is killed reports nothing" in report_of(jobs, program, LATE_CUDA="1")[0].stderr
+    run, _ = report_of(jobs, program + "    pool.close(), pool.join()", LATE_CUDA="1")
+    assert "      5       0  sync  train.py:3" in run.stderr
+
+
+def test_the_variable_and_the_command_give_the_launchers_report(jobs):
+    command = fvm.prefix / "bin/fvm", "run", "--report", jobs.executable, "train.py"
+    by_command = python(*command[1:], executable=command[0], cwd=jobs.folder, **jobs.environment)
+    by_variable = jobs.python("train.py", FVM_REPORT="yes")
+    for run, misses_waits in [(by_command, False), (by_variable, True)]:
+        assert (run.stdout, run.stderr.count("fvm: "), "     10       0  sync  train.py:4" in run.stderr) == (
+            "",
+            1,
+            True,
+        )
+        assert ("began inside the process" in run.stderr) == misses_waits
+
+
+def test_a_report_for_some_seconds_comes_while_the_program_runs_and_only_once(jobs):
+    jobs.write("train.py", f"{IMPORTS}while not os.path.exists('out.json'): wait(1000)\nwait(0)")
+    run = jobs.launch("--report-for", "0.2s", "--report-file", "out.json", "train.py")
+    assert (run.stderr.count("fvm: waits of"), [line for line, _ in reports(jobs)["out.json"]]) == (1, [2])
+
+
 class Spy:
-    """A tensor that knows the kind which a download by its user would get."""
+    """A tensor that knows what the report would take its user to be doing."""
 
     def look(self, *_, **__):
         frame = sys._getframe(1)
-        self.kind, self.advice = _kinds.describe(_kinds.DOWNLOAD, frame.f_code, frame.f_lasti, follows_a_read=False)
+        self.call = _calls.call_at(frame.f_code, frame.f_lasti)
         return 1.0
 
     def __bool__(self):
         frame = sys._getframe(1)
-        self.kind, self.advice = _kinds.describe(_kinds.DOWNLOAD, frame.f_code, frame.f_lasti, follows_a_read=False)
+        self.call = _calls.call_at(frame.f_code, frame.f_lasti)
         return True
 
     item = tolist = cpu = to = nonzero = where = unique = __float__ = __getitem__ = __setitem__ = look
 
 
 @pytest.mark.parametrize(
-    ("statement", "kind", "advice"),
+    ("statement", "call"),
     [
-        ("y = 2 * x.item() + len([])", "item", "item_async"),
-        ("print(1, float(x), end='')", "item", "item_async"),
-        ("if x: pass", "item", "torch.where"),
-        ("y = not x", "item", "torch.where"),
-        ("y = x and 1", "item", "torch.where"),
-        ("y = [x][0].tolist()", "tolist", "non_blocking=True"),
-        ("y = (x\n  .cpu())", "cpu", "non_blocking=True"),
-        ("x.to(str(x.__class__)[:3] + 'u', copy=abs(-1))", "cpu", "non_blocking=True"),
-        ("x.nonzero(as_tuple=True)", "nonzero", "torch.where"),
-        ("x.where(x.item)", "nonzero", "torch.where"),
-        ("y = x[x]", "mask", "torch.where"),
-        ("x[x] = 1", "mask", "torch.where"),
-        ("x.unique(x.cpu)", "copy", "non_blocking=True"),
-        ("x.unique(*[], **{})", "copy", "non_blocking=True"),
+        ("y = 2 * x.item() + len([])", "item"),
+        ("print(1, float(x), end='')", "float"),
+        ("if x: pass", "<condition>"),
+        ("y = not x", "<condition>"),
+        ("y = x and 1", "<condition>"),
+        ("y = [x][0].tolist()", "tolist"),
+        ("y = (x\n  .cpu())", "cpu"),
+        ("x.to(str(x.__class__)[:3] + 'u', copy=abs(-1))", "to"),
+        ("x.nonzero(as_tuple=True)", "nonzero"),
+        ("x.where(x.item)", "where"),
+        ("y = x[x]", "<subscript>"),
+        ("x[x] = 1", "<subscript>"),
+        ("x.unique(x.cpu)", "unique"),
     ],
 )
-def test_the_kind_comes_from_the_python_call(statement, kind, advice):
+def test_the_call_comes_from_the_bytecode(statement, call):
     spy, names = Spy(), {}
     exec(f"def use(x):\n    {statement}", names)
     for _ in range(100):  # Python rewrites code that runs often.
         names["use"](spy)
-        assert (spy.kind, advice in spy.advice) == (kind, True)
+        assert spy.call == call

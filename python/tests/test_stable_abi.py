@@ -17,7 +17,7 @@ from fvm import _native
 def references():
     for _ in range(200):
         fvm.items([1]), fvm.items([[1]]), fvm.items({}), fvm.item_async(True).done()
-        _native.observe(()), _native.stop_observing()
+        _native.stop_experiment(), _native.stop_observing()
     return [sys.getrefcount(each) for each in (None, True, False)]
 
 references()

@@ -79,6 +79,11 @@ def test_a_line_that_waits_every_tenth_step_gets_a_gain(experiment):
     assert Run(program, experiment=experiment).predicted(A)[0] == pytest.approx(true_gain(program, A), abs=0.02)
 
 
+def test_a_line_that_waits_most_but_seldom_is_tried_beside_one_that_waits_at_every_step(experiment):
+    program = repeat([("host", 1.2), ("wait", B)] * 100 + [*work(1, 60), ("wait", A)], 90)
+    assert Run(program, experiment=experiment).predicted(A)[0] is not None
+
+
 def test_few_steps_or_much_noise_give_no_figure(experiment):
     step = LOOPS["slow loading"][0]
     assert Run(repeat(step, 30), experiment=experiment).predicted(A) == (None, "too few calls")

@@ -4,6 +4,8 @@
 //! its own defaults, and its own way to pass a message on. Case and surrounding space never matter, and an empty
 //! variable counts as unset.
 
+pub mod report;
+
 use std::fmt::{self, Display};
 use std::time::Duration;
 

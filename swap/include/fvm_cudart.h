@@ -55,6 +55,10 @@ typedef void (*fvm_cudart_observer)(uint32_t kind, void *native_stream, bool end
 // to call that one, so it must stay callable.
 fvm_cudart_observer fvm_cudart_observe(fvm_cudart_observer observer);
 
+// Only for fvm's own Python package, which names the lines of Python in a report. Returns a table of functions that
+// changes from one version to the next, or NULL if `version`, such as "1.2.0", is not this library's.
+const void *fvm_cudart_report(const char *version);
+
 #ifdef __cplusplus
 }
 #endif

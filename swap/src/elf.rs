@@ -4,13 +4,14 @@ use std::ffi::{CStr, CString, OsStr, c_int, c_void};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::{io, slice};
 
 use libc::{Elf64_Phdr, Elf64_Rela, Elf64_Sym, PT_DYNAMIC, PT_GNU_RELRO, PT_LOAD, dl_phdr_info};
 use object::elf::{self, DT_JMPREL, DT_PLTRELSZ, DT_RELA, DT_RELASZ, DT_STRTAB, DT_SYMTAB, DynamicTag, SHN_UNDEF};
 
-use crate::loader;
+use crate::{loader, lock};
 
 /// The relocations that put a symbol's address in a slot.
 const SLOT_KINDS: [u32; 3] = if cfg!(target_arch = "x86_64") {
@@ -171,8 +172,10 @@ impl Object {
         })
     }
 
-    /// Stores to one of this object's slots, which the loader may have made read-only. Calls must not overlap.
+    /// Stores to one of this object's slots, which the loader may have made read-only.
     pub fn write(&self, slot: &AtomicUsize, value: usize) -> io::Result<()> {
+        static ONE_WRITER: Mutex<()> = Mutex::new(());
+        let _one_writer = lock(&ONE_WRITER);
         // SAFETY: no precondition.
         let page_bytes = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
         let page_of = |address: usize| address / page_bytes * page_bytes;

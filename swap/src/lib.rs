@@ -15,6 +15,7 @@ mod ease;
 mod elf;
 mod entry;
 mod events;
+mod kind;
 mod lazy;
 mod ledger;
 mod libfvm;

@@ -195,6 +195,7 @@ const RUNTIME: &[(Role, On, &str)] = &[
     (Role::Sync(Scope::Event), Nothing, "cudaEventSynchronize"),
     (Role::Sync(Scope::Device), Nothing, "cudaDeviceSynchronize"),
     (Role::StreamQuery, Argument(0), "cudaStreamQuery"),
+    (Role::SetUp, Nothing, "cudaFree"),
     (Role::PoolFree, Argument(1), "cudaFreeAsync"),
     (Role::NewEvent, Nothing, "cudaEventCreateWithFlags"),
     (Role::EndEvent, Nothing, "cudaEventDestroy"),

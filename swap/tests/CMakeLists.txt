@@ -120,6 +120,7 @@ fvm_add_test(cudart.redirect_and_preload PROGRAM cudart_host ON prompt ENVIRONME
              ARGS the_observer_hears_of_each_wait_once_on_its_thread a_call_is_served_once a_pair_fails_as_under_stock)
 
 add_subdirectory(lazy)
+add_subdirectory(report)
 
 if(NOT FVM_SANITIZER)
   include(nvcc.cmake)

@@ -23,30 +23,30 @@ says() { grep -qP -- "$1" <<<"$said" || fail "nothing matches $1"; }
 
 run 4950 0 "$solver"
 run 4950 0 FVM_REPORT=0 "$solver"
-run 4950 4 'FVM_REPORT= 1' "$solver"
+run 4950 6 'FVM_REPORT= 1' "$solver"
 says '^fvm: waits of cudart_solver '
 line=$(grep -n 'return cudaMemcpy' "$here/solver.c" | cut -d: -f1)
-says "% +100 +100  cudaMemcpy +cudart_solver\+0x\w+  fetch_residual at solver\.c:$line$"
-says '% +1 +0  cudaDeviceSynchronize  cudart_solver\+0x\w+  main '
+says "% +100 +100  cudaMemcpy +solver\.c:$line  fetch_residual \(cudart_solver\+0x\w+\)$"
+says '^Outside the loop .* cudaDeviceSynchronize at solver'
 
 # The swap reaches the runtimes of CUDA 11.3 to 13, and can be turned off.
 for version in 11030 13000; do
-  run 4950 4 FVM_REPORT=yes MOCK_RUNTIME_VERSION=$version "$solver"
+  run 4950 6 FVM_REPORT=yes MOCK_RUNTIME_VERSION=$version "$solver"
   says '% +100 +100  cudaMemcpy '
-  says '% +1 +0  cudaDeviceSynchronize '
+  says ' cudaDeviceSynchronize '
 done
-run 4950 4 FVM_REPORT=1 FVM_SWAP=0 "$solver"
+run 4950 6 FVM_REPORT=1 FVM_SWAP=0 "$solver"
 says '% +100 +0  cudaMemcpy '
 
 # It finds libfvm when it is preloaded through a symbolic link in another folder, or by a relative path.
 mkdir "$work/elsewhere"
 ln -s "$library" "$work/elsewhere/swap.so"
-(cd "$work" && run 4950 4 FVM_REPORT=1 LD_PRELOAD=elsewhere/swap.so "$solver" && says '% +100 +100  cudaMemcpy ')
+(cd "$work" && run 4950 6 FVM_REPORT=1 LD_PRELOAD=elsewhere/swap.so "$solver" && says '% +100 +100  cudaMemcpy ')
 
 # Another library that overrides dlsym sees the look-ups too, before the swap or behind it, and its RTLD_NEXT works.
 cc -shared -fPIC -o "$work/tool.so" "$here/tool.c" -ldl
 for order in "$work/tool.so:$library" "$library:$work/tool.so"; do
-  run 4950 5 FVM_REPORT=1 "LD_PRELOAD=$order" "$solver"
+  run 4950 7 FVM_REPORT=1 "LD_PRELOAD=$order" "$solver"
   says '% +100 +100  cudaMemcpy '
   says "^the tool saw the driver's look-up, and printf$"
 done

@@ -11,7 +11,7 @@ import _fvm_startup
 from fvm.torch import _swap
 
 if TYPE_CHECKING:
-    from fvm.torch._report import Report
+    from fvm._report import Report
 
 __all__ = ["install", "installed", "report", "uninstall"]
 
@@ -42,9 +42,9 @@ def report(*, what_if: bool = False, file: "str | os.PathLike[str] | None" = Non
     With `what_if` it also measures what each would gain by not waiting. With `file` it also writes JSON, and raises
     OSError now if it could not. If fvm is not swapped in, it is for the block.
     """
-    from fvm.torch import _report, _report_file
+    from fvm._report import Report
 
-    return _report.Report(what_if, None if file is None else _report_file.checked(file))
+    return Report(what_if, file)
 
 
 def load_ipython_extension(_shell: object) -> None:

@@ -1,4 +1,4 @@
-"""usage: python -m fvm.torch [--report] [--what-if] [--report-file FILE.json] [ARGUMENT]...
+"""usage: python -m fvm.torch [--report] [--what-if] [--report-file FILE.json] [--report-for SECONDS] [ARGUMENT]...
        python -m fvm.torch --build
 
 Runs `python ARGUMENT...`, and swaps fvm in when the program imports PyTorch. The arguments are Python's own: flags,
@@ -7,6 +7,7 @@ and then a script, a folder, -m MODULE, -c CODE, or - for standard input.
   --report                 at exit, print the lines that waited for a GPU to standard error
   --what-if                the same, with what each would gain by not waiting; the program runs slower meanwhile
   --report-file FILE.json  the same, and write it as JSON; other ranks write beside it
+  --report-for SECONDS     the same, but print it that long after the first wait, and then stop watching
   --build                  only compile the adapter for the installed PyTorch into the cache, and fail if that cannot
                            be done
   -h, --help               show this"""
@@ -16,9 +17,10 @@ import re
 import sys
 
 import _fvm_startup
-from fvm.torch import _launch, _report_file
+from fvm.torch import _launch
 
-_OPTIONS = {name.replace("-", ""): name for name in ("--report", "--what-if", "--report-file", "--build", "--help")}
+_NAMES = ("--report", "--what-if", "--report-file", "--report-for", "--build", "--help")
+_OPTIONS = {name.replace("-", ""): name for name in _NAMES}
 _PYTHONS_OPTIONS = ("--", "--version", "--help-env", "--help-xoptions", "--help-all", "--check-hash-based-pycs")
 
 
@@ -35,14 +37,22 @@ def build() -> None:
 def report_file(name: str) -> str:
     if not name or name.startswith("-"):
         sys.exit("fvm: --report-file needs the name of a file")
+    from fvm._report import checked_file
+
     try:
-        return str(_report_file.checked(name))
+        return checked_file(name)
     except OSError as error:
         sys.exit(f"fvm: --report-file cannot be written. {error}")
 
 
+def seconds_in(word: str) -> float:
+    if not re.fullmatch(r"(\d+\.?\d*|\.\d+)s?", word) or not (seconds := float(word.rstrip("s"))):
+        sys.exit(f"fvm: --report-for needs a number of seconds above 0, but got {word!r}")
+    return seconds
+
+
 def spelled_right(word: str) -> list[str]:
-    """One of the launcher's options and the file that is joined to it, or else a word that is Python's."""
+    """One of the launcher's options and the value that is joined to it, or else a word that is Python's."""
     name, equals, value = word.partition("=")
     if not name.startswith("--") or name in _PYTHONS_OPTIONS:
         return [word]
@@ -51,7 +61,9 @@ def spelled_right(word: str) -> list[str]:
         close = difflib.get_close_matches(name, _OPTIONS.values(), n=1, cutoff=0.7)
         advice = f"Did you mean {close[0]}?" if close else "The program's own options go after the program's name."
         sys.exit(f"fvm: there is no option {name!r}. {advice}")
-    if equals and (option == "--report-file" or (option == "--report" and value.endswith(".json"))):
+    if equals and option in ("--report-file", "--report-for"):
+        return [option, value]
+    if equals and option == "--report" and value.endswith(".json"):
         return ["--report-file", value]
     if equals:
         sys.exit(f"fvm: {option} takes no value: type {option}, and name a file with --report-file FILE.json")
@@ -59,7 +71,7 @@ def spelled_right(word: str) -> list[str]:
 
 
 def main() -> None:
-    arguments, reports, what_if, file = sys.argv[1:], False, False, ""
+    arguments, reports, what_if, seconds, file = sys.argv[1:], False, False, 0.0, ""
     # The launcher's own options come first. All that follows is Python's.
     while arguments:
         match [*spelled_right(arguments[0]), *arguments[1:]]:
@@ -75,10 +87,14 @@ def main() -> None:
                 what_if |= option == "--what-if"
             case ["--report-file", *rest]:
                 file, arguments = report_file("".join(rest[:1])), rest[1:]
+            case ["--report-for", *rest]:
+                seconds, arguments = seconds_in("".join(rest[:1])), rest[1:]
             case _:
                 break
         reports = True
-    settings = _fvm_startup.report_variables(what_if=what_if, file=file) if reports else {"FVM_TORCH": "1"}
+    settings = {"FVM_TORCH": "1"}
+    if reports:
+        settings = _fvm_startup.report_variables(what_if=what_if, seconds=seconds, file=file) | _launch.preload()
     _launch.become_python(arguments, settings)
 
 

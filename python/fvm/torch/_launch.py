@@ -27,6 +27,16 @@ def become_python(arguments: list[str], settings: dict[str, str]) -> NoReturn:
     os.execve(sys.executable, [sys.orig_argv[0], *arguments], environment)
 
 
+def preload() -> dict[str, str]:
+    """Puts the swap under the driver's calls, as `fvm run` does, so that a report sees every library's waits."""
+    from fvm import prefix
+
+    swap, others = str(prefix / "lib/libfvm_cudart.so"), os.environ.get("LD_PRELOAD", "")
+    if "libfvm_cudart.so" in others or re.search("[ :$]", swap):  # LD_PRELOAD cannot name such a path.
+        return {}
+    return {"LD_PRELOAD": f"{swap}:{others}".rstrip(":")}
+
+
 def _words_before_the_launcher() -> list[str]:
     """Such as ``-u`` in ``python -u -m fvm.torch``, however the words were joined."""
     match sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]:

@@ -85,14 +85,14 @@ def redirect() -> None:
 
 @functools.cache
 def cudart() -> CDLL:
-    """libfvm_cudart.so, as fvm_cudart.h declares it."""
+    """libfvm_cudart.so, as fvm_cudart.h declares it. A preloaded one is used, or each wait would count twice."""
     from fvm import prefix
 
-    library = CDLL(str(prefix / "lib/libfvm_cudart.so"))
+    is_preloaded = hasattr(CDLL(None), "fvm_cudart_report")
+    library = CDLL(None if is_preloaded else str(prefix / "lib/libfvm_cudart.so"))
     library.fvm_cudart_redirect.argtypes = c_char_p, c_void_p
-    library.fvm_cudart_replace_import.argtypes = c_char_p, c_char_p, c_void_p
-    library.fvm_cudart_observe.argtypes = (c_void_p,)
-    library.fvm_cudart_redirect.restype = library.fvm_cudart_replace_import.restype = c_char_p
+    library.fvm_cudart_redirect.restype = c_char_p
+    library.fvm_cudart_report.restype = c_void_p
     return library
 
 

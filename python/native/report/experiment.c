@@ -12,8 +12,11 @@ enum {
   WARM_UP_STEPS = 8,
   SPELL_STEPS = 4,
   // The anchor's loop has ended once each other line has made this many steps without it.
+  // That doubles each time, so that a line which waits only once in hundreds of steps gets its turn too.
   PATIENCE_STEPS = 24,
+  MOST_DOUBLINGS = 8,
   MOST_LINES_TRIED = 4,
+  FEWEST_PAIRS = 4,
   // A line that waits under a twentieth as long as the first can gain little, and gets half the time.
   MINOR = 20,
 };
@@ -40,6 +43,11 @@ void experiment_give_up(experiment *self, const char *obstacle) {
   end_pair(self, self->anchor->last_call > self->chosen ? self->anchor->last_call : self->chosen);
 }
 
+void experiment_reset(experiment *self) {
+  for (line *it = self->lines, *next; it; it = next) next = it->next, *it = (line){0};
+  *self = (experiment){0};
+}
+
 void experiment_discount(experiment *self, int64_t nanoseconds) { self->off_the_clock += nanoseconds; }
 
 // Returns whether this call ends one of the line's steps.
@@ -56,6 +64,7 @@ static bool note(experiment *self, const wait_seen *wait, int64_t now) {
   if (ends_step) it->last_step = now;
   it->lane = wait->lane;
   it->last_call = now;
+  it->calls++;
   if (!experiment_disturbs(self)) it->waited += wait->waited;
   return ends_step;
 }
@@ -80,11 +89,13 @@ static void choose(experiment *self, int64_t now) {
     if (spent >= least || top[i]->trial.pair_count == MOST_PAIRS) continue;
     least = spent, self->anchor = top[i], self->trial = &top[i]->trial;
   }
-  if (count > 1 && self->together.spent < least && self->together.pair_count < MOST_PAIRS) {
+  // All together is the figure that counts most, and the noisiest. So once each line has a figure, it gets more time.
+  const int weight = self->trial && self->trial->pair_count >= FEWEST_PAIRS ? 3 : 1;
+  if (count > 1 && self->together.spent / weight < least && self->together.pair_count < MOST_PAIRS) {
     self->anchor = top[0], self->trial = &self->together;
   }
   self->chosen = now;
-  self->patience = count * PATIENCE_STEPS;
+  self->patience = count * PATIENCE_STEPS << (self->anchor ? self->anchor->absences : 0);
   self->others_steps = 0;
 }
 
@@ -128,6 +139,7 @@ int64_t experiment_after(experiment *self, const wait_seen *wait) {
   if (self->anchor) {
     self->others_steps = it == self->anchor ? 0 : self->others_steps + ends_step;
     if (!is_warm(self->anchor) || self->others_steps > self->patience) {
+      self->anchor->absences += is_warm(self->anchor) && self->anchor->absences < MOST_DOUBLINGS;
       end_pair(self, now);
     } else if (same_stream(wait->lane, self->anchor->lane) && wait->lane.thread != self->anchor->lane.thread) {
       experiment_give_up(self, "another thread waits for the same stream");

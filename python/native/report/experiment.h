@@ -15,7 +15,7 @@
 
 enum { MOST_PAIRS = 64 };
 
-// Nanoseconds for each call of the line. fvm/torch/_gain.py has the same fields.
+// Nanoseconds for each call of the line. fvm/_report/_gain.py has the same fields.
 typedef struct {
   // On the experiment's clock, with the waits and without; and how much of the first was waiting.
   double plain, spared, waited;
@@ -44,7 +44,9 @@ typedef struct line {
   // The steps in a row that it has made on that lane, and the last reason why it had to start again.
   uint64_t steps;
   const char *obstacle;
-  int64_t waited, last_call, last_step;
+  int64_t calls, waited, last_call, last_step;
+  // How many of its pairs were given up because it stayed away, though it came back later.
+  int absences;
   trial trial;
 } line;
 
@@ -90,6 +92,9 @@ int64_t experiment_after(experiment *self, const wait_seen *wait);
 // After a backlog: the host has spent this long on enqueuing it, or could not.
 void experiment_discount(experiment *self, int64_t nanoseconds);
 void experiment_give_up(experiment *self, const char *obstacle);
+
+// Forgets all, and leaves each of its lines as zeros.
+void experiment_reset(experiment *self);
 
 // Whether the next wait will be longer than the program's own.
 bool experiment_disturbs(const experiment *self);

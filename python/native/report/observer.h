@@ -1,4 +1,4 @@
-// Hears of each wait while a report is open, and books it at the line of Python that made it.
+// Hears of each wait while a report is open, and gives it to the report under the line of Python that made it.
 #ifndef FVM_PYTHON_OBSERVER_H
 #define FVM_PYTHON_OBSERVER_H
 
@@ -6,19 +6,17 @@
 #include <stdbool.h>
 #include "../cpython.h"
 
-// The FVM_CUDART_WAIT_ constants, and then fvm's own reads: at once, and of a pending result.
-// fvm/torch/_kinds.py has the same list.
-enum { WAIT_DOWNLOAD = 1, WAIT_UPLOAD, WAIT_STREAM, WAIT_DEVICE, WAIT_EVENT, WAIT_ITEM, WAIT_RESULT };
+#include "swap.h"
 
-// Adds `observe`, `stop_observing` and `callbacks` to the module.
+// Adds the report's functions to the module.
 int observer_init(PyObject *module);
 
 extern atomic_bool observer_is_on;
-void observer_hear(int kind, int32_t device, void *stream, bool ended);
+bool observer_hear(uint32_t kind, int32_t device, void *stream, bool ended, uint32_t service);
 
 // Call it before a wait, and again with `ended` after one that succeeded.
-static inline void observer_tell(int kind, int32_t device, void *stream, bool ended) {
-  if (atomic_load_explicit(&observer_is_on, memory_order_relaxed)) observer_hear(kind, device, stream, ended);
+static inline void observer_tell(uint32_t kind, int32_t device, void *stream, bool ended) {
+  if (atomic_load_explicit(&observer_is_on, memory_order_relaxed)) observer_hear(kind, device, stream, ended, 0);
 }
 
 #endif

@@ -84,27 +84,27 @@ static PyObject *entry(PyObject *table, PyObject *key, size_t bytes, PyObject *e
 static void *memory_of(PyObject *entry) { return PyByteArray_AsString(PyTuple_GetItem(entry, 0)); }
 
 // A borrowed entry of `sites`.
-static PyObject *find_site(int kind, const position *user, const position *inner) {
+static PyObject *find_site(const position *user, const position *inner) {
   const int above = PyFrame_GetLineNumber((PyFrameObject *)user->frame);
   const int number = PyFrame_GetLineNumber((PyFrameObject *)inner->frame);
   PyObject *on =
       entry(lines, Py_BuildValue("OiOi", user->file, above, inner->file, number), sizeof(line), Py_NewRef(Py_None));
   if (!on) return NULL;
   PyObject *at =
-      entry(sites, Py_BuildValue("Nill", PyLong_FromVoidPtr(on), kind, user->offset, inner->offset), sizeof(site),
-            Py_BuildValue("i(Oli)(Oli)", kind, user->code, user->offset, above, inner->code, inner->offset, number));
+      entry(sites, Py_BuildValue("Nll", PyLong_FromVoidPtr(on), user->offset, inner->offset), sizeof(site),
+            Py_BuildValue("(Oli)(Oli)", user->code, user->offset, above, inner->code, inner->offset, number));
   if (at) ((site *)memory_of(at))->line = memory_of(on);
   return at;
 }
 
-site *sites_here(int kind) {
+site *sites_here(void) {
   PyObject *frame = (PyObject *)PyEval_GetFrame();
   position inner, user;
   if (!frame || !locate(frame, &inner) || !find_user(&inner, &user)) return NULL;
-  const intptr_t words[] = {kind, (intptr_t)user.code, user.offset, (intptr_t)inner.code, inner.offset};
+  const intptr_t words[] = {(intptr_t)user.code, user.offset, (intptr_t)inner.code, inner.offset};
   PyObject *key = PyBytes_FromStringAndSize((const char *)words, sizeof words);
   PyObject *found = key ? PyDict_GetItem(cache, key) : NULL;
-  if (key && !found && (found = find_site(kind, &user, &inner))) {
+  if (key && !found && (found = find_site(&user, &inner))) {
     PyObject *kept = PyTuple_Pack(3, PyTuple_GetItem(found, 0), user.code, inner.code);
     if (!kept || PyDict_SetItem(cache, key, kept) != 0) PyErr_Clear();
     Py_XDECREF(kept);
@@ -122,26 +122,28 @@ void sites_tidy(void) {
   if (PyDict_Size(cache) > MOST_CACHED) PyDict_Clear(cache);
 }
 
-PyObject *sites_export(const trial *it, const char *obstacle, uint64_t steps) {
-  PyObject *pairs = PyBytes_FromStringAndSize((const char *)it->pairs, it->pair_count * sizeof(pair));
-  return Py_BuildValue("NzK", pairs, obstacle, (unsigned long long)steps);
+PyObject *sites_export(const line *it) {
+  PyObject *pairs = PyBytes_FromStringAndSize((const char *)it->trial.pairs, it->trial.pair_count * sizeof(pair));
+  return Py_BuildValue("NzKK", pairs, it->obstacle, (unsigned long long)it->steps, (unsigned long long)it->calls);
 }
 
-PyObject *sites_close(void) {
-  PyObject *list = PyList_New(0), *value;
-  for (Py_ssize_t i = 0; list && PyDict_Next(sites, &i, NULL, &value);) {
-    const site *at = memory_of(value);
-    PyObject *place = PyTuple_GetItem(value, 1);
-    PyObject *row = Py_BuildValue("OOO(LLLLL)N", PyTuple_GetItem(place, 0), PyTuple_GetItem(place, 1),
-                                  PyTuple_GetItem(place, 2), at->calls, at->close, at->waited, at->disturbed_calls,
-                                  at->disturbed, sites_export(&at->line->trial, at->line->obstacle, at->line->steps));
-    if (!row || PyList_Append(list, row) != 0) Py_CLEAR(list);
-    Py_XDECREF(row);
+PyObject *sites_list(void) {
+  // A copy, since a collection may run code that waits at a new site.
+  PyObject *list = PyDict_Values(sites);
+  for (Py_ssize_t i = 0; list && i < PyList_Size(list); i++) {
+    site *at = memory_of(PyList_GetItem(list, i));
+    PyObject *place = PyTuple_GetItem(PyList_GetItem(list, i), 1);
+    PyObject *row = Py_BuildValue("NOON", PyLong_FromVoidPtr(at), PyTuple_GetItem(place, 0), PyTuple_GetItem(place, 1),
+                                  sites_export(at->line));
+    if (!row || PyList_SetItem(list, i, row) != 0) Py_CLEAR(list);
   }
+  return list;
+}
+
+void sites_close(void) {
   Py_CLEAR(sites);
   Py_CLEAR(lines);
   Py_CLEAR(marks);
   Py_CLEAR(library_files);
   Py_CLEAR(cache);
-  return list;
 }

@@ -35,7 +35,7 @@ def test_each_kind_of_wait_is_one_call_at_its_line(torch, driver, number):
         ("item", "item_async", lambda: number.item()),
         ("item", "torch.where", lambda: 1 if number else 0),
         ("item", "item_async", lambda: f"{number:3d}"),
-        ("item", "item_async", lambda: torch.zeros(number)),
+        ("item", "no remedy", lambda: torch.zeros(number)),
         ("item", "item_async", lambda: fvm.item(number)),
         ("item", "item_async", lambda: fvm.items([number, number])),
         ("sync", "already running ahead", lambda: fvm.item_async(number).result()),
@@ -53,7 +53,8 @@ def test_each_kind_of_wait_is_one_call_at_its_line(torch, driver, number):
             ("nonzero", "torch.where", lambda: eight.nonzero()),
             ("nonzero", "torch.where", lambda: torch.where(eight > 2)),
             ("mask", "torch.where", lambda: eight[eight > 2]),
-            ("upload", "non_blocking", lambda: eight[[1, 2]]),
+            ("upload", "index on the device", lambda: eight[[1, 2]]),
+            ("item", "i[None]", lambda: eight[number]),
         ]
     for kind, advice, way in ways:
         way()
@@ -88,6 +89,26 @@ def test_a_wait_inside_pytorch_names_both_lines(number):
     (row,) = report.lines
     assert (row.source, Path(row.library.file).name) == ('f"{number:3d}"', "_tensor.py")
     assert ".item()" in row.library.source
+
+
+def test_empty_cache_in_each_step_has_a_row(torch, number):
+    with fvm.torch.report() as report:
+        for _ in range(5):
+            torch.empty(1 << 22, dtype=torch.uint8, device="cuda")
+            torch.cuda.empty_cache()
+    row = row_of(report, "empty_cache")
+    assert (row.kind, row.calls, row.library.function) == ("free", 5, "empty_cache")
+    assert "misses waits in cuBLAS" in str(report)
+
+
+def test_a_step_that_gains_a_wait_fails_the_check_in_the_docs(torch, number):
+    page = (Path(__file__).parents[3] / "docs/report.md").read_text()
+    names = {"train_step": lambda: fvm.lazy_item(number)}
+    exec(page.split("## A test")[1].split("```python")[1].split("```")[0], names)
+    names["test_a_step_does_not_wait"]()
+    names["train_step"] = number.item
+    with pytest.raises(AssertionError, match="item"):
+        names["test_a_step_does_not_wait"]()
 
 
 def test_a_signal_in_a_reported_wait_still_ends_it(driver, number, signal_soon):

@@ -2,13 +2,16 @@
 
 use std::ffi::OsString;
 use std::fmt::Display;
+use std::path::Path;
+use std::time::Duration;
 
+use fvm_settings::report::{Job, checked_file};
 use lexopt::Arg::{Long, Short, Value};
 use lexopt::Parser;
 
 use crate::failure::Failure;
 
-const USAGE: &str = "fvm run [--lazy-syncs] [--] PROGRAM [ARGUMENT]...";
+const USAGE: &str = "fvm run [OPTIONS] [--] PROGRAM [ARGUMENT]...";
 
 pub enum Request {
     Help,
@@ -25,6 +28,7 @@ pub struct Run {
 #[derive(Default)]
 pub struct Options {
     pub lazy_syncs: bool,
+    pub report: Option<Job>,
 }
 
 pub fn parse() -> Result<Request, Failure> {
@@ -46,9 +50,12 @@ fn parse_run(mut parser: Parser) -> Result<Request, Failure> {
     let mut options = Options::default();
     loop {
         match parser.next()? {
-            Some(Long("lazy-syncs")) => options.lazy_syncs = true,
             Some(Short('h') | Long("help")) => return Ok(Request::Help),
             Some(Short('V') | Long("version")) => return Ok(Request::Version),
+            Some(Long(name)) => options.take(name.to_owned(), &mut parser)?,
+            Some(Value(file)) if options.report.is_some() && is_json(&file) => {
+                return Err(Failure::own(format!("{file:?} is no program. To write it, type --report-file {file:?}.")));
+            }
             Some(Value(program)) => {
                 return Ok(Request::Run(Run { options, program, arguments: parser.raw_args()?.collect() }));
             }
@@ -56,6 +63,44 @@ fn parse_run(mut parser: Parser) -> Result<Request, Failure> {
             None => return Err(misuse("no program was given")),
         }
     }
+}
+
+impl Options {
+    /// Takes the option `--name`. Case, hyphens and underscores do not matter in it.
+    fn take(&mut self, name: String, parser: &mut Parser) -> Result<(), Failure> {
+        match &*name.to_lowercase().replace(['-', '_'], "") {
+            "lazysyncs" => self.lazy_syncs = true,
+            "whatif" => self.report.get_or_insert_default().what_if = true,
+            "report" => match parser.optional_value() {
+                None => _ = self.report.get_or_insert_default(),
+                Some(file) if is_json(&file) => self.take_file(&file)?,
+                Some(_) => return Err(misuse("--report takes no value, and --report-file FILE.json names a file")),
+            },
+            "reportfile" => self.take_file(&parser.value()?)?,
+            "reportfor" => {
+                let text = parser.value()?;
+                let seconds = text.to_str().and_then(|text| text.trim_end_matches('s').parse().ok());
+                let time = seconds.and_then(|it| Duration::try_from_secs_f64(it).ok()).filter(|time| !time.is_zero());
+                let bad = || Failure::own(format!("--report-for needs a number of seconds above 0, but got {text:?}"));
+                self.report.get_or_insert_default().time = Some(time.ok_or_else(bad)?);
+            }
+            _ => return Err(Long(&name).unexpected().into()),
+        }
+        Ok(())
+    }
+
+    fn take_file(&mut self, name: &OsString) -> Result<(), Failure> {
+        if name.is_empty() || name.as_encoded_bytes().starts_with(b"-") {
+            return Err(misuse("--report-file needs the name of a file"));
+        }
+        let refuse = |error: &dyn Display| Failure::own(format!("--report-file {name:?} cannot be written: {error}"));
+        self.report.get_or_insert_default().file = Some(checked_file(Path::new(name)).map_err(|error| refuse(&error))?);
+        Ok(())
+    }
+}
+
+fn is_json(name: &OsString) -> bool {
+    name.as_encoded_bytes().ends_with(b".json")
 }
 
 fn misuse(problem: impl Display) -> Failure {

@@ -16,6 +16,10 @@ pub fn prepare(options: &Options) -> Result<(), Failure> {
     if options.lazy_syncs {
         set(fvm_settings::LAZY_SYNCS.name, "1");
     }
+    if let Some(job) = &options.report {
+        set(fvm_settings::REPORT.name, "1");
+        set(fvm_settings::report::JOB, job.value());
+    }
     // The swap itself could only warn, perhaps long after the start.
     if let Some(bad) = fvm_settings::bad_values().next() {
         return Err(Failure::own(bad.to_string()));

@@ -11,7 +11,7 @@ mod stubs;
 use crate::arch::{self, Exit, Frame};
 use crate::call::{Call, Entry};
 use crate::role::Role;
-use crate::{process, report, serve, thread};
+use crate::{observe, process, serve, thread};
 
 #[unsafe(naked)]
 unsafe extern "C" fn pool() {
@@ -42,9 +42,8 @@ extern "C" fn enter(frame: &Frame, index: usize) -> Exit {
         _ => thread::enter(|thread| {
             if entry.name.starts_with("cuda") {
                 call.redirect = Some(redirect::for_this_call());
-                report::start();
             }
-            process::uncancellable(|| serve::run(&call, thread))
+            process::uncancellable(|| observe::around(&call, || serve::run(&call, thread)))
         })
         .flatten(),
     };

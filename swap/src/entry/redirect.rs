@@ -56,7 +56,6 @@ pub unsafe extern "C" fn fvm_cudart_replace_import(
         let (library, name, function) = (find(library)?, text(name)?, function.ok_or(c"the function is null")?);
         let mut imports = library.imports().filter(|import| import.name == name).peekable();
         imports.peek().ok_or(c"the library does not import that function")?;
-        let _one_writer = lock(&PATCHES);
         imports.try_for_each(|import| library.write(import.slot, function as usize)).map_err(|_| UNWRITABLE)
     };
     reason(replace())

@@ -39,9 +39,10 @@ struct State {
     debt: Debt,
 }
 
-/// Whether syncs may be put off, now or later.
+/// Whether syncs may be put off, now or later. For a report they are judged in the same way, and then made after all.
 pub fn is_on() -> bool {
-    settings::get().lazy_syncs && !HAS_ENDED.load(SeqCst)
+    let settings = settings::get();
+    (settings.lazy_syncs || (settings.report && settings.swap && report::is_on())) && !HAS_ENDED.load(SeqCst)
 }
 
 pub fn is_owed() -> bool {
@@ -92,6 +93,7 @@ pub fn before_copy(call: &Call, thread: &Thread, context: Option<Context>, ends:
     match (rule::decide(role, &facts, state.history), marks) {
         (Step::Pass, _) => {}
         (Step::Follow, _) if context.and(stream).is_some_and(|stream| state.debt.follow(stream)) => {}
+        (Step::PutOff, Some(_)) if !settings::get().lazy_syncs => report::note_a_sync_that_could_be_put_off(),
         (Step::PutOff, Some((context, marks))) if state.debt.add(context, &marks) => {
             if !marks.is_empty() {
                 watch::start(thread, Account { pay, stop: |thread| lock(&STATE).stop(thread) });

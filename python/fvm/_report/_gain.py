@@ -8,7 +8,6 @@ from typing import NamedTuple
 FEWEST_PAIRS = 4
 NEGLIGIBLE = 0.01
 """A gain below this is not worth a change."""
-UNCERTAIN = "it may be noise"
 _WIDEST_INTERVAL = 0.1
 
 
@@ -45,7 +44,7 @@ def estimate(pairs: Sequence[Pair]) -> tuple[float | None, str]:
         return None, "too much noise"
     if slack + NEGLIGIBLE < min(1 - math.exp(ratio), waiting):
         return gain(ratio), "DataLoader workers set the pace"
-    return gain(ratio), UNCERTAIN if low == 0 and gain(ratio) >= NEGLIGIBLE else ""
+    return gain(ratio), "it may be noise" if low == 0 and gain(ratio) >= NEGLIGIBLE else ""
 
 
 def _trimmed(values: list[float]) -> tuple[float, float]:

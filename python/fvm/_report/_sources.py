@@ -13,8 +13,9 @@ from fvm import prefix
 
 
 def library_marks() -> tuple[str, ...]:
-    """A file is a library's, and not the user's, if its path holds one of these. PyTorch's import must have begun."""
-    folders = sys.modules["torch"].__path__[0], prefix, sysconfig.get_path("stdlib")
+    """A file is a library's, and not the user's, if its path holds one of these."""
+    torch = getattr(sys.modules.get("torch"), "__spec__", None) or PathFinder.find_spec("torch")
+    folders = *((torch and torch.submodule_search_locations) or ()), prefix, sysconfig.get_path("stdlib")
     generated = "<frozen ", "<eval_with_key>", "/torchinductor_"
     return *(f"{folder}/" for folder in folders), "/site-packages/", "/dist-packages/", *generated
 
@@ -23,7 +24,7 @@ class Sources:
     """Keeps the user's modules that are loaded now. Until `stop`, it is also an import finder that only looks on."""
 
     def __init__(self) -> None:
-        self._marks = library_marks()
+        self.marks = library_marks()
         self._files: dict[str, list[str]] = {}
         for module in list(sys.modules.values()):
             if issubclass(type(module), ModuleType):  # Any attribute, asked for plainly, would load a lazy module.
@@ -44,6 +45,6 @@ class Sources:
         return linecache.getline(file, number).strip()
 
     def _keep(self, file: object) -> None:
-        if isinstance(file, str) and file.endswith(".py") and not any(mark in file for mark in self._marks):
+        if isinstance(file, str) and file.endswith(".py") and not any(mark in file for mark in self.marks):
             with contextlib.suppress(OSError, SyntaxError, ValueError), tokenize.open(file) as text:
                 self._files[file] = text.readlines()

@@ -1,0 +1,71 @@
+//! What lazy syncs did, or would do. Under a report they are rehearsed: each sync is judged, and then made after all.
+
+use std::cell::Cell;
+
+use super::stack;
+use super::state::{End, Origin, PROGRAM, start, state};
+use super::summary::Report;
+use super::tally::Tally;
+use super::{place, words};
+use crate::call::Entry;
+use crate::kind::{Kind, Service};
+use crate::settings;
+
+thread_local!(static COULD_BE_PUT_OFF: Cell<bool> = const { Cell::new(false) });
+
+/// Call this for the sync that this thread is about to make.
+pub fn note_a_sync_that_could_be_put_off() {
+    COULD_BE_PUT_OFF.set(true);
+}
+
+/// The service of the wait that this thread has just made.
+pub fn rehearsed(service: Service) -> Service {
+    if COULD_BE_PUT_OFF.take() { Service::CouldBePutOff } else { service }
+}
+
+/// `entry` is the call that this thread is making, if that is the cause. `is_routine` says that every program does the
+/// same as it exits.
+pub fn note_end_of_laziness(why: String, entry: Option<&'static Entry>, is_routine: bool) {
+    if !settings::get().report {
+        return;
+    }
+    start();
+    let mut stack = None;
+    entry.into_iter().for_each(|entry| stack::with_current(entry, |current| stack = Some(current.clone())));
+    let mut state = state();
+    let syncs_before = state.open.get(&PROGRAM).filter(|_| is_routine).map(|it| count(it.tallies.iter()).0);
+    state.end_of_laziness.get_or_insert(End { why, stack, syncs_before });
+}
+
+/// The stream and device syncs, and those of them that were put off or could have been.
+fn count<'a>(tallies: impl Iterator<Item = (&'a (Origin, Kind), &'a Tally)>) -> (u64, u64) {
+    let syncs = tallies.filter(|((_, kind), _)| matches!(kind, Kind::Stream | Kind::Device));
+    syncs.fold((0, 0), |(all, put_off), (_, tally)| {
+        (all + tally.calls(), put_off + tally.served(Service::PutOff) + tally.served(Service::CouldBePutOff))
+    })
+}
+
+pub fn explain<'a>(
+    tallies: impl Iterator<Item = (&'a (Origin, Kind), &'a Tally)>,
+    end: Option<End>,
+    report: &Report,
+) -> Vec<String> {
+    let (syncs, put_off) = count(tallies);
+    let why = end.filter(|end| end.syncs_before != Some(syncs)).map(|End { why, stack, .. }| {
+        match place::name_all(stack.as_slice()).first() {
+            Some(place) => words::printable(&format!("{why}: {} at {}", place.call, words::quote(&place.user))),
+            None => format!("{why}."),
+        }
+    });
+    if !settings::get().lazy_syncs {
+        let loop_syncs =
+            report.lines.iter().any(|row| row.kind == "sync" && row.address.is_some() && row.loop_share.is_some());
+        let outcome = if put_off == 0 { "would never start" } else { "would end" };
+        return Vec::from_iter(why.filter(|_| loop_syncs).map(|why| format!("lazy syncs {outcome} because {why}")));
+    }
+    let outcome = if put_off == 0 { "never started" } else { "ended" };
+    let why = why.or((put_off == 0).then(|| "the program made no long run of short syncs.".into()));
+    let mut lines = vec![format!("lazy syncs put off {put_off} of {syncs} syncs.")];
+    lines.extend(why.map(|why| format!("lazy syncs {outcome} because {why}")));
+    lines
+}
