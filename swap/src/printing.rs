@@ -51,6 +51,11 @@ pub fn ask(context: Context) -> Printing {
     }
 }
 
+/// Whether this thread's last question about `context` found that it can print. This calls no driver.
+pub fn is_known_to_print(context: Context) -> bool {
+    LAST.get().is_some_and(|(id, _)| id == context.id)
+}
+
 fn event_of(Context { driver, id, .. }: Context) -> Option<Event> {
     let mut events = lock(&EVENTS);
     let event = events.get(&id).copied().or_else(|| driver.relaxed(|| driver.new_event()))?;

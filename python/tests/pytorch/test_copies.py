@@ -17,21 +17,27 @@ def eight(torch):
     return torch.arange(8, dtype=torch.int32).cuda()
 
 
-def downloads(torch, driver):
-    ways = {
-        "tolist": lambda x: x.tolist(),
-        "cpu": lambda x: x.cpu(),
-        "into pinned memory": lambda x: torch.empty(x.shape, dtype=x.dtype, pin_memory=True).copy_(x),
-    }
-    with_kernels = {"nonzero": lambda x: x.nonzero(), "a mask": lambda x: x[x > 2], "unique": torch.unique}
-    return ways if driver.is_standin else ways | with_kernels
+# It needs a process in which no kernel that can assert has run.
+DOWNLOADS = """
+import abi, torch
+ways = [lambda x: x.tolist(), lambda x: x.cpu(), lambda x: torch.empty(8, dtype=x.dtype, pin_memory=True).copy_(x)]
+ways += [] if driver.is_standin else [lambda x: x.nonzero()]
+eight = torch.arange(8, dtype=torch.int32).cuda()
+
+def reads(way):
+    before = abi.device_reads()
+    way(eight)
+    return abi.device_reads() - before
+
+for change in (fvm.torch.install, fvm.torch.uninstall):
+    change()
+    print({reads(way) for way in ways})
+"""
 
 
-def test_small_downloads_are_reads_only_while_the_swap_is_in(torch, driver, eight):
-    for name, way in downloads(torch, driver).items():
-        assert reads_in(way, eight) == 0, name
-        with swapped():
-            assert reads_in(way, eight) > 0, name
+def test_small_downloads_are_reads_only_while_the_swap_is_in(torch):
+    run = with_driver(DOWNLOADS)
+    assert run.stdout == "{1}\n{0}\n", run.stderr
 
 
 def test_values_and_exceptions_of_downloads_match(torch, driver):
@@ -44,6 +50,16 @@ def test_values_and_exceptions_of_downloads_match(torch, driver):
     stock = outcomes()
     with swapped():
         assert outcomes() == stock
+
+
+@pytest.mark.usefixtures("gpu")
+def test_ops_that_read_a_count_give_what_stock_gives(torch, eight):
+    def results():
+        return [each.tolist() for each in (eight.nonzero(), eight[eight > 2], torch.unique(eight // 2))]
+
+    stock = results()
+    with swapped():
+        assert results() == stock
 
 
 def test_a_download_and_an_upload_are_barriers(torch, driver, eight):

@@ -93,6 +93,20 @@ print(waits_in_100_reads(), flush=True), say(), print(waits_in_100_reads() >= 10
     assert run.stdout == "0\nprinted\nTrue\n", run.stderr
 
 
+def test_a_copy_to_pinned_memory_is_left_to_pytorch_once_a_kernel_can_print(torch, driver):
+    code = """
+import abi
+pinned = torch.empty((), pin_memory=True)
+def reads(copy):
+    before = abi.device_reads()
+    assert copy() == 1
+    return abi.device_reads() - before
+say(), number.tolist()
+print(reads(number.tolist), reads(lambda: pinned.copy_(number)), file=sys.stderr)
+"""
+    assert with_driver(PRINTING + code).stderr == "1 0\n"
+
+
 @pytest.mark.parametrize("read", ["item", "tolist"])
 def test_the_driver_waits_too_while_the_default_pool_holds_memory(torch, driver, read):
     if not driver.is_standin:

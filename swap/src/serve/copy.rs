@@ -119,7 +119,9 @@ impl Copy<'_> {
             lazy::after_download();
             ledger::finish(self.thread, context, Some(self.stream), false);
         };
-        if fits_a_read && self.read(context, wait.start) {
+        // A read with a flush behind it is slower than PyTorch's own copy to pinned memory and its sync.
+        let is_slower = self.paired_sync.is_some() && to == Memory::Pinned && printing::is_known_to_print(context);
+        if fits_a_read && !is_slower && self.read(context, wait.start) {
             has_arrived();
             return self.finish(Wait { service: Service::Read, ..wait }, SUCCESS, Rest::Nothing);
         }
