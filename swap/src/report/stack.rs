@@ -3,6 +3,7 @@
 //! Unwinding takes over 6 µs, so a thread unwinds each of its stacks only once, and notes where the return addresses
 //! lay. A later wait at the same depth that finds the same addresses there has the same stack.
 
+use std::arch::asm;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -46,8 +47,7 @@ thread_local!(static KNOWN: RefCell<BTreeMap<usize, Vec<Known>>> = const { RefCe
 
 #[inline(never)]
 pub fn with_current(entry: &'static Entry, then: impl FnOnce(&Arc<Stack>)) {
-    let marker = 0u8;
-    let depth = std::hint::black_box(&raw const marker) as usize;
+    let depth = stack_pointer();
     // A thread that is exiting may have lost its cache, and then its wait is not counted.
     let _ = KNOWN.try_with(|known| {
         let known = &mut *known.borrow_mut();
@@ -69,6 +69,20 @@ pub fn with_current(entry: &'static Entry, then: impl FnOnce(&Arc<Stack>)) {
             known.entry(depth).or_default().push(Known { slots, stack });
         }
     });
+}
+
+/// A local's address would not do, since AddressSanitizer keeps locals on the heap.
+#[inline(always)]
+fn stack_pointer() -> usize {
+    let pointer;
+    // SAFETY: it only reads a register.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!("mov {}, rsp", out(reg) pointer);
+        #[cfg(target_arch = "aarch64")]
+        asm!("mov {}, sp", out(reg) pointer);
+    }
+    pointer
 }
 
 /// Returns the stack above `depth`, and its slots if all were found.
