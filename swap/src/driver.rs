@@ -10,7 +10,8 @@ use std::sync::OnceLock;
 
 use cudarc::driver::sys::CUpointer_attribute::*;
 use cudarc::driver::sys::{
-    CUctx_flags, CUdevice_attribute, CUevent_flags, CUlimit, CUmemorytype, CUresult, CUstreamCaptureMode,
+    CUctx_flags, CUdevice_attribute, CUevent_flags, CUlimit, CUmemPool_attribute, CUmemorytype, CUresult,
+    CUstreamCaptureMode,
 };
 
 use crate::loader::{self, Handle};
@@ -173,8 +174,8 @@ impl Driver {
 
     /// Whether the device's default memory pool holds more than its release threshold.
     pub fn default_pool_may_shrink(&self, ordinal: i32) -> bool {
-        const RELEASE_THRESHOLD: u32 = 4;
-        const RESERVED_MEM_CURRENT: u32 = 5;
+        const RELEASE_THRESHOLD: u32 = CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD as u32;
+        const RESERVED_MEM_CURRENT: u32 = CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT as u32;
         // SAFETY: no precondition.
         let Some(pool) = output(|pool| unsafe { (self.cuDeviceGetDefaultMemPool)(pool, ordinal) }) else {
             return false;
