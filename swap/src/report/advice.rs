@@ -64,7 +64,7 @@ const REMEDIES: &[(&str, &str)] = &[
      "The number or the index is uploaded each time. Set an element with v[3].fill_(1.0), and keep an index on the device."),
 
     ("kind:copy in:jax/_src/array.py", "Keep the array, and convert it a step later or after the loop."),
-    ("is:python kind:item call:<condition>|bool", "Choose on the device with torch.where, or test only every few steps."),
+    ("is:python kind:item call:<condition>|bool", "Choose on the device with torch.where or cupy.where, or test only every few steps."),
     ("is:python kind:item is:close", "Read each with fvm.lazy_item, or read these values together with fvm.items."),
     ("is:python kind:item call:item|items|float|int|complex",
      "Read it with fvm.lazy_item, or start it with fvm.item_async and take its result a step later."),
@@ -77,7 +77,7 @@ const REMEDIES: &[(&str, &str)] = &[
     ("is:python kind:cpu|tolist", LATER),
     ("is:python kind:copy call:copy_", LATER),
     ("is:python call:synchronize|_cuda_synchronize|block_until_ready|batched_block_until_ready", "Leave it if it times something or guards memory, and otherwise remove it."),
-    ("is:python", "This call needs a value on the host, and fvm knows no remedy but to make it less often."),
+    ("is:python", "fvm knows no remedy for this wait, but to make the call less often."),
 
     ("call:cublas*",
      "Keep the result on the device, with cublasSetPointerMode(handle, CUBLAS_POINTER_MODE_DEVICE), and copy only what the host needs."),
