@@ -71,7 +71,7 @@ TEST_WITH(ON_STANDIN | ISOLATED, a_library_such_as_the_video_encoder_ends_lazy_s
   const std::string plugin = getenv("DIRECT_PLUGIN");
   program.produce_lazily();
   CHECK(dlopen((plugin.substr(0, plugin.rfind('/')) + "/libnvidia-encode.so").c_str(), RTLD_NOW));
-  MUST(store(program.first, program.result, kNew, kSlow));
+  program.store_slowly(program.first, program.result);
   CHECK(!program.is_put_off(Sync::stream));
 }
 
