@@ -57,7 +57,8 @@ fn obstacle_in(path: &Path) -> Option<&'static str> {
 }
 
 /// AddressSanitizer refuses to start behind a preloaded library, in case that library replaces `malloc`. The swap does
-/// not. The user's own options come last, so they win.
+/// not, and says so through `__asan_default_options`, but a program's own function of that name would hide the swap's.
+/// The user's options come last, so they win.
 fn let_address_sanitizer_start() {
     let before = env::var_os("ASAN_OPTIONS").unwrap_or_default();
     if !before.to_string_lossy().contains("verify_asan_link_order") {
