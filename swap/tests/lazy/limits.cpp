@@ -135,7 +135,7 @@ LAZY_TEST(the_sync_behind_an_async_copy_from_pageable_memory_is_real) {
   Program program;
   program.settle();
   MUST(cudaMemcpyAsync(program.other, &kNew, 4, cudaMemcpyHostToDevice, program.first));
-  MUST(store(program.first, program.result, kNew, kSlow));
+  program.store_slowly(program.first, program.result);
   CHECK(!program.is_put_off(Sync::stream));
   program.produce_lazily();
 }
@@ -146,7 +146,7 @@ LAZY_TEST(the_sync_behind_a_free_to_a_pool_is_real) {
   MUST(cudaMallocAsync(&pooled, 4, program.first));
   program.settle();
   MUST(cudaFreeAsync(pooled, program.first));
-  MUST(store(program.first, program.result, kNew, kSlow));
+  program.store_slowly(program.first, program.result);
   CHECK(!program.is_put_off(Sync::stream));
   program.produce_lazily();
 }
@@ -170,7 +170,7 @@ LAZY_TEST(a_later_sync_of_earlier_work_does_not_forget_the_debt) {
   Program program;
   program.settle();
   MUST(store(program.second, program.other, 1));
-  MUST(store(program.first, program.result, kNew, kSlow));
+  program.store_slowly(program.first, program.result);
   program.sync_lazily();
   MUST(cudaStreamSynchronize(program.second));
   CHECK_EQ(download(program.result, program.second), kNew);

@@ -6,6 +6,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <cinttypes>
@@ -169,13 +170,15 @@ class RandomProgram {
   void needless_syncs(int count) {
     int stream = any_stream();
     Buffer &buffer = any_buffer();
-    const bool hops = below(4) == 0;
+    // Many programs sync twice: once in a library's call, and again to check for errors.
+    const bool hops = below(4) == 0, twice = below(2);
     for (int i = 0; i < count; ++i) {
       if (hops) stream = any_stream();
       use(buffer, stream);
       if (i == count - 1) delay(stream, below(200'000));
       enqueue_add(stream, buffer, buffer, 1);
       sync(stream);
+      if (twice) sync(stream);
     }
   }
 
@@ -252,9 +255,10 @@ class RandomProgram {
     open(stream);
   }
 
+  // In a long program the runs of needless syncs grow longer too.
   void ordinary_step() {
     const uint32_t choice = below(32);
-    if (choice < 2) return needless_syncs(20 + below(200));
+    if (choice < 2) return needless_syncs(20 + below(200 + std::min<uint64_t>(syncs_ / 1000, 2000)));
     if (choice < 8) return needless_syncs(1 + below(4));
     if (choice < 19) return compute(any_stream());
     if (choice < 25) return look_at(any_buffer());
