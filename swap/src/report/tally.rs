@@ -150,7 +150,8 @@ impl Loop {
     pub fn find(mut spans: Vec<Span>) -> Option<Self> {
         let fewest = spans.iter().map(|span| span.calls).max()?.min(MANY);
         spans.retain(|span| span.calls >= fewest);
-        let weight = |span: &Span| span.length() * (span.calls as f64).ln();
+        // An integer logarithm spares every program the loading of libm.
+        let weight = |span: &Span| span.length() * f64::from(span.calls.ilog2());
         let main = *spans.iter().max_by(|one, other| weight(one).total_cmp(&weight(other)))?;
         spans.retain(|span| span.length() >= main.length() / 4.0 && span.calls >= main.calls / 100);
 
