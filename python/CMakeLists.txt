@@ -20,7 +20,7 @@ install(TARGETS _native DESTINATION .)
 install(FILES native/report/idle.ptx DESTINATION _report)
 
 # Beside the package, and not in it: Python runs these as it starts.
-install(FILES _fvm_startup.py fvm_torch.pth fvm_torch.start DESTINATION "${SKBUILD_PLATLIB_DIR}")
+install(FILES _fvm_hooks.py _fvm_startup.py fvm_torch.pth fvm_torch.start DESTINATION "${SKBUILD_PLATLIB_DIR}")
 
 # pip puts this copy of the command on the PATH. It finds the swap in the package.
 get_directory_property(command DIRECTORY .. DEFINITION fvm_command)

@@ -2,10 +2,9 @@
 
 import sys
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any, overload
 
-from fvm import _driver, _frameworks, _lazy, _native, _tree, torch
+from fvm import _driver, _frameworks, _lazy, _native, _prefix, _tree, torch
 from fvm._lazy import LazyNumber
 from fvm._native import Error, Pending
 
@@ -25,7 +24,7 @@ __all__ = [
 
 __version__ = _native.version
 
-prefix = Path(__file__).parent
+prefix = _prefix.prefix
 """Where the library, its headers and its CMake package are installed: a value for ``CMAKE_PREFIX_PATH``."""
 
 

@@ -54,7 +54,7 @@ def site_python(tmp_path_factory):
     home = tmp_path_factory.mktemp("venv")
     venv.create(home, symlinks=True)
     (packages,) = home.glob("lib/python*/site-packages")
-    for name in ("fvm", "_fvm_startup.py", "fvm_torch.pth", "fvm_torch.start"):
+    for name in ("fvm", "_fvm_hooks.py", "_fvm_startup.py", "fvm_torch.pth", "fvm_torch.start"):
         (packages / name).symlink_to(fvm.prefix.parent / name)
     (packages / "others.pth").write_text("\n".join(site.getsitepackages()))
     return home / "bin/python"

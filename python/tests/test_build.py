@@ -78,7 +78,7 @@ def test_without_an_adapter_the_swap_warns_once_and_is_in_while_build_fails(jobs
 def test_a_pytorch_that_cannot_be_redirected_gets_the_adapter_and_a_warning(jobs):
     jobs.set_torch("2.11.0", library="libcudart.so.13")
     run = jobs.launch("-c", PROGRAM)
-    assert (run.stdout, run.stderr.count("fvm: warning: the swap reaches only item()")) == (SWAPPED, 1)
+    assert (run.stdout, run.stderr.count("fvm: warning: PyTorch runs under the adapter alone")) == (SWAPPED, 1)
 
 
 def test_a_job_with_no_standard_error_runs(jobs):

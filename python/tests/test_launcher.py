@@ -10,8 +10,8 @@ import fvm
 # It prints what a program can know about how it was started, and then fails.
 PROGRAM = """
 import sys
-early = sorted(set(sys.modules) - {"_fvm_startup", "warnings", "os", "os.path", "posixpath", "genericpath", "stat",
-                                   "_stat", "_collections_abc", "errno"})
+early = sorted(set(sys.modules) - {"_fvm_hooks", "_fvm_startup", "warnings", "os", "os.path", "posixpath",
+                                   "genericpath", "stat", "_stat", "_collections_abc", "errno"})
 import atexit, os, pickle, traceback
 os.environ["OMP_NUM_THREADS"] = "3"
 import torch
@@ -92,7 +92,8 @@ def test_a_program_that_never_imports_pytorch_ends_as_under_python(jobs, argumen
 def test_it_works_from_a_folder_that_holds_the_package(tmp_path):
     jobs = Jobs(tmp_path)
     shutil.copytree(fvm.prefix, tmp_path / "fvm")
-    shutil.copy(fvm.prefix.parent / "_fvm_startup.py", tmp_path)
+    for module in fvm.prefix.parent.glob("_fvm_*.py"):
+        shutil.copy(module, tmp_path)
     jobs.write("job/train.py", "import torch")
     assert jobs.launch("job/train.py", PYTHONPATH=tmp_path / "library").stdout == "swapped\n"
 

@@ -38,7 +38,7 @@ def interpreter(*minors):
 
 def test_a_module_built_where_none_is_immortal_runs_where_it_is_not(tmp_path):
     (_, headers), (old, _) = interpreter(12, 13), interpreter(10, 11)
-    for entry in [*fvm.prefix.glob("*.py"), fvm.prefix / "torch", fvm.prefix.parent / "_fvm_startup.py"]:
+    for entry in [*fvm.prefix.glob("*.py"), fvm.prefix / "torch", *fvm.prefix.parent.glob("_fvm_*.py")]:
         link = tmp_path / entry.relative_to(fvm.prefix.parent)
         link.parent.mkdir(exist_ok=True)
         link.symlink_to(entry)

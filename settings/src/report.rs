@@ -9,7 +9,7 @@ use std::path::{self, Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use std::{env, process};
 
-/// It holds the fields of a [`Job`] in their order, with spaces between. `python/_fvm_startup.py` knows it too.
+/// It holds the fields of a [`Job`] in their order, with spaces between. `python/_fvm_hooks.py` knows it too.
 pub const JOB: &str = "FVM_REPORT_JOB";
 
 pub struct Job {

@@ -8,7 +8,7 @@ import time
 import warnings
 from dataclasses import dataclass
 
-import _fvm_startup
+import _fvm_hooks
 from fvm._report import _watch
 from fvm.torch import _swap
 
@@ -95,14 +95,14 @@ class Report:
                 Line(**row | {"library": row["library"] and Source(**row["library"])}) for row in content["lines"]
             ]
             for message in messages:
-                _fvm_startup.say(message)
+                _fvm_hooks.say(message)
 
 
 class ProgramReport:
     """Each Python process of a program that prints a report has one, from its first import to its exit."""
 
     def __init__(self) -> None:
-        _, _, what_if, seconds, *_ = os.environ.get(_fvm_startup.JOB, "0 0 0 0").split(" ")
+        _, _, what_if, seconds, *_ = os.environ.get(_fvm_hooks.JOB, "0 0 0 0").split(" ")
         self._seconds, self._ending = float(seconds), threading.Lock()
         self._watch = _watch.Watch(is_program=True, what_if=what_if == "1")
         self.watch_pytorch, self.sources = self._watch.watch_pytorch, self._watch.sources
@@ -129,4 +129,4 @@ class ProgramReport:
             name = os.path.basename(sys.argv[0]) if sys.argv else "Python"
             ended = self._watch.finish(f"{name} (process {os.getpid()})")
             for message in ended[1] if ended else ():
-                _fvm_startup.say_directly(message)
+                _fvm_hooks.say_directly(message)

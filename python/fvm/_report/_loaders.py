@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import _fvm_startup
+import _fvm_hooks
 
 
 @functools.cache
@@ -24,11 +24,11 @@ def watch() -> Callable[[], None]:
     stock = worker._worker_loop
     # multiprocessing pickles a partial without its attributes, so a spawned worker finds its own stock loop.
     worker._worker_loop = functools.update_wrapper(functools.partial(_timed_loop, busy()), stock, assigned=())
-    sys.path.append(_fvm_startup.FOLDER)  # A spawned worker imports this module.
+    sys.path.append(_fvm_hooks.FOLDER)  # A spawned worker imports this module.
 
     def stop() -> None:
         worker._worker_loop = stock
-        _fvm_startup.take_folder_off_the_path()
+        _fvm_hooks.take_folder_off_the_path()
 
     return stop
 

@@ -9,7 +9,7 @@ from importlib.machinery import PathFinder
 from types import ModuleType
 from typing import Any
 
-from fvm import prefix
+from fvm._prefix import prefix
 
 
 def library_marks() -> tuple[str, ...]:

@@ -7,7 +7,7 @@ import os
 import warnings
 from typing import TYPE_CHECKING
 
-import _fvm_startup
+import _fvm_hooks
 from fvm.torch import _swap
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ def install() -> None:
     """Imports PyTorch and swaps fvm in, if it is not in yet. Raises RuntimeError if it cannot.
 
     The first use compiles an adapter for the installed PyTorch, and caches it. Without a compiler it gives a
-    RuntimeWarning, and the swap does without: ``item()`` then gains less. Under FVM_SWAP=0 it swaps nothing.
+    RuntimeWarning, and only the other waits gain. Under FVM_SWAP=0 it installs nothing.
     """
     if shortfall := _swap.install():
         warnings.warn(f"fvm: {shortfall}", RuntimeWarning, stacklevel=2)
@@ -49,7 +49,7 @@ def report(*, what_if: bool = False, file: "str | os.PathLike[str] | None" = Non
 
 def load_ipython_extension(_shell: object) -> None:
     """``%load_ext fvm.torch`` does what FVM_TORCH=1 does."""
-    _fvm_startup.arm()
+    _fvm_hooks.arm(_swap.install_and_say)
 
 
 def unload_ipython_extension(_shell: object) -> None:

@@ -16,7 +16,7 @@ import difflib
 import re
 import sys
 
-import _fvm_startup
+import _fvm_hooks
 from fvm.torch import _launch
 
 _NAMES = ("--report", "--what-if", "--report-file", "--report-for", "--build", "--help")
@@ -25,7 +25,7 @@ _PYTHONS_OPTIONS = ("--", "--version", "--help-env", "--help-xoptions", "--help-
 
 
 def build() -> None:
-    _fvm_startup.disarm()
+    _fvm_hooks.disarm()
     try:
         from fvm.torch import _build
 
@@ -94,7 +94,7 @@ def main() -> None:
         reports = True
     settings = {"FVM_TORCH": "1"}
     if reports:
-        settings = _fvm_startup.report_variables(what_if=what_if, seconds=seconds, file=file) | _launch.preload()
+        settings = _fvm_hooks.report_variables(what_if=what_if, seconds=seconds, file=file) | _launch.preload()
     _launch.become_python(arguments, settings)
 
 

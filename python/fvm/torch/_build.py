@@ -20,8 +20,8 @@ from types import ModuleType
 
 import torch
 
-from _fvm_startup import say
-from fvm import prefix
+from _fvm_hooks import say
+from fvm._prefix import prefix
 
 _SOURCES = prefix / "share/fvm/pytorch"
 # A preloaded swap knows the adapter by this name, and so does not take its calls of the driver for the program's.

@@ -11,26 +11,25 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-import _fvm_startup
+import _fvm_hooks
+from fvm._prefix import prefix
 
 
 def become_python(arguments: list[str], settings: dict[str, str]) -> NoReturn:
     arguments = [*_words_before_the_launcher(), *arguments]
     environment = _first_environment() | settings
     flags = _flags(arguments)
-    if "S" in flags or _fvm_startup.FOLDER not in site.getsitepackages():  # So the .pth file may not be read.
+    if "S" in flags or _fvm_hooks.FOLDER not in site.getsitepackages():  # So the .pth file may not be read.
         if not flags & {"E", "I"}:
-            arguments.insert(0, f"-W{_fvm_startup.WARNING_OPTION}")
-            environment["PYTHONPATH"] = os.pathsep.join(filter(None, [_fvm_startup.FOLDER, os.getenv("PYTHONPATH")]))
+            arguments.insert(0, f"-W{_fvm_hooks.WARNING_OPTION}")
+            environment["PYTHONPATH"] = os.pathsep.join(filter(None, [_fvm_hooks.FOLDER, os.getenv("PYTHONPATH")]))
         else:
-            _fvm_startup.warn("Under -E or -I, the swap needs fvm in site-packages, and no -S")
+            _fvm_hooks.warn("Under -E or -I, the swap needs fvm in site-packages, and no -S")
     os.execve(sys.executable, [sys.orig_argv[0], *arguments], environment)
 
 
 def preload() -> dict[str, str]:
     """Puts the swap under the driver's calls, as `fvm run` does, so that a report sees every library's waits."""
-    from fvm import prefix
-
     swap, others = str(prefix / "lib/libfvm_cudart.so"), os.environ.get("LD_PRELOAD", "")
     if "libfvm_cudart.so" in others or re.search("[ :$]", swap):  # LD_PRELOAD cannot name such a path.
         return {}

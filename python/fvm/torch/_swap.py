@@ -1,7 +1,7 @@
-"""The swap's two halves, of which either works alone.
+"""Puts fvm under PyTorch by two means, of which either works alone.
 
-The adapter replaces the kernel behind ``item()``, and has to be compiled. libfvm_cudart.so takes the copies and syncs
-that PyTorch's libraries ask of the CUDA runtime.
+The adapter replaces the kernel behind ``item()``, and has to be compiled. The swap, libfvm_cudart.so, takes the copies
+and syncs that PyTorch's libraries ask of the CUDA runtime, once those libraries have been redirected to it.
 """
 
 import functools
@@ -9,7 +9,8 @@ import os
 from ctypes import CDLL, c_char_p, c_void_p, cast
 from types import ModuleType
 
-import _fvm_startup
+import _fvm_hooks
+from fvm._prefix import prefix
 
 installed = False
 adapter: ModuleType | None = None
@@ -23,13 +24,13 @@ _PROFILER_ENABLED = "_ZN5torch8profiler4impl15profilerEnabledEv"
 
 
 def install() -> str | None:
-    """Returns a warning, the first time that only one half works. Raises RuntimeError if neither does."""
+    """Returns a warning, the first time that only one of the two works. Raises RuntimeError if neither does."""
     global installed, adapter, _why_no_adapter, _has_warned
-    _fvm_startup.disarm()
+    _fvm_hooks.disarm()
     from fvm.torch import _build  # It imports PyTorch, which importing fvm must not.
 
     if _is_turned_off():
-        _fvm_startup.swapped()
+        _tell_of_the_install()
         return None
     _build.check_version()
     if not adapter and not _why_no_adapter:
@@ -37,31 +38,46 @@ def install() -> str | None:
             adapter = _build.load()
         except RuntimeError as error:
             _why_no_adapter = str(error)
-    shortfall = None if adapter else f"the swap is in without its adapter, so item() gains less. {_why_no_adapter}"
+    shortfall = (
+        None
+        if adapter
+        else f"PyTorch runs under the swap but without the adapter, so item() gains nothing. {_why_no_adapter}"
+    )
     try:
         redirect()
     except RuntimeError as error:
         if not adapter:
             raise RuntimeError(f"{error}. {_why_no_adapter}") from None
-        shortfall = f"the swap reaches only item() and its like. {error}"
+        shortfall = f"PyTorch runs under the adapter alone, so only item() and its like gain. {error}"
     if adapter:
         adapter.install()
     installed = True
-    _fvm_startup.swapped()
+    _tell_of_the_install()
     if _has_warned:
         return None
     _has_warned = bool(shortfall)
     return shortfall
 
 
+def install_and_say() -> None:
+    """For a program that has not asked for fvm itself, and may have told `warnings` to raise."""
+    if shortfall := install():
+        _fvm_hooks.say(f"warning: {shortfall}")
+
+
+def _tell_of_the_install() -> None:
+    for callback in _fvm_hooks.after_install:
+        callback()
+
+
 @functools.cache
 def _is_turned_off() -> bool:
-    return _fvm_startup.switch("FVM_SWAP") is False
+    return _fvm_hooks.switch("FVM_SWAP") is False
 
 
 def uninstall() -> None:
     global installed
-    _fvm_startup.disarm()
+    _fvm_hooks.disarm()
     if adapter:
         adapter.uninstall()
     if cudart.cache_info().currsize:
@@ -86,8 +102,6 @@ def redirect() -> None:
 @functools.cache
 def cudart() -> CDLL:
     """libfvm_cudart.so, as fvm_cudart.h declares it. A preloaded one is used, or each wait would count twice."""
-    from fvm import prefix
-
     is_preloaded = hasattr(CDLL(None), "fvm_cudart_report")
     library = CDLL(None if is_preloaded else str(prefix / "lib/libfvm_cudart.so"))
     library.fvm_cudart_redirect.argtypes = c_char_p, c_void_p
