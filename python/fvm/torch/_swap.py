@@ -38,11 +38,7 @@ def install() -> str | None:
             adapter = _build.load()
         except RuntimeError as error:
             _why_no_adapter = str(error)
-    shortfall = (
-        None
-        if adapter
-        else f"PyTorch runs under the swap but without the adapter, so item() gains nothing. {_why_no_adapter}"
-    )
+    shortfall = None if adapter else f"without the adapter, item() gains little or nothing. {_why_no_adapter}"
     try:
         redirect()
     except RuntimeError as error:
