@@ -3,6 +3,7 @@
 
 EXPORT CUresult cuDeviceGetDefaultMemPool(void **pool, CUdevice) {
   ENTER();
+  TRY(check_unsafe_call());
   if (!driver.memory_pools) return CUDA_ERROR_NOT_SUPPORTED;
   *pool = &driver;
   return CUDA_SUCCESS;
@@ -10,6 +11,7 @@ EXPORT CUresult cuDeviceGetDefaultMemPool(void **pool, CUdevice) {
 
 EXPORT CUresult cuMemPoolGetAttribute(void *, int attribute, uint64_t *value) {
   ENTER();
+  TRY(check_unsafe_call());
   constexpr int kReleaseThreshold = 4, kReservedNow = 5;
   if (attribute != kReleaseThreshold && attribute != kReservedNow) misuse("the stand-in lacks that pool attribute");
   *value = 0;

@@ -161,7 +161,7 @@ impl Copy<'_> {
             printing,
             // A redirect does not see the frees of other libraries, so it asks the pool that they most likely use.
             has_freed_to_a_pool: pools::take_turn(self.stream)
-                || (self.call.redirect.is_some() && driver.default_pool_may_shrink(context.ordinal)),
+                || (self.call.redirect.is_some() && !is_capturing && driver.default_pool_may_shrink(context.ordinal)),
             queries_streams: query::program_asks() || asks_unseen(),
             safe_transport: by_kernel.as_ref().map(|_| settings::get().transport),
         }) else {
