@@ -14,6 +14,8 @@ pub struct Entry {
     pub function: Function,
     /// The address of the driver's function, or of the runtime's for a redirected library.
     pub original: usize,
+    /// Takes each call. It returns the call's code, or `None` if the call must still go to the original.
+    pub handler: fn(Call) -> Option<Code>,
 }
 
 /// Whoever builds one vouches that the arguments are the program's own, and that the role is not `Opaque`.

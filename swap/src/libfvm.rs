@@ -14,6 +14,9 @@ use crate::loader::{self, Handle};
 use crate::process::{self, Waiting};
 use crate::{elf, settings};
 
+/// The size of a slot of `libfvm`'s. A larger read is no faster than the driver's copy.
+pub const MOST_READ: usize = 512;
+
 const OK: i32 = 0;
 const CPU: Device = Device { kind: 1, id: 0 };
 const CUDA: i32 = 2;

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use crate::call::{Call, Entry};
 use crate::driver::{Code, LEGACY, SUCCESS, Stream};
 use crate::kind::{Kind, Service};
+use crate::libfvm::MOST_READ;
 use crate::report;
 use crate::role::{Opaque, Role};
-use crate::serve::MOST_READ;
 
 type Observer = Option<unsafe extern "C" fn(kind: Kind, stream: Stream, ended: bool)>;
 static OBSERVER: AtomicUsize = AtomicUsize::new(0);

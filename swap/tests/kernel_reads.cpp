@@ -18,13 +18,19 @@ bool reads_by_kernel(cudaStream_t stream, const uint32_t *source) {
   return counters().reads_by_kernel > before;
 }
 
+// On a busy machine most waits are long, so this may take many reads. The harness ends a case in which none comes.
+void await_a_read_by_kernel(cudaStream_t stream, const uint32_t *source) {
+  while (!reads_by_kernel(stream, source)) {
+  }
+}
+
 struct Polling {
   const int opened = (open_device_with("FVM_TRANSPORT", "kernel"), 0);
   const cudaStream_t resident = new_stream(cudaStreamNonBlocking), polled = new_stream(cudaStreamNonBlocking);
   uint32_t *const word = new_words(7);
   Gate gate;
 
-  Polling() { CHECK(reads_by_kernel(polled, word)); }
+  Polling() { await_a_read_by_kernel(polled, word); }
 
   void fill_the_device() { gate.close(resident, blocks_to_fill_device(), 1024); }
 
@@ -43,7 +49,7 @@ TEST_WITH(UNOPENED, reads_copy_while_another_streams_kernel_fills_the_device) {
   Polling program;
   program.fill_the_device();
   program.poll_and_open();
-  CHECK(reads_by_kernel(program.polled, program.word));
+  await_a_read_by_kernel(program.polled, program.word);
 }
 
 TEST_WITH(UNOPENED, the_same_if_that_stream_has_been_destroyed) {
@@ -65,7 +71,7 @@ TEST_WITH(ON_STANDIN | UNOPENED, a_second_threads_first_launch_waits_for_a_read_
   // After a wait that a busy machine has made long, the next read is a copy, and the case tries again.
   for (bool is_by_kernel = false; !is_by_kernel;) {
     Gate gate;
-    CHECK(reads_by_kernel(program.polled, program.word));
+    await_a_read_by_kernel(program.polled, program.word);
     const fvm_counters before = counters();
     std::thread opener([&] {
       while (counters().sleeps == before.sleeps) usleep(1000);
@@ -98,13 +104,13 @@ TEST_WITH(UNOPENED, reads_copy_until_their_thread_has_launched) {
 TEST_WITH(UNOPENED, another_threads_copies_do_not_end_reads_by_kernel) {
   Polling program;
   on_a_new_thread([&] { MUST(cudaMemcpy(program.word, pageable, 4, cudaMemcpyHostToDevice)); });
-  CHECK(reads_by_kernel(program.polled, program.word));
+  await_a_read_by_kernel(program.polled, program.word);
 }
 
 TEST_WITH(UNOPENED, a_stream_that_is_never_synced_does_not_end_them_either) {
   Polling program;
   MUST(store(program.resident, program.word + 1, 1));
-  CHECK(reads_by_kernel(program.polled, program.word));
+  await_a_read_by_kernel(program.polled, program.word);
 }
 
 TEST_WITH(UNOPENED, reads_copy_once_a_library_can_launch_unseen) {
@@ -155,7 +161,7 @@ TEST_WITH(ISOLATED, by_default_reads_behind_running_work_come_by_kernel) {
 TEST_WITH(UNOPENED, a_kernel_can_read_a_symbol) {
   Polling program;
   MUST(store(program.polled, table_address() + 1, 9));
-  CHECK(reads_by_kernel(program.polled, table_address() + 1));
+  await_a_read_by_kernel(program.polled, table_address() + 1);
   CHECK_EQ(pageable[0], 9);
 }
 

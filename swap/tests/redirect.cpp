@@ -121,8 +121,12 @@ PAIR_TEST(once_a_kernel_can_print_a_wait_of_the_drivers_follows_each_read) {
   for (int i = 0; i < 40; ++i) framework.copy_and_sync(download(pinned, source));
   CHECK_EQ(syncs() + standin()->calls("cuEventSynchronize"), 0);
   reinterpret_cast<void (*)()>(driver_symbol("standin_kernel_printf"))();
-  for (int i = 0; i < 40; ++i) framework.copy_and_sync(download(pinned, source));
+  uint32_t pageable = 0;
+  for (int i = 0; i < 40; ++i) framework.copy_and_sync(download(&pageable, source));
   CHECK_EQ(standin()->calls("cuEventSynchronize"), 40);
+  // To pinned memory, PyTorch's own copy and sync are faster than that.
+  for (int i = 0; i < 40; ++i) framework.copy_and_sync(download(pinned, source));
+  CHECK_EQ(syncs(), 40);
   CHECK_EQ(reads(), 80);
 }
 

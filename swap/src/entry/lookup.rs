@@ -2,7 +2,8 @@
 
 use std::ffi::{CStr, c_char};
 
-use super::{entry_at, stub_for};
+use super::gate;
+use super::stubs::{entry_at, stub_for};
 use crate::call::{Call, Entry};
 use crate::driver::{Code, Driver, SUCCESS};
 use crate::elf::Object;
@@ -54,7 +55,7 @@ unsafe fn drivers_function(handle: Handle, name: &CStr, return_address: usize) -
 }
 
 /// Makes a call of `cuGetProcAddress`, and replaces the function that it gives.
-pub fn get_proc_address(call: &Call) -> Code {
+fn get_proc_address(call: &Call) -> Code {
     const PER_THREAD_DEFAULT_STREAM: usize = 2;
     let [name, output, version, flags, ..] = *call.arguments;
     let code = call.forward();
@@ -95,7 +96,11 @@ fn stand_in(name: &str, function: Function, original: usize) -> usize {
     if !needs_a_stub {
         return original;
     }
-    stub_for(Entry { name: name.into(), function, original }).unwrap_or_else(|| {
+    let handler: fn(Call) -> Option<Code> = match function.role {
+        Role::Lookup => |call| Some(get_proc_address(&call)),
+        _ => gate::driver_call,
+    };
+    stub_for(Entry { name: name.into(), function, original, handler }).unwrap_or_else(|| {
         unseen::note_everything();
         original
     })

@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::{mem, ptr};
 
-use super::{entry_at, stub_for};
+use super::gate;
+use super::stubs::{entry_at, stub_for};
 use crate::call::{Entry, Redirect};
 use crate::elf::{Import, Object};
 use crate::lazy::{self, Reason};
@@ -30,7 +31,7 @@ struct Patch {
 }
 
 /// How the host wants the call served that a redirected library is making.
-pub fn for_this_call() -> Redirect {
+fn for_this_call() -> Redirect {
     // SAFETY: it holds only what was a `StandAside`, which the header has the host keep callable.
     let stand_aside = unsafe { mem::transmute::<usize, StandAside>(STAND_ASIDE.load(SeqCst)) };
     let stands_aside = stand_aside.is_some_and(|ask| ask());
@@ -146,7 +147,16 @@ impl Wanted {
             0 => return None,
             bound => entry_at(bound).map_or(bound, |entry| entry.original),
         };
-        Some(Self { slot, role: function.role, stub: stub_for(Entry { name: symbol.into(), function, original })? })
+        Some(Self {
+            slot,
+            role: function.role,
+            stub: stub_for(Entry {
+                name: symbol.into(),
+                function,
+                original,
+                handler: |call| gate::redirected_call(call, for_this_call),
+            })?,
+        })
     }
 }
 

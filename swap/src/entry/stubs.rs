@@ -1,18 +1,40 @@
-//! What each stub stands for. The table only grows, and a call reads it without a lock.
+//! The stubs, and what each stands for. The table only grows, and a call reads it without a lock.
 
 use std::sync::OnceLock;
 
-use crate::arch::STUBS;
-use crate::call::Entry;
+use crate::arch::{self, Exit, Frame, STUB_BYTES, STUBS};
+use crate::call::{Call, Entry};
 
 static ENTRIES: [OnceLock<Entry>; STUBS] = [const { OnceLock::new() }; STUBS];
 
-pub fn entry(index: usize) -> Option<&'static Entry> {
+#[unsafe(naked)]
+unsafe extern "C" fn pool() {
+    arch::stub_pool!(enter)
+}
+
+/// Every stub comes here.
+extern "C" fn enter(frame: &Frame, index: usize) -> Exit {
+    let entry = entry(index).expect("a stub is handed out only once it has an entry");
+    let call = Call { entry, arguments: &frame.arguments, return_address: frame.return_address, redirect: None };
+    (entry.handler)(call).map_or(Exit::jump(entry.original), |code| Exit::with(code as usize))
+}
+
+/// The address of a stub that stands for `entry`, or `None` if there is no room for another.
+pub fn stub_for(entry: Entry) -> Option<usize> {
+    index_of(entry).map(|index| pool as *const () as usize + index * STUB_BYTES)
+}
+
+/// What the stub at `address` stands for, if there is one there.
+pub fn entry_at(address: usize) -> Option<&'static Entry> {
+    entry(address.checked_sub(pool as *const () as usize)? / STUB_BYTES)
+}
+
+fn entry(index: usize) -> Option<&'static Entry> {
     ENTRIES.get(index)?.get()
 }
 
 /// The stub for `entry`. A function keeps one stub however often it is looked up, so its address can be compared.
-pub fn index_of(entry: Entry) -> Option<usize> {
+fn index_of(entry: Entry) -> Option<usize> {
     let key = (entry.original, entry.function);
     let start = entry.original.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - STUBS.ilog2());
     let mut entry = Some(entry);

@@ -8,7 +8,6 @@ mod plan;
 mod query;
 mod sync;
 
-pub use self::plan::MOST_READ;
 use crate::call::Call;
 use crate::context::{self, Context};
 use crate::driver::{Code, Driver, Memory, SUCCESS};

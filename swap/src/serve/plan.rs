@@ -3,12 +3,10 @@
 use fvm_settings::Transport;
 
 use crate::driver::{Memory, Scheduling};
-use crate::libfvm::Manner;
+use crate::libfvm::{MOST_READ, Manner};
 use crate::printing::Printing;
 use crate::role::Direction;
 
-/// A slot of `libfvm`'s. A larger read is no faster than the driver's copy.
-pub const MOST_READ: usize = 512;
 /// An upload from pageable memory of up to this size has not been seen to wait for its stream.
 const MOST_STAGED: usize = 1 << 20;
 

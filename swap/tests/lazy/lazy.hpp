@@ -51,7 +51,8 @@ class Program {
     MUST(launch(KERNEL(gate), 1, first, other));
     MUST(add(first, other, other, 1));
     reset();
-    if (makes_needless_syncs) needless_syncs(2000);
+    // A sanitizer makes each of them slow, and has nothing more to find in the later ones.
+    if (makes_needless_syncs) needless_syncs(test_is_sanitized() ? 50 : 2000);
   }
 
   void reset() {

@@ -130,6 +130,7 @@ LAZY_TEST(a_graphs_host_function_has_run_after_the_sync) {
   const cudaGraphExec_t graph =
       capture(program.second, [&] { MUST(cudaLaunchHostFunc(program.second, count_call, &calls)); });
   check_that_the_function_has_run(program, calls, [&] { MUST(cudaGraphLaunch(graph, program.first)); });
+  MUST(cudaGraphExecDestroy(graph));
 }
 
 LAZY_TEST(a_timer_around_a_sync_includes_the_kernel) {

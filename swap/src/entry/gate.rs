@@ -1,0 +1,31 @@
+//! Lets a call into the swap, unless its thread is inside already or the process is a forked child.
+//!
+//! Each function returns the call's code, or `None` if the call must still go to the original function.
+
+use crate::call::{Call, Redirect};
+use crate::driver::Code;
+use crate::role::Role;
+use crate::thread::{self, Thread};
+use crate::{observe, process, serve};
+
+/// Takes a call of one of the driver's functions.
+pub fn driver_call(call: Call) -> Option<Code> {
+    enter(|thread| match call.role() {
+        // These are most of a program's calls, and the swap adds no cancellation point to them.
+        Role::Question | Role::Launch | Role::DeviceWork | Role::Record => serve::run_plain(&call, thread),
+        _ => run(&call, thread),
+    })
+}
+
+/// Takes a redirected library's call of the runtime. `ask_the_host` runs inside the swap.
+pub fn redirected_call(call: Call, ask_the_host: fn() -> Redirect) -> Option<Code> {
+    enter(|thread| run(&Call { redirect: Some(ask_the_host()), ..call }, thread))
+}
+
+fn enter(run: impl FnOnce(&Thread) -> Option<Code>) -> Option<Code> {
+    if process::is_retired() { None } else { thread::enter(run).flatten() }
+}
+
+fn run(call: &Call, thread: &Thread) -> Option<Code> {
+    process::uncancellable(|| observe::around(call, || serve::run(call, thread)))
+}
