@@ -83,10 +83,21 @@ inline c10::impl::LocalDispatchKeySet callers_dispatch_keys() {
   return keys;
 }
 
+// Once Python is exiting, a daemon thread must not go on. The driver would unmap the memory that it polls, and if its
+// read ended first, PyTorch would abort as it asked for the GIL. A thread that is not Python's may still be joined.
+inline void stop_a_daemon_thread_at_exit() {
+  static thread_local bool is_pythons;
+  is_pythons = is_pythons || PyGILState_GetThisThreadState();
+  while (is_pythons && !Py_IsInitialized()) pause();
+}
+
 // fvm's cancel check. After true, call Courier::throw_exception.
 inline bool signal_handler_raised(void *) {
   // Handlers run on the main thread alone. Any other that asks for the GIL while Python exits is unwound through fvm.
-  if (syscall(SYS_gettid) != getpid()) return false;
+  if (syscall(SYS_gettid) != getpid()) {
+    stop_a_daemon_thread_at_exit();
+    return false;
+  }
   const py::gil_scoped_acquire gil;
   if (Courier::under_way) return true;  // Native code has swallowed the exception, and is reading again.
   const c10::impl::ForceDispatchKeyGuard as_the_caller(callers_dispatch_keys());

@@ -31,7 +31,8 @@ void retake_gil(void) {
 
 // fvm asks only after release_gil. A handler may make a read of its own.
 static bool signal_handler_raised(void *context) {
-  if (syscall(SYS_gettid) != getpid()) return false;  // Handlers run on the main thread alone.
+  // Handlers run on the main thread alone. Any other stops once Python is exiting, before the driver unmaps its slot.
+  if (syscall(SYS_gettid) != getpid()) return !Py_IsInitialized();
   retake_gil();
   const bool raised = PyErr_CheckSignals() != 0;
   release_gil(context);

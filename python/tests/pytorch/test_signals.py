@@ -139,21 +139,24 @@ def test_a_handler_may_read_and_the_wait_goes_on(driver, number, signal_soon):
 
 
 def test_a_daemon_thread_may_be_in_a_read_while_python_exits(torch):
+    """The value arrives while Python is exiting. Stock PyTorch would abort then, as it asks for the GIL."""
     code = """
 import os, threading, time, torch
-number = torch.ones(()).cuda()
-driver.store(0, number.data_ptr(), 0, after=3)
+fvm.torch.install()
+number, gate = torch.ones(()).cuda(), driver.gate(0)
+number.item()
 
 class Last:
-    def __del__(self, sleep=time.sleep, exiting=sys.is_finalizing, write=os.write):
-        sleep(0.1)
+    def __del__(self, sleep=time.sleep, open_gate=gate.__enter__(), exiting=sys.is_finalizing, write=os.write):
+        sleep(0.5)
+        open_gate()
+        sleep(0.2)
         write(1, b'%r' % exiting())
 
-sys.modules["last"] = Last()
+sys.modules["last"], sleeps = Last(), fvm.counters()["sleeps"]
 threading.Thread(target=number.item, daemon=True).start()
-time.sleep(0.05)
+while fvm.counters()["sleeps"] == sleeps:
+    time.sleep(0.01)
 """
-    run = with_driver("fvm.torch.install()" + code)
-    assert run.stdout == "True", run.stderr
-    # If the read ends before the process does, PyTorch itself aborts as it asks for the GIL.
-    assert run.returncode == 0 or run.returncode == with_driver(code).returncode, run.stderr
+    run = with_driver(code)
+    assert (run.stdout, run.returncode) == ("True", 0), run.stderr
