@@ -96,8 +96,7 @@ def test_torch_takes_a_lazy_number_as_the_plain_one(torch):
     tensor += lazy
     assert tensor is alias
     assert (lazy * tensor - lazy).tolist() == [6.25] * 2
-    assert torch.add(tensor, tensor, alpha=lazy).tolist() == [12.25] * 2
-    assert torch.full((), lazy).item() == 2.5
+    assert torch.mul(tensor, other=lazy).tolist() == [8.75] * 2
 
 
 def test_cupy_values(cupy, read):

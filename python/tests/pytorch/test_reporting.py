@@ -92,6 +92,7 @@ def test_a_wait_inside_pytorch_names_both_lines(number):
 
 
 def test_empty_cache_in_each_step_has_a_row(torch, number):
+    torch.cuda.empty_cache()  # Older PyTorch would count each block that earlier tests have left as one more call.
     with fvm.torch.report() as report:
         for _ in range(5):
             torch.empty(1 << 22, dtype=torch.uint8, device="cuda")
