@@ -50,7 +50,7 @@ const REMEDIES: &[(&str, &str)] = &[
     ("kind:item in:transformers/masking_utils.py|transformers/modeling_attn_mask_utils.py",
      "Transformers looks for padding here. If your batches have none, leave attention_mask out of them."),
     ("kind:item in:fabric/utilities/apply_func.py",
-     "Lightning reads a logged value for its progress bar: call self.log without prog_bar=True, or raise log_every_n_steps."),
+     "Lightning reads a logged value for its progress bar: call self.log without prog_bar=True."),
     ("kind:item in:torch/distributions/ in:valid",
      "Turn the checks off, with torch.distributions.Distribution.set_default_validate_args(False)."),
     ("call:_cuda_emptyCache|empty_cache", "Take empty_cache() out of the loop. PyTorch reuses what it has cached."),
