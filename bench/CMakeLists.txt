@@ -35,9 +35,8 @@ set_tests_properties(bench.names_an_unknown_group PROPERTIES PASS_REGULAR_EXPRES
 
 find_package(Python3 3.10 QUIET COMPONENTS Interpreter)
 if(Python3_FOUND)
-  add_test(NAME bench.json_becomes_tables COMMAND Python3::Interpreter "${PROJECT_SOURCE_DIR}/scripts/chart" markdown
-                                                  quick.json)
+  add_test(NAME bench.json_is_valid COMMAND Python3::Interpreter -m json.tool quick.json)
   set_tests_properties(bench.cpu PROPERTIES FIXTURES_SETUP bench_json)
-  set_tests_properties(bench.json_becomes_tables PROPERTIES FIXTURES_REQUIRED bench_json PASS_REGULAR_EXPRESSION
-                                                            "against condition variable \\(at most 0.20")
+  set_tests_properties(bench.json_is_valid PROPERTIES FIXTURES_REQUIRED bench_json PASS_REGULAR_EXPRESSION
+                                                      "\"against\": \"condition variable\"")
 endif()

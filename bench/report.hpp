@@ -1,4 +1,4 @@
-// The results, as tables for people and as JSON for scripts/chart.
+// The results, as tables for people and as JSON for programs.
 #pragma once
 
 #include <cstdio>

@@ -23,8 +23,7 @@ install(FILES "${PROJECT_BINARY_DIR}/package/fvm.pc" DESTINATION "${CMAKE_INSTAL
 
 # The manual keeps the layout that it has in the repository, so that the links between its pages work.
 set(fvm_doc_dir "${CMAKE_INSTALL_DATAROOTDIR}/doc/fvm")
-install(FILES LICENSE README.md DESTINATION "${fvm_doc_dir}")
-install(FILES CHANGELOG.md DESTINATION "${fvm_doc_dir}" OPTIONAL)
+install(FILES LICENSE README.md CHANGELOG.md DESTINATION "${fvm_doc_dir}")
 install(DIRECTORY docs DESTINATION "${fvm_doc_dir}")
 install(FILES oneflow/README.md DESTINATION "${fvm_doc_dir}/oneflow")
 
