@@ -46,6 +46,27 @@ TEST_WITH(ON_STANDIN | BOTH_STREAM_KINDS, no_event_comes_between_an_op_and_its_i
   END_VM(vm, stream, tensor);
 }
 
+static uint64_t context_queries_of_ops(fvm_stream *stream, fvm_tensor *tensor) {
+  CHECK_OK(fvm_stream_synchronize(stream));
+  const uint64_t before = calls("cuCtxGetCurrent");
+  for (uint32_t round = 0; round < ROUNDS; round++) CHECK_OK(submit_store(stream, tensor, round, 0));
+  CHECK_OK(fvm_stream_flush(stream));
+  return calls("cuCtxGetCurrent") - before;
+}
+
+// On an adopted stream each op records its own event. Elsewhere the next op records it, which must cost no more.
+TEST_WITH(ON_STANDIN | BOTH_STREAM_KINDS, recording_an_ops_event_later_needs_no_further_driver_call) {
+  CUstream own = new_stream();
+  fvm_vm *vm = new_vm();
+  fvm_stream *made = vm_stream(vm, test_device), *adopted = adopt(vm, own);
+  fvm_tensor *first = new_scalar(made), *second = new_scalar(adopted);
+  // The flush records the last event from outside an op's turn.
+  CHECK_LE(context_queries_of_ops(made, first), context_queries_of_ops(adopted, second) + 1);
+  fvm_stream_release(adopted);
+  END_VM(vm, made, first, second);
+  end_stream(own);
+}
+
 // Once the host has the stream's handle, every turn ends with an event. So the events count the turns.
 TEST_WITH(ON_STANDIN, a_read_that_is_queued_behind_its_op_joins_that_ops_turn) {
   fvm_vm *vm = new_vm();

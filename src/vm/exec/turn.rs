@@ -22,12 +22,14 @@ pub struct Turn<'a> {
     /// Whether the host is likely to wait for this ticket's own event. For device memory it waits for a read behind the
     /// ticket instead.
     is_watched: bool,
+    /// Whether an op is about to be launched, in front of which the previous ticket's event must still be recorded.
+    launches_op: bool,
 }
 
 impl<'a> Turn<'a> {
     #[inline]
     pub fn new(timeline: &'a Timeline, ticket: u64, dependencies: Tickets) -> Self {
-        Self { timeline, ticket, dependencies: Some(dependencies), is_watched: false }
+        Self { timeline, ticket, dependencies: Some(dependencies), is_watched: false, launches_op: false }
     }
 
     /// Call at the start of the turn. `op` is `None` for a read.
@@ -36,9 +38,10 @@ impl<'a> Turn<'a> {
         // SAFETY: the op has its ticket, which this turn has not yet marked launched.
         let addresses = op.map_or(0..0, |op| unsafe { op.addresses() });
         self.timeline.note_start(self.ticket, op.map(|op| &op.name), addresses, self.dependencies());
-        // Record the previous ticket's event now. If it were recorded later, a wait for that ticket would also wait for
-        // this op, or for the other streams that this instruction depends on.
-        if op.is_some() || !self.dependencies().is_empty() {
+        // The previous ticket's event must come first. Otherwise a wait for that ticket would also wait for this op, or
+        // for the other streams that this read depends on. An op records it in `take`, where its stream is entered.
+        self.launches_op = op.is_some();
+        if op.is_none() && !self.dependencies().is_empty() {
             self.timeline.mark_launched(self.ticket - 1);
         }
         // SAFETY: the op has its ticket, which this turn has not yet marked launched.
@@ -57,6 +60,9 @@ impl<'a> Turn<'a> {
     /// error, `launch` did not run.
     #[inline]
     pub fn take<T>(&mut self, waiter: &mut Waiter, launch: impl FnOnce(Result<()>, &mut Waiter) -> T) -> Result<T> {
+        if mem::take(&mut self.launches_op) {
+            self.timeline.events.iter().for_each(|events| events.mark(self.ticket - 1));
+        }
         let outer = mem::replace(&mut waiter.hooks.holding_turn, true);
         let launched = self.await_dependencies(waiter).map(|inputs| launch(inputs, waiter));
         waiter.hooks.holding_turn = outer;
