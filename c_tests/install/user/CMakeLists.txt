@@ -1,5 +1,5 @@
 # A project that uses fvm. ../run copies it out of the checkout, with driver.c and solver.c.
-cmake_minimum_required(VERSION 3.21...4.0)
+cmake_minimum_required(VERSION 3.16...4.0)
 project(user C)
 
 if(FVM_URL)
