@@ -1,4 +1,4 @@
-"""Trains a small network on made-up data, and waits for the GPU as most scripts do. docs/report.md goes through it.
+"""Trains a small network on made-up data, and waits for the GPU as most scripts do. docs/what-if.md goes through it.
 
 With --advised, it makes the changes that the report advises.
 """
