@@ -99,9 +99,15 @@ impl State {
     /// Returns whether this is the whole program's first wait.
     pub fn add(&mut self, origin: Origin, waits: &Waits) -> bool {
         let mut is_first = false;
-        for recording in self.open.values_mut() {
+        let began = waits.end - waits.waited;
+        for (&number, recording) in &mut self.open {
             is_first |= recording.start.is_none();
-            let start = *recording.start.get_or_insert(waits.end - waits.waited);
+            let start = recording.start.get_or_insert(began);
+            if number == PROGRAM {
+                // Threads count their waits out of order, so the first one to be counted may not be the earliest.
+                *start = began.min(*start);
+            }
+            let start = *start;
             let waits = Waits { waited: waits.waited.min(waits.end - start), ..*waits };
             if waits.end >= start {
                 recording.tallies.entry((origin, waits.kind)).or_default().add(&waits);
@@ -114,5 +120,24 @@ impl State {
         let recording = self.open.remove(&number);
         IS_ON.store(!self.open.is_empty(), Relaxed);
         recording
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kind::Service;
+
+    #[test]
+    fn an_early_wait_that_is_counted_late_belongs_to_the_program_but_not_to_a_later_block() {
+        const BLOCK: u64 = PROGRAM + 1;
+        let mut state = State::default();
+        state.open.insert(PROGRAM, Recording::default());
+        state.open.insert(BLOCK, Recording { start: Some(50), ..Recording::default() });
+        for end in [100, 20] {
+            state.add(Origin::Python(1), &Waits::new(Kind::Stream, Service::Driver, end, 10));
+        }
+        let calls = |number: u64| state.open[&number].tallies.values().map(Tally::calls).sum::<u64>();
+        assert_eq!((calls(PROGRAM), state.open[&PROGRAM].start, calls(BLOCK)), (2, Some(10), 1));
     }
 }
