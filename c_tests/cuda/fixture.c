@@ -35,6 +35,19 @@ void use_device(int ordinal) {
   GPU_CHECK(cu.CtxSetCurrent(context));
 }
 
+CUgreenCtx new_green_context(CUcontext *as_context) {
+  CUdevResource whole, part, rest;
+  CUdevResourceDesc description = NULL;
+  CUgreenCtx green;
+  if (!cu.GreenCtxCreate) test_skip("this driver has no green contexts");
+  GPU_CHECK(cu.DeviceGetDevResource(0, &whole, CU_DEV_RESOURCE_TYPE_SM));
+  GPU_CHECK(cu.DevSmResourceSplitByCount(&part, &(unsigned){1}, &whole, &rest, 0, 16));
+  GPU_CHECK(cu.DevResourceGenerateDesc(&description, &part, 1));
+  GPU_CHECK(cu.GreenCtxCreate(&green, description, 0, CU_GREEN_CTX_DEFAULT_STREAM));
+  GPU_CHECK(cu.CtxFromGreenCtx(as_context, green));
+  return green;
+}
+
 CUstream new_stream(void) {
   CUstream stream;
   GPU_CHECK(cu.StreamCreate(&stream, CU_STREAM_NON_BLOCKING));

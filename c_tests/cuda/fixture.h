@@ -22,6 +22,8 @@
 const gpu_kernels *kernels(void);
 CUcontext current_context(void);
 void use_device(int ordinal);
+// A green context with a part of device 0. This skips the case if the driver has no green contexts.
+CUgreenCtx new_green_context(CUcontext *as_context);
 
 CUstream new_stream(void);  // Non-blocking.
 // Waits for it and destroys it. A GPU has few hardware queues, and streams that share one hold each other up.

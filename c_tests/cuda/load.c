@@ -139,19 +139,6 @@ TEST_WITH(ON_CUDA | ISOLATED, the_pinned_memory_of_destroyed_contexts_is_not_cou
   if (standin()) CHECK_LE(heap_bytes() - heap, rounds * 2048);
 }
 
-static CUgreenCtx new_green_context(CUcontext *as_context) {
-  CUdevResource whole, part, rest;
-  CUdevResourceDesc description = NULL;
-  CUgreenCtx green;
-  if (!cu.GreenCtxCreate) test_skip("this driver has no green contexts");
-  GPU_CHECK(cu.DeviceGetDevResource(0, &whole, CU_DEV_RESOURCE_TYPE_SM));
-  GPU_CHECK(cu.DevSmResourceSplitByCount(&part, &(unsigned){1}, &whole, &rest, 0, 16));
-  GPU_CHECK(cu.DevResourceGenerateDesc(&description, &part, 1));
-  GPU_CHECK(cu.GreenCtxCreate(&green, description, 0, CU_GREEN_CTX_DEFAULT_STREAM));
-  GPU_CHECK(cu.CtxFromGreenCtx(as_context, green));
-  return green;
-}
-
 static void use_green_contexts(uint32_t rounds) {
   uint32_t *word = new_array();
   CHECK_OK(fvm_prepare_with(test_device, FVM_PREPARE_KERNEL_BATCHES));

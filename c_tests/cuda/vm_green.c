@@ -8,15 +8,7 @@ static uint32_t *word;
 static CUstream host_stream;
 
 static CUgreenCtx push_green_context(void) {
-  CUdevResource whole, part, rest;
-  CUdevResourceDesc description = NULL;
-  CUgreenCtx green;
-  if (!cu.GreenCtxCreate) test_skip("this driver has no green contexts");
-  GPU_CHECK(cu.DeviceGetDevResource(0, &whole, CU_DEV_RESOURCE_TYPE_SM));
-  GPU_CHECK(cu.DevSmResourceSplitByCount(&part, &(unsigned){1}, &whole, &rest, 0, 16));
-  GPU_CHECK(cu.DevResourceGenerateDesc(&description, &part, 1));
-  GPU_CHECK(cu.GreenCtxCreate(&green, description, 0, CU_GREEN_CTX_DEFAULT_STREAM));
-  GPU_CHECK(cu.CtxFromGreenCtx(&green_context, green));
+  CUgreenCtx green = new_green_context(&green_context);
   GPU_CHECK(cu.CtxPushCurrent(green_context));
   return green;
 }
