@@ -46,12 +46,22 @@ TEST_WITH(ON_STANDIN | BOTH_STREAM_KINDS, no_event_comes_between_an_op_and_its_i
   END_VM(vm, stream, tensor);
 }
 
+static int32_t note_context_queries(const fvm_op_call *call) {
+  **(_Atomic uint64_t **)call->args = calls("cuCtxGetCurrent");
+  return 0;
+}
+
+// Two ops take the counts, and this thread waits outside fvm. A wait of fvm's that lasts would call the driver itself.
 static uint64_t context_queries_of_ops(fvm_stream *stream, fvm_tensor *tensor) {
-  CHECK_OK(fvm_stream_synchronize(stream));
-  const uint64_t before = calls("cuCtxGetCurrent");
+  _Atomic uint64_t before = 0, after = 0, *count = &before;
+  const fvm_op note = {sizeof note, "count", note_context_queries, .args = &count, .args_size = sizeof count};
+  CHECK_OK(fvm_submit(stream, &note));
   for (uint32_t round = 0; round < ROUNDS; round++) CHECK_OK(submit_store(stream, tensor, round, 0));
-  CHECK_OK(fvm_stream_flush(stream));
-  return calls("cuCtxGetCurrent") - before;
+  count = &after;
+  CHECK_OK(fvm_submit(stream, &note));
+  AWAIT(after);
+  CHECK_OK(fvm_stream_synchronize(stream));
+  return after - before;
 }
 
 // On an adopted stream each op records its own event. Elsewhere the next op records it, which must cost no more.
@@ -60,8 +70,7 @@ TEST_WITH(ON_STANDIN | BOTH_STREAM_KINDS, recording_an_ops_event_later_needs_no_
   fvm_vm *vm = new_vm();
   fvm_stream *made = vm_stream(vm, test_device), *adopted = adopt(vm, own);
   fvm_tensor *first = new_scalar(made), *second = new_scalar(adopted);
-  // The flush records the last event from outside an op's turn.
-  CHECK_LE(context_queries_of_ops(made, first), context_queries_of_ops(adopted, second) + 1);
+  CHECK_LE(context_queries_of_ops(made, first), context_queries_of_ops(adopted, second));
   fvm_stream_release(adopted);
   END_VM(vm, made, first, second);
   end_stream(own);
