@@ -130,6 +130,22 @@ PAIR_TEST(once_a_kernel_can_print_a_wait_of_the_drivers_follows_each_read) {
   CHECK_EQ(reads(), 80);
 }
 
+PAIR_TEST(a_pair_that_is_only_passed_on_does_not_ask_the_driver_about_its_memory) {
+  const Framework &framework = redirected();
+  uint32_t *words = device_words(7), *pinned = pinned_word(), pageable = 0;
+  reinterpret_cast<void (*)()>(driver_symbol("standin_kernel_printf"))();
+  for (int i = 0; i < 2; ++i) framework.copy_and_sync(download(pinned, words));
+  const auto questions = [] { return standin()->calls("cuPointerGetAttributes") + standin()->calls("cuCtxGetId"); };
+  const uint64_t questions_before = questions(), syncs_before = syncs();
+  for (pageable = 0; pageable < 10; ++pageable) {
+    framework.copy_and_sync(upload(words, &pageable));
+    framework.copy_and_sync(download(pinned, words));
+    CHECK_EQ(*pinned, pageable);
+  }
+  CHECK_EQ(questions(), questions_before);
+  CHECK_EQ(syncs() - syncs_before, 20);
+}
+
 TEST_WITH(UNOPENED, with_the_swap_off_a_redirected_call_is_only_observed) {
   setenv("FVM_SWAP", "0", 1);
   test_open_device();

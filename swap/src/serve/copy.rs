@@ -52,6 +52,10 @@ pub fn run(call: &Call, thread: &Thread, context: Option<Context>, direction: Di
     if call.is_async() && paired_sync.is_none() && dst == thread.pinned_target.get() && !lazy::is_on() {
         return copy.enqueue(Ends::Other);
     }
+    if let Some(kind) = copy.is_left_to_its_sync(direction) {
+        let wait = Wait::begin(call, kind);
+        return copy.finish(wait, call.forward(), Rest::Wait);
+    }
     let locate = |address| context.map_or(Memory::Other, |context| context.memory(address, bytes));
     let (to, from) = (LazyCell::new(|| locate(dst)), LazyCell::new(|| locate(src)));
     let is_async = call.is_async() && paired_sync.is_none();
@@ -98,6 +102,28 @@ pub fn run(call: &Call, thread: &Thread, context: Option<Context>, direction: Di
 }
 
 impl Copy<'_> {
+    /// The kind of a blocking copy of PyTorch's that is known to gain nothing, without asking the driver about its ends.
+    ///
+    /// That is an upload that has to wait, or a download to pinned memory once a kernel can print: a read with a flush
+    /// behind it is slower than that copy and its sync.
+    fn is_left_to_its_sync(&self, direction: Direction) -> Option<Kind> {
+        let [dst, _, bytes, ..] = *self.call.arguments;
+        let (redirect, context) = self.call.redirect.zip(self.context).filter(|_| bytes != 0)?;
+        let is_pinned = || {
+            let target = &self.thread.pinned_target;
+            (dst == target.get() || context.memory(dst, bytes) == Memory::Pinned) && {
+                target.set(dst);
+                true
+            }
+        };
+        match direction {
+            _ if self.paired_sync.is_none() => None,
+            Direction::Up if redirect.uploads_wait => Some(Kind::Upload),
+            Direction::Down if printing::is_known_to_print(context) && is_pinned() => Some(Kind::Download),
+            _ => None,
+        }
+    }
+
     /// Passes the call on as one that may leave work on its stream.
     fn enqueue(&self, ends: Ends) -> Code {
         let work = if self.call.is_async() && ends != Ends::OnDevice { Work::HOST_MEMORY } else { Work::PLAIN };
@@ -119,9 +145,7 @@ impl Copy<'_> {
             lazy::after_download();
             ledger::finish(self.thread, context, Some(self.stream), false);
         };
-        // A read with a flush behind it is slower than PyTorch's own copy to pinned memory and its sync.
-        let is_slower = self.paired_sync.is_some() && to == Memory::Pinned && printing::is_known_to_print(context);
-        if fits_a_read && !is_slower && self.read(context, wait.start) {
+        if fits_a_read && self.read(context, wait.start) {
             has_arrived();
             return self.finish(Wait { service: Service::Read, ..wait }, SUCCESS, Rest::Nothing);
         }
@@ -146,8 +170,13 @@ impl Copy<'_> {
     fn read(&self, context: Context, start: Instant) -> bool {
         let Some(libfvm) = Libfvm::get() else { return false };
         let (thread, driver) = (self.thread, context.driver);
+        // A reset that the swap has not seen changes only the context's id. The next call will meet the new context.
+        if driver.current_context_id() != Some(context.id) {
+            thread.context.set(None);
+            return false;
+        }
         let sees_a_capture = captures::any(thread, context, Some(self.stream));
-        // After long waits a kernel gains nothing that counts, and would keep a second thread's first launch waiting.
+        // After long waits a kernel gains nothing that counts.
         let wants_a_kernel = !sees_a_capture && !thread.credit.get().expects_long_waits();
         let by_kernel = wants_a_kernel.then(|| KernelRead::begin(thread, context, self.stream)).flatten();
         // Unseen code may have begun a capture on this stream. There is no such code if a kernel is allowed.

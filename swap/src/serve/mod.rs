@@ -23,7 +23,7 @@ use crate::{captures, events, ledger, pools, printing, process, report};
 #[inline]
 pub fn run_plain(call: &Call, thread: &Thread) -> Option<Code> {
     if call.role() != Role::Question {
-        let context = current_context(call, thread);
+        let context = current_context(thread);
         lazy::before(call, thread, context);
         ledger::add(
             thread,
@@ -40,7 +40,7 @@ pub fn run_plain(call: &Call, thread: &Thread) -> Option<Code> {
 pub fn run(call: &Call, thread: &Thread) -> Option<Code> {
     let pair = call.redirect.and_then(|_| sync::take_pair());
     let is_set_aside = call.redirect.is_some_and(|redirect| redirect.stands_aside);
-    let context = || current_context(call, thread);
+    let context = || current_context(thread);
     Some(match call.role() {
         Role::Untouched | Role::Lookup => return None,
         Role::Opaque(opaque) => {
@@ -62,12 +62,8 @@ pub fn run(call: &Call, thread: &Thread) -> Option<Code> {
 
 /// The thread's context, which is prepared when the swap first meets it.
 #[inline]
-fn current_context(call: &Call, thread: &Thread) -> Option<Context> {
-    // A launch must stay cheap, and only a read acts on the context's id, which an unseen reset changes.
-    let may_read = matches!(call.role(), Role::Copy(_));
-    let holds =
-        |known: &Context| known.seems_current() && (!may_read || known.driver.current_context_id() == Some(known.id));
-    thread.context.get().filter(holds).or_else(|| process::uncancellable(|| change_context(thread)))
+fn current_context(thread: &Thread) -> Option<Context> {
+    thread.context.get().filter(Context::seems_current).or_else(|| process::uncancellable(|| change_context(thread)))
 }
 
 #[cold]
@@ -158,10 +154,11 @@ fn start(call: &Call, thread: &Thread) -> Code {
 }
 
 fn before_opaque(call: &Call, thread: &Thread, opaque: Opaque) {
-    let context = current_context(call, thread);
+    let context = current_context(thread);
     lazy::before(call, thread, context);
     match opaque {
         Opaque::Launch => unseen::note_everything(),
+
         Opaque::HostFunction | Opaque::Unknown => ledger::add(thread, context, None, Work::PLAIN),
         Opaque::PinnedMemory | Opaque::ManagedMemory | Opaque::SharedMemory => {}
     }
