@@ -128,7 +128,14 @@ Stream &open_stream(Context &context, bool blocking) {
   stream->context = &context;
   stream->blocking = blocking;
   context.streams.push_back(stream);
-  std::thread(serve, stream).detach();
+  // As in the real driver, the thread starts in this library. A std::thread would start in libstdc++.
+  const auto start = [](void *shared) -> void * {
+    serve(*std::unique_ptr<std::shared_ptr<Stream>>(static_cast<std::shared_ptr<Stream> *>(shared)));
+    return nullptr;
+  };
+  pthread_t thread;
+  if (pthread_create(&thread, nullptr, start, new std::shared_ptr(stream))) misuse("no thread can be started");
+  pthread_detach(thread);
   return *stream;
 }
 

@@ -1,8 +1,8 @@
 //! What the swap knows of the work on the device, and whether a read may therefore use a kernel.
 //!
 //! fvm's kernel needs a free multiprocessor. If another stream's kernel filled the device and waited for the host, a
-//! read by kernel would deadlock where the driver's copy does not. So a read uses a kernel only while one thread has
-//! made every launch, nothing can launch unseen, and no other stream has a kernel that may be unfinished. Loading the
+//! read by kernel would deadlock where the driver's copy does not. So a read uses a kernel only while the program has
+//! one thread, nothing can launch unseen, and no other stream has a kernel that may be unfinished. Loading the
 //! kernel waits for the whole device, so it is loaded before a context's first work, or never.
 
 use std::sync::atomic::AtomicBool;
@@ -17,7 +17,7 @@ use crate::driver::{PER_THREAD, SUCCESS, Stream};
 use crate::libfvm::Libfvm;
 use crate::thread::Thread;
 use crate::unfinished::{Lane, Marks, Unfinished, Work};
-use crate::{lock, process, settings, unseen};
+use crate::{company, lock, process, settings, unseen};
 
 static LEDGER: Mutex<Ledger> = Mutex::new(Ledger {
     owner: 0,
@@ -27,7 +27,8 @@ static LEDGER: Mutex<Ledger> = Mutex::new(Ledger {
     refusals: 0,
     has_starved: false,
 });
-/// Set for good once a second thread has launched, or some code can work unseen. Nothing is recorded after that.
+/// Set for good once a second thread has launched, or some code can work unseen. Nothing is recorded after that, or
+/// once the program has company.
 static IS_CLOSED: AtomicBool = AtomicBool::new(false);
 static IS_LOADING: AtomicBool = AtomicBool::new(false);
 static IS_READING_BY_KERNEL: AtomicBool = AtomicBool::new(false);
@@ -46,7 +47,8 @@ struct Ledger {
 }
 
 fn open() -> Option<MutexGuard<'static, Ledger>> {
-    (!IS_CLOSED.load(SeqCst)).then(|| lock(&LEDGER)).filter(|_| !IS_CLOSED.load(SeqCst))
+    let is_open = || company::is_alone() && !IS_CLOSED.load(SeqCst);
+    is_open().then(|| lock(&LEDGER)).filter(|_| is_open())
 }
 
 fn owned_by(thread: &Thread) -> Option<MutexGuard<'static, Ledger>> {
@@ -101,9 +103,9 @@ pub fn add(thread: &Thread, context: Option<Context>, stream: Option<Stream>, wo
     ledger.unfinished.add(Lane { context: context.map_or(0, |context| context.id), stream }, work);
 }
 
-/// The second thread's first kernel must not take the device from a read that is under way. The wait is bounded, since
-/// that read may itself be behind a kernel that waits for this launch. The caller holds the lock, which keeps other
-/// threads' launches back too.
+/// This is for a thread that the swap did not count as company. Its first kernel must not take the device from a read
+/// that is under way. The wait is bounded, since that read may itself be behind a kernel that waits for this launch.
+/// The caller holds the lock, which keeps other threads' launches back too.
 fn close_for_a_second_thread() {
     patiently(|| !IS_READING_BY_KERNEL.load(SeqCst));
     IS_CLOSED.store(true, SeqCst);

@@ -9,6 +9,7 @@
 mod arch;
 mod call;
 mod captures;
+mod company;
 mod context;
 mod driver;
 mod ease;

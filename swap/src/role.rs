@@ -183,7 +183,7 @@ const DRIVER: &[(Role, On, &str)] = &[
     (Role::Opaque(Opaque::SharedMemory), Nothing, "cuIpcGetMemHandle cuIpcOpenMemHandle_v2 cuIpcGetEventHandle
         cuIpcOpenEventHandle cuCtxEnablePeerAccess cuMemExportToShareableHandle cuImportExternalMemory
         cuGraphicsMapResources cuPointerSetAttribute"),
-    (Role::Opaque(Opaque::HostFunction), Nothing, "cuLaunchHostFunc cuStreamAddCallback"),
+    (Role::Opaque(Opaque::HostFunction), Nothing, "cuLaunchHostFunc cuStreamAddCallback cuGraphAddHostNode"),
 ];
 
 /// The functions of the CUDA runtime that `fvm_cudart_redirect` takes over.

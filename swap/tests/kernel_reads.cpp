@@ -1,9 +1,10 @@
 // A read uses a kernel only where that cannot deadlock. Each case asks for kernels, so only a safeguard holds one back.
 #include <dlfcn.h>
+#include <signal.h>
+#include <threads.h>
 #include <unistd.h>
 
-#include <atomic>
-
+#include "blas_thread.hpp"
 #include "kernels.h"
 #include "swapped.hpp"
 
@@ -66,30 +67,72 @@ TEST_WITH(UNOPENED, the_same_if_another_thread_has_launched_it) {
   CHECK(!reads_by_kernel(program.polled, program.word));
 }
 
-TEST_WITH(ON_STANDIN | UNOPENED, a_second_threads_first_launch_waits_for_a_read_by_kernel) {
+// That thread could make its first launch, and fill the device, while a read's kernel is queued.
+TEST_WITH(UNOPENED, reads_copy_once_the_program_has_started_a_thread) {
+  Polling program;
+  std::thread([] {}).join();
+  CHECK(!reads_by_kernel(program.polled, program.word));
+}
+
+TEST_WITH(UNOPENED, the_same_for_a_thread_of_c11) {
+  if (test_is_sanitized()) test_skip("ThreadSanitizer does not know thrd_create");
+  Polling program;
+  thrd_t thread;
+  CHECK_EQ(thrd_create(&thread, [](void *) { return 0; }, nullptr), thrd_success);
+  thrd_join(thread, nullptr);
+  CHECK(!reads_by_kernel(program.polled, program.word));
+}
+
+TEST_WITH(UNOPENED, the_same_for_a_host_function) {
+  Polling program;
+  MUST(cudaLaunchHostFunc(program.polled, [](void *) {}, nullptr));
+  CHECK(!reads_by_kernel(program.polled, program.word));
+}
+
+// The read is behind a kernel that waits for the other thread, whose first launch then fills the device.
+TEST_WITH(ON_STANDIN | UNOPENED, a_threads_first_launch_does_not_wait_for_a_read) {
+  Polling program;
+  Gate gate;
+  const fvm_counters before = counters();
+  std::thread other([&] {
+    while (counters().sleeps == before.sleeps) usleep(1000);
+    CHECK_EQ(counters().reads_by_kernel, before.reads_by_kernel);
+    program.fill_the_device();
+    gate.open();
+  });
+  gate.close(program.polled);
+  MUST(cudaMemcpyAsync(pageable, program.word, 4, kDown, program.polled));
+  CHECK_EQ(pageable[0], 7);
+  other.join();
+  program.gate.open();
+  MUST(cudaDeviceSynchronize());
+}
+
+TEST_WITH(ON_STANDIN | UNOPENED, a_launch_by_a_librarys_own_thread_waits_for_a_read_by_kernel) {
   Polling program;
   // After a wait that a busy machine has made long, the next read is a copy, and the case tries again.
   for (bool is_by_kernel = false; !is_by_kernel;) {
     Gate gate;
     await_a_read_by_kernel(program.polled, program.word);
     const fvm_counters before = counters();
-    std::thread opener([&] {
+    const BlasThread launcher([&] {
       while (counters().sleeps == before.sleeps) usleep(1000);
       is_by_kernel = counters().reads_by_kernel > before.reads_by_kernel;
       if (!is_by_kernel) return gate.open();
-      std::atomic<bool> has_launched = false;
-      std::thread second([&] {
-        MUST(store(program.resident, program.word + 1, 1));
-        has_launched = true;
-      });
-      usleep(50'000);
-      CHECK(!has_launched);
-      gate.open();
-      second.join();
+      // A third thread would be the program's, so a signal opens the gate.
+      static const Gate *closed;
+      closed = &gate;
+      signal(SIGUSR1, [](int) { closed->open(); });
+      sigevent event = {};
+      event.sigev_notify = SIGEV_SIGNAL, event.sigev_signo = SIGUSR1;
+      timer_t timer;
+      const itimerspec soon = {{}, {0, 50'000'000}};
+      CHECK(timer_create(CLOCK_MONOTONIC, &event, &timer) == 0 && timer_settime(timer, 0, &soon, nullptr) == 0);
+      MUST(store(program.resident, program.word + 1, 1));
+      CHECK(gate.is_open());
     });
     gate.close(program.polled);
     MUST(cudaMemcpyAsync(pageable, program.word, 4, kDown, program.polled));
-    opener.join();
   }
 }
 
@@ -101,9 +144,9 @@ TEST_WITH(UNOPENED, reads_copy_until_their_thread_has_launched) {
   CHECK(!reads_by_kernel(nullptr, word));
 }
 
-TEST_WITH(UNOPENED, another_threads_copies_do_not_end_reads_by_kernel) {
+TEST_WITH(UNOPENED, a_librarys_own_thread_and_its_copies_do_not_end_reads_by_kernel) {
   Polling program;
-  on_a_new_thread([&] { MUST(cudaMemcpy(program.word, pageable, 4, cudaMemcpyHostToDevice)); });
+  BlasThread([&] { MUST(cudaMemcpy(program.word, pageable, 4, cudaMemcpyHostToDevice)); });
   await_a_read_by_kernel(program.polled, program.word);
 }
 

@@ -30,7 +30,7 @@ function(nvcc_programs name source)
     OUTPUT "${stem}.o"
     COMMAND "${FVM_NVCC}" -std=c++17 -x cu ${_OPTIONS} "-I${PROJECT_SOURCE_DIR}/c_tests/support" -c "${here}/${source}"
             -o "${stem}.o"
-    DEPENDS "${source}" device.hpp swapped.hpp ${cases}
+    DEPENDS "${source}" blas_thread.hpp device.hpp swapped.hpp ${cases}
     VERBATIM)
   list(TRANSFORM _LIBRARIES REPLACE "(.+)" "-Xlinker=$<TARGET_FILE:\\1>" OUTPUT_VARIABLE libraries)
   foreach(way shared static linked)

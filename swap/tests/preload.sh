@@ -70,6 +70,6 @@ says 'keep it beside'
 
 # It exports what its header declares, some functions of libc, and no name of CUDA's.
 overridden=(__asan_default_options dlopen dlsym exit _Exit _exit quick_exit exec{l,le,lp,v,ve,vp,vpe} fexecve
-  clock clock_gettime getrusage gettimeofday time times timespec_get)
+  clock clock_gettime getrusage gettimeofday time times timespec_get pthread_create thrd_create)
 declared=$(grep -oP '^\w.*\b\Kfvm_cudart_\w+(?=\()' "$here/../include/fvm_cudart.h")
 diff <(printf '%s\n' "${overridden[@]}" "$declared" | sort) <(nm --dynamic --defined-only --format=posix "$library" | cut -d' ' -f1 | sort)

@@ -63,6 +63,7 @@ class Gate {
     MUST(cudaLaunchKernel(KERNEL(gate), dim3{blocks, 1, 1}, dim3{threads, 1, 1}, arguments, 0, stream));
   }
   void open() const { __atomic_store_n(word_, 1, __ATOMIC_RELEASE); }
+  bool is_open() const { return __atomic_load_n(word_, __ATOMIC_ACQUIRE); }
 
  private:
   uint32_t *word_ = new_words(0, Memory::pinned);

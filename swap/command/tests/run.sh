@@ -192,7 +192,7 @@ test_help_and_version() {
   equal "fvm $version" "$("$fvm" --version)"
   "$fvm" --help >text
   "$fvm" run --help | cmp text
-  for word in "fvm run" --lazy-syncs printf fault counter HMM hang; do grep -qe "$word" text; done
+  for word in "fvm run" --lazy-syncs printf fault counter HMM; do grep -qe "$word" text; done
   fails 125 "cannot print" sh -c '"$0" --help >/dev/full' "$fvm"
 }
 

@@ -2,12 +2,14 @@
 //! driver where there is none.
 //!
 //! Each jumps on to the next definition, which is another preloaded library's or libc's. `dlsym` first looks at the
-//! name. The others are here only for lazy syncs, and do nothing but jump unless a sync is owed.
+//! name, and the two that start a thread note whose it is. The others are here only for lazy syncs, and do nothing but
+//! jump unless a sync is owed.
 
 use std::ffi::{CStr, c_char};
 
 use super::lookup;
 use crate::arch::{self, Exit, Frame, Next, Table, dlsym_filter, libc_override, return_text};
+use crate::company::{self, IS_ALONE};
 use crate::lazy::{self, IS_OWED, Occasion};
 use crate::loader::Handle;
 
@@ -40,8 +42,24 @@ extern "C" fn before_an_exec(frame: &Frame, next: &Next) -> Exit {
     pay(Occasion::Exit(0), frame, next)
 }
 
+fn before_a_thread(function: usize, next: &Next) -> Exit {
+    if company::comes_with(function) {
+        company::note();
+        lazy::before_libc(Occasion::NewThread, 0);
+    }
+    Exit::jump(next.address())
+}
+
+extern "C" fn before_a_posix_thread(frame: &Frame, next: &Next) -> Exit {
+    before_a_thread(frame.arguments[2], next)
+}
+
+extern "C" fn before_a_c11_thread(frame: &Frame, next: &Next) -> Exit {
+    before_a_thread(frame.arguments[1], next)
+}
+
 macro_rules! overrides {
-    ($($handler:ident if $filter:expr => $($name:ident)*;)*) => {
+    ($($handler:ident if $flag:ident, $filter:expr => $($name:ident)*;)*) => {
         #[allow(non_camel_case_types)]
         enum Row {
             $($($name,)*)*
@@ -54,22 +72,24 @@ macro_rules! overrides {
             #[unsafe(no_mangle)]
             #[allow(non_snake_case)]
             unsafe extern "C" fn $name() {
-                libc_override!(NEXT, Row::$name as usize, IS_OWED, $handler, $filter)
+                libc_override!(NEXT, Row::$name as usize, $flag, $handler, $filter)
             }
         )*)*
     };
 }
 
-// Each handler gets every call while a sync is owed, and otherwise those that its filter picks.
+// Each handler gets every call while its flag is set, and otherwise those that its filter picks.
 overrides! {
-    look_up if dlsym_filter!() => dlsym;
+    look_up if IS_OWED, dlsym_filter!() => dlsym;
+    before_a_posix_thread if IS_ALONE, "" => pthread_create;
+    before_a_c11_thread if IS_ALONE, "" => thrd_create;
     // A program's own timers stay true.
-    before_a_clock if "" => clock_gettime gettimeofday clock time times timespec_get getrusage;
+    before_a_clock if IS_OWED, "" => clock_gettime gettimeofday clock time times timespec_get getrusage;
     // A new library's constructor may call the driver unseen.
-    before_a_load if "" => dlopen;
+    before_a_load if IS_OWED, "" => dlopen;
     // A fault must not be lost with the process.
-    before_an_exit if "" => exit _exit _Exit quick_exit;
-    before_an_exec if "" => execl execle execlp execv execve execvp execvpe fexecve;
+    before_an_exit if IS_OWED, "" => exit _exit _Exit quick_exit;
+    before_an_exec if IS_OWED, "" => execl execle execlp execv execve execvp execvpe fexecve;
 }
 
 /// Finding a definition clears `dlerror` and is not safe in a signal handler, so it is done at the start at the latest.

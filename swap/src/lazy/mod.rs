@@ -25,7 +25,7 @@ use crate::libfvm::Libfvm;
 use crate::printing::Printing;
 use crate::role::{Opaque, Role, Scope};
 use crate::thread::Thread;
-use crate::{events, ledger, lock, printing, report, settings, unseen};
+use crate::{company, events, ledger, lock, printing, report, settings, unseen};
 
 static STATE: Mutex<State> = Mutex::new(State { history: History::NEW, context: None, debt: Debt::NONE });
 static HAS_ENDED: AtomicBool = AtomicBool::new(false);
@@ -115,6 +115,8 @@ pub fn before_copy(call: &Call, thread: &Thread, context: Option<Context>, ends:
 fn obstacle(context: Context) -> Option<Reason> {
     if context.uses_host_page_tables {
         Some(Reason::HostPageTables)
+    } else if !company::is_alone() {
+        Some(Reason::Company)
     } else if unseen::any() {
         Some(Reason::Unseen)
     } else {
@@ -185,6 +187,7 @@ fn explain(reason: Reason, cause: Option<&Entry>) -> String {
             return format!("the program called {name}, which fvm does not know to be safe");
         }
         Reason::Graph => "the program used a graph",
+        Reason::Company => "the program started a second thread",
         Reason::SecondThread => "a second thread enqueued work",
         Reason::SecondContext => "the program used a second context or device",
         Reason::ContextEnds => "the program released or reset its context",

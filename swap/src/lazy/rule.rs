@@ -6,8 +6,8 @@
 //! 1. **The device keeps the program's order.** Work that is enqueued during a debt *follows* it: its stream first
 //!    waits for the event. A launch that could start before its stream gets there pays instead.
 //! 2. **The host sees results only through calls.** Whatever would let it see them otherwise *ends* laziness for good,
-//!    at the call that sets it up: memory that the host or anyone else shares with the device, and host functions.
-//!    So does anything that the swap cannot follow, which includes every call that is not listed in `role.rs`.
+//!    at the call that sets it up: memory that the host or anyone else shares with the device, host functions, and
+//!    a second thread. So does anything that the swap cannot follow, such as a call that `role.rs` does not list.
 //! 3. **Every call that shows a result pays first**, or is ordered behind the debt and waits for the device itself. So
 //!    does a call that fails, since a fault may be the cause. `watch.rs` adds clocks, `dlsym` and exits.
 
@@ -31,6 +31,7 @@ pub const ORDERLY_ATTRIBUTES: [u32; 11] = [0, 1, 2, 3, 4, 5, 8, 9, 10, 11, 14];
 pub enum Reason {
     Call(Opaque),
     Graph,
+    Company,
     SecondThread,
     SecondContext,
     ContextEnds,

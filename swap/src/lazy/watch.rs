@@ -1,4 +1,5 @@
-//! Pays the debt before the program could tell it from outside CUDA: by a clock, by new code, or by ending.
+//! Pays the debt before the program could tell it from outside CUDA: by a clock, by new code or a new
+//! thread, or by ending.
 
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
@@ -7,7 +8,6 @@ use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::debt;
 use crate::elf::Object;
 use crate::process;
 use crate::thread::{self, Thread};
@@ -21,6 +21,8 @@ pub enum Occasion {
     Clock,
     /// `dlopen`, `dlsym` or `fork`, which may lead to the driver by a way that the swap does not see.
     NewCode,
+    /// The program starts a thread of its own, which could read a clock.
+    NewThread,
     /// The process ends with this status, or is replaced by `exec`, which counts as 0.
     Exit(c_int),
 }
@@ -59,19 +61,11 @@ pub fn start(worker: &Thread, account: Account) {
     extern "C" fn at_exit(status: c_int, _: *mut c_void) {
         before(Occasion::Exit(status), 0);
     }
-    extern "C" fn at_the_workers_end(_: *mut c_void) {
-        // Whoever joins the thread may then read a clock.
-        WATCH.get().filter(|_| !process::is_retired()).and_then(|watch| thread::enter(watch.account.stop));
-    }
     WATCH.get_or_init(|| {
         // SAFETY: `-z nodelete` keeps the handlers mapped. CUDA has registered its own by now, so they run later.
         unsafe {
             libc::pthread_atfork(Some(at_fork), None, None);
             on_exit(at_exit, ptr::null_mut());
-            let mut key = 0;
-            if libc::pthread_key_create(&mut key, Some(at_the_workers_end)) == 0 {
-                libc::pthread_setspecific(key, ptr::dangling());
-            }
         }
         let objects = Object::all();
         let exempt = objects.iter().filter(|object| object.is_the_drivers() || object.is_named(&ALLOCATORS));
@@ -103,13 +97,13 @@ pub fn before(occasion: Occasion, return_address: usize) {
 impl Watch {
     fn settle(&self, thread: &Thread, occasion: Occasion) {
         match (occasion, thread.id() == self.worker) {
-            // Another thread's clock may be a watchdog's, which must not wait for a kernel that never ends.
-            (Occasion::Clock, false) => {}
+            // The program is alone, so this is a library's thread, or a signal's handler that runs on one.
+            (Occasion::Clock | Occasion::Exit(_), false) => {}
             _ if self.process != std::process::id() || self.has_given_up.load(Relaxed) => {}
-            // The process fails in any case, and may be giving up on such a kernel.
+            // The process fails in any case, and may be giving up on a kernel that never ends.
             (Occasion::Exit(status), _) if status & 0xff != 0 => self.has_given_up.store(true, Relaxed),
-            (Occasion::Exit(_), false) => self.has_given_up.store(!debt::glance(), Relaxed),
-
+            // Programs often block signals before they start a thread, which would look like a handler.
+            (Occasion::NewThread, _) => _ = (self.account.pay)(thread),
             (_, true) if self.is_in_a_signal_handler() => {}
             (Occasion::Exit(_), true) => (self.account.stop)(thread),
             _ => _ = (self.account.pay)(thread),

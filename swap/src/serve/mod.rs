@@ -17,7 +17,7 @@ use crate::role::{Opaque, Role};
 use crate::thread::Thread;
 use crate::unfinished::Work;
 use crate::unseen::{self, Power};
-use crate::{captures, events, ledger, pools, printing, process, report};
+use crate::{captures, company, events, ledger, pools, printing, process, report};
 
 /// Takes a question, or a call that only enqueues work on the device. Returns as [`run`] does.
 #[inline]
@@ -158,8 +158,8 @@ fn before_opaque(call: &Call, thread: &Thread, opaque: Opaque) {
     lazy::before(call, thread, context);
     match opaque {
         Opaque::Launch => unseen::note_everything(),
-
-        Opaque::HostFunction | Opaque::Unknown => ledger::add(thread, context, None, Work::PLAIN),
+        Opaque::HostFunction => company::note(),
+        Opaque::Unknown => ledger::add(thread, context, None, Work::PLAIN),
         Opaque::PinnedMemory | Opaque::ManagedMemory | Opaque::SharedMemory => {}
     }
 }

@@ -50,7 +50,7 @@ set_property(TEST lazy.random.lazy lazy.random.slow lazy.random_ended.lazy lazy.
 
 # On a GPU, with the real runtime.
 set(built "${CMAKE_CURRENT_BINARY_DIR}")
-set(headers lazy.hpp runtime.hpp ../device.hpp)
+set(headers lazy.hpp runtime.hpp ../blas_thread.hpp ../device.hpp)
 set(folders include c_tests c_tests/standin c_tests/support)
 list(TRANSFORM folders PREPEND "-I${PROJECT_SOURCE_DIR}/")
 

@@ -1,6 +1,7 @@
 // When lazy syncs do not start, when they end, and which other calls wait for a sync that was put off.
 #include <sys/wait.h>
 
+#include "../blas_thread.hpp"
 #include "gpu.h"
 #include "lazy.hpp"
 
@@ -65,14 +66,22 @@ LAZY_TEST(a_host_function_ends_lazy_syncs) {
   check_that_it_ends_lazy_syncs([] { MUST(cudaLaunchHostFunc(nullptr, [](void *) {}, nullptr)); });
 }
 
-LAZY_TEST(work_from_a_second_thread_ends_lazy_syncs) {
-  check_that_it_ends_lazy_syncs(
-      [] { join(spawn([](void *) { MUST(store(nullptr, allocate(Memory::device, 1), 0)); }, nullptr)); });
+LAZY_TEST(a_second_thread_ends_lazy_syncs) {
+  check_that_it_ends_lazy_syncs([] { join(spawn([](void *) {}, nullptr)); });
 }
 
-LAZY_TEST(so_does_its_work_that_is_no_kernel) {
-  check_that_it_ends_lazy_syncs(
-      [] { join(spawn([](void *) { MUST(cudaEventRecord(new_event(), nullptr)); }, nullptr)); });
+LAZY_TEST(a_librarys_own_thread_does_not) {
+  Program program;
+  BlasThread([] {});
+  program.produce_lazily();
+}
+
+LAZY_TEST(unless_it_launches_a_kernel) {
+  check_that_it_ends_lazy_syncs([] { BlasThread([] { MUST(store(nullptr, allocate(Memory::device, 1), 0)); }); });
+}
+
+LAZY_TEST(or_enqueues_other_work) {
+  check_that_it_ends_lazy_syncs([] { BlasThread([] { MUST(cudaEventRecord(new_event(), nullptr)); }); });
 }
 
 LAZY_TEST(a_second_context_ends_lazy_syncs) {

@@ -1,0 +1,36 @@
+// A thread that the swap does not count as the program's, since it starts in mock/blas.c.
+#pragma once
+
+#include <dlfcn.h>
+#include <pthread.h>
+
+#include <functional>
+#include <string>
+
+#include "harness.h"
+
+// Loads a library that was built beside the plugin which the environment names.
+inline void *load_mock(const char *file) {
+  const std::string plugin = getenv("DIRECT_PLUGIN");
+  void *library = dlopen((plugin.substr(0, plugin.rfind('/') + 1) + file).c_str(), RTLD_NOW);
+  if (!library) FAIL("%s", dlerror());
+  return library;
+}
+
+// Only one may run at a time. It is joined as it goes out of scope.
+class BlasThread {
+ public:
+  explicit BlasThread(std::function<void()> run) {
+    if (test_is_sanitized()) test_skip("a sanitizer hides the function in which a thread starts");
+    static std::function<void()> task;
+    static void (*function)() = [] { task(); };
+    static const auto start =
+        reinterpret_cast<int (*)(pthread_t *, void (**)())>(dlsym(load_mock("libopenblas.so"), "start_blas_thread"));
+    task = std::move(run);
+    CHECK_EQ(start(&thread_, &function), 0);
+  }
+  ~BlasThread() { pthread_join(thread_, nullptr); }
+
+ private:
+  pthread_t thread_;
+};
