@@ -19,12 +19,12 @@ FOLDER = os.path.dirname(os.path.abspath(__file__))
 # warning's class, Python then imports _fvm_startup before it runs the program, even under -S.
 WARNING_OPTION = "ignore::_fvm_startup.Launched"
 
-# A launcher's word to every process of a program that is to print a report. settings/src/report.rs describes it.
+# A launcher's word to every process of a program that is to print a report. common/src/settings/report.rs describes it.
 JOB = "FVM_REPORT_JOB"
 
 ON_STOCK = "running on stock PyTorch"
 
-# The spellings of settings/src/lib.rs, which cannot be loaded this early.
+# The spellings of common/src/settings/mod.rs, which cannot be loaded this early.
 SWITCH = dict.fromkeys(("1", "on", "true", "yes"), True) | dict.fromkeys(("0", "off", "false", "no"), False)
 
 after_install: "list[Callable[[], None]]" = []

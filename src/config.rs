@@ -5,7 +5,7 @@
 use std::ffi::c_void;
 use std::time::Duration;
 
-pub use fvm_settings::{Policy, Route, Transport};
+pub use fvm_common::settings::{Policy, Route, Transport};
 use once_cell::race::OnceBox;
 
 use crate::error::Result;
@@ -123,16 +123,16 @@ impl Environment {
         process::set_up();
         trace::set_up();
         let settings = Settings {
-            route: get(&fvm_settings::ROUTE)?.flatten(),
-            transport: get(&fvm_settings::TRANSPORT)?,
+            route: get(&fvm_common::settings::ROUTE)?.flatten(),
+            transport: get(&fvm_common::settings::TRANSPORT)?,
             attended: true,
-            timeout: get(&fvm_settings::TIMEOUT)?.unwrap_or(DEFAULT_TIMEOUT),
-            ..Settings::unattended(get(&fvm_settings::WAIT)?.unwrap_or(Policy::Adaptive))
+            timeout: get(&fvm_common::settings::TIMEOUT)?.unwrap_or(DEFAULT_TIMEOUT),
+            ..Settings::unattended(get(&fvm_common::settings::WAIT)?.unwrap_or(Policy::Adaptive))
         };
-        Ok(Self { settings, worker_online: get(&fvm_settings::WORKER_ONLINE)? })
+        Ok(Self { settings, worker_online: get(&fvm_common::settings::WORKER_ONLINE)? })
     }
 }
 
-fn get<T>(variable: &fvm_settings::Variable<T>) -> Result<Option<T>> {
+fn get<T>(variable: &fvm_common::settings::Variable<T>) -> Result<Option<T>> {
     floats::in_default_environment(|| variable.get()).map_err(|bad| error!(FVM_ERR_INVALID_ARGUMENT, "{bad}"))
 }

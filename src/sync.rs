@@ -7,18 +7,9 @@ pub use model::*;
 #[cfg(not(loom))]
 pub use real::*;
 
-use std::ffi::c_int;
-use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
+use std::sync::{Mutex, MutexGuard, TryLockError};
 
-/// Locks a mutex, and ignores its poisoning. The panic has been reported as `FVM_ERR_INTERNAL` already, and must not
-/// spread.
-///
-/// Every lock that a thread may block on is a `std` mutex. The first wait for a parking_lot mutex registers a thread
-/// destructor. If that happens inside the destructor of a pthread key, it never runs, and its memory leaks.
-#[inline]
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+pub use fvm_common::threads::{lock, without_cancellation};
 
 /// As [`lock`], but `None` if another thread has it.
 pub fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
@@ -27,25 +18,6 @@ pub fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
         Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
         Err(TryLockError::WouldBlock) => None,
     }
-}
-
-/// Runs `work` with thread cancellation disabled. A `pthread_cancel` takes effect at the thread's next cancellation
-/// point afterwards. `work` must not unwind.
-///
-/// A sleep, a driver call and a callback of the host's may each be a cancellation point. Cancelling there would unwind
-/// through Rust's frames. That crashes, or leaves locks held and the device writing to a stack that no longer exists.
-#[inline(always)]
-pub fn without_cancellation<T>(work: impl FnOnce() -> T) -> T {
-    const PTHREAD_CANCEL_DISABLE: c_int = 1;
-    // The libc crate does not declare it for Linux.
-    unsafe extern "C" {
-        safe fn pthread_setcancelstate(state: c_int, previous: &mut c_int) -> c_int;
-    }
-    let mut hosts = 0;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut hosts);
-    let result = work();
-    pthread_setcancelstate(hosts, &mut 0);
-    result
 }
 
 /// Leaks the value on purpose. A pointer to it is kept, so that the host's leak checker does not report it.

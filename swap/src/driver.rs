@@ -3,25 +3,17 @@
 //! A stream, event or context is an integer here. Each that is passed in is either the swap's own, or one that the
 //! program is handing to the driver or has not destroyed yet.
 
-#![allow(non_snake_case)]
-
-use std::ffi::{CStr, CString, c_char};
+use std::ptr;
 use std::sync::OnceLock;
 
 use cudarc::driver::sys::CUpointer_attribute::*;
 use cudarc::driver::sys::{
-    CUctx_flags, CUdevice_attribute, CUevent_flags, CUlimit, CUmemPool_attribute, CUmemorytype, CUresult,
-    CUstreamCaptureMode,
+    CUctx_flags, CUdevice_attribute, CUevent_flags, CUlimit, CUmemPool_attribute, CUmemorytype, CUstreamCaptureMode,
 };
+pub use fvm_common::driver::{Code, DEINITIALIZED, NOT_READY, SUCCESS};
+use fvm_common::driver::{ForSwap, INVALID_VALUE, Outcome};
 
 use crate::loader::{self, Handle};
-
-/// A `CUresult`, or a redirected call's `cudaError_t`. The codes below are the same in both.
-pub type Code = i32;
-pub const SUCCESS: Code = CUresult::CUDA_SUCCESS as Code;
-const INVALID_VALUE: Code = CUresult::CUDA_ERROR_INVALID_VALUE as Code;
-pub const DEINITIALIZED: Code = CUresult::CUDA_ERROR_DEINITIALIZED as Code;
-pub const NOT_READY: Code = CUresult::CUDA_ERROR_NOT_READY as Code;
 
 pub type Stream = usize;
 pub const LEGACY: Stream = 1;
@@ -31,52 +23,9 @@ pub type Event = usize;
 pub const EVENT_BLOCKING_SYNC: u32 = CUevent_flags::CU_EVENT_BLOCKING_SYNC as u32;
 pub const EVENT_DISABLE_TIMING: u32 = CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
 
-macro_rules! functions {
-    ($($name:ident($($type:ty),*);)*) => {
-        pub struct Driver {
-            library: usize,
-            /// Since CUDA 12.5.
-            cuCtxRecordEvent: Option<unsafe extern "C" fn(usize, Event) -> Code>,
-            $($name: unsafe extern "C" fn($($type),*) -> Code,)*
-        }
-
-        impl Driver {
-            fn resolve() -> Option<Self> {
-                let library = loader::loaded(c"libcuda.so.1")?;
-                // SAFETY: the driver exports each name with the signature declared for it here.
-                unsafe {
-                    Some(Self {
-                        library: library as usize,
-                        cuCtxRecordEvent: loader::function(library, c"cuCtxRecordEvent"),
-                        $($name: loader::function(library, &CString::new(stringify!($name)).ok()?)?,)*
-                    })
-                }
-            }
-        }
-    };
-}
-
-functions! {
-    cuGetErrorName(Code, &mut usize);
-    cuDeviceGetAttribute(&mut i32, u32, i32);
-    cuCtxGetCurrent(&mut usize);
-    cuCtxGetId(usize, &mut u64);
-    cuCtxGetDevice(&mut i32);
-    cuCtxGetFlags(&mut u32);
-    cuCtxGetLimit(&mut usize, u32);
-    cuCtxSetLimit(u32, usize);
-    cuThreadExchangeStreamCaptureMode(&mut u32);
-    cuPointerGetAttributes(u32, *const u32, *const *mut usize, usize);
-    cuDeviceGetDefaultMemPool(&mut usize, i32);
-    cuMemPoolGetAttribute(usize, u32, &mut u64);
-    cuStreamIsCapturing(Stream, &mut u32);
-    cuStreamQuery(Stream);
-    cuStreamWaitEvent(Stream, Event, u32);
-    cuEventCreate(&mut Event, u32);
-    cuEventDestroy_v2(Event);
-    cuEventRecord(Event, Stream);
-    cuEventQuery(Event);
-    cuEventSynchronize(Event);
+pub struct Driver {
+    library: usize,
+    cuda: ForSwap,
 }
 
 /// Where some bytes are.
@@ -101,9 +50,9 @@ pub enum Scheduling {
 }
 
 /// The output of a call that succeeded.
-fn output<T: Default>(call: impl FnOnce(&mut T) -> Code) -> Option<T> {
+fn output<'a, T: Default>(call: impl FnOnce(&mut T) -> Outcome<'a>) -> Option<T> {
     let mut value = T::default();
-    (call(&mut value) == SUCCESS).then_some(value)
+    (call(&mut value).code == SUCCESS).then_some(value)
 }
 
 static DRIVER: OnceLock<Driver> = OnceLock::new();
@@ -114,43 +63,49 @@ impl Driver {
         DRIVER.get().or_else(|| Self::resolve().map(|driver| DRIVER.get_or_init(|| driver)))
     }
 
+    fn resolve() -> Option<Self> {
+        let library = loader::loaded(c"libcuda.so.1")?;
+        // SAFETY: the library is the driver, and stays loaded.
+        let cuda = unsafe { ForSwap::resolve(|name| loader::function(library, name).unwrap_or_default()) };
+        Some(Self { library: library as usize, cuda: cuda.ok()? })
+    }
+
     pub fn library(&self) -> Handle {
         self.library as Handle
     }
 
     pub fn error_name(&self, code: Code) -> String {
-        // SAFETY: the output is a static C string.
-        let name = output(|name| unsafe { (self.cuGetErrorName)(code, name) })
-            .map(|name| unsafe { CStr::from_ptr(name as *const c_char) });
-        name.map_or_else(|| format!("error {code}"), |name| name.to_string_lossy().into_owned())
+        self.cuda.names.of(code).map_or_else(|| format!("error {code}"), Into::into)
     }
 
     pub fn uses_host_page_tables(&self, ordinal: i32) -> bool {
         let attribute = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES;
         // SAFETY: no precondition.
-        let ask = |value: &mut i32| unsafe { (self.cuDeviceGetAttribute)(value, attribute as u32, ordinal) };
+        let ask = |value: &mut i32| unsafe { self.cuda.cuDeviceGetAttribute(value, attribute, ordinal) };
         output(ask) != Some(0)
     }
 
     pub fn current_context(&self) -> Option<usize> {
         // SAFETY: no precondition.
-        output(|context| unsafe { (self.cuCtxGetCurrent)(context) }).filter(|&context| context != 0)
+        output(|context| unsafe { self.cuda.cuCtxGetCurrent(context) })
+            .map(|context| context as usize)
+            .filter(|&it| it != 0)
     }
 
     /// A reset keeps a context's handle, and changes this.
     pub fn current_context_id(&self) -> Option<u64> {
         // SAFETY: null means the current context.
-        output(|id| unsafe { (self.cuCtxGetId)(0, id) })
+        output(|id| unsafe { self.cuda.cuCtxGetId(ptr::null_mut(), id) })
     }
 
     pub fn current_device(&self) -> Option<i32> {
         // SAFETY: no precondition.
-        output(|ordinal| unsafe { (self.cuCtxGetDevice)(ordinal) })
+        output(|ordinal| unsafe { self.cuda.cuCtxGetDevice(ordinal) })
     }
 
     pub fn scheduling(&self) -> Option<Scheduling> {
         // SAFETY: no precondition.
-        let flags = output(|flags| unsafe { (self.cuCtxGetFlags)(flags) })?;
+        let flags = output(|flags| unsafe { self.cuda.cuCtxGetFlags(flags) })?;
         Some(match flags & CUctx_flags::CU_CTX_SCHED_MASK as u32 {
             flag if flag == CUctx_flags::CU_CTX_SCHED_AUTO as u32 => Scheduling::Auto,
             flag if flag == CUctx_flags::CU_CTX_SCHED_SPIN as u32 => Scheduling::Spin,
@@ -161,11 +116,11 @@ impl Driver {
     /// Whether the current context has launched a kernel that can print or assert. `cuda.h` says that the size of the
     /// `printf` buffer cannot be set after that, so this sets it to the size that it has. `None` if that did not tell.
     pub fn has_launched_a_printing_kernel(&self) -> Option<bool> {
-        const PRINTF_FIFO_SIZE: u32 = CUlimit::CU_LIMIT_PRINTF_FIFO_SIZE as u32;
+        const PRINTF_FIFO_SIZE: CUlimit = CUlimit::CU_LIMIT_PRINTF_FIFO_SIZE;
         // SAFETY: no precondition.
-        let bytes = output(|bytes| unsafe { (self.cuCtxGetLimit)(bytes, PRINTF_FIFO_SIZE) })?;
+        let bytes = output(|bytes| unsafe { self.cuda.cuCtxGetLimit(bytes, PRINTF_FIFO_SIZE) })?;
         // SAFETY: no precondition.
-        match self.relaxed(|| unsafe { (self.cuCtxSetLimit)(PRINTF_FIFO_SIZE, bytes) }) {
+        match self.relaxed(|| unsafe { self.cuda.cuCtxSetLimit(PRINTF_FIFO_SIZE, bytes) }.code) {
             SUCCESS => Some(false),
             INVALID_VALUE => Some(true),
             _ => None,
@@ -174,14 +129,16 @@ impl Driver {
 
     /// Whether the device's default memory pool holds more than its release threshold.
     pub fn default_pool_may_shrink(&self, ordinal: i32) -> bool {
-        const RELEASE_THRESHOLD: u32 = CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD as u32;
-        const RESERVED_MEM_CURRENT: u32 = CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT as u32;
+        use CUmemPool_attribute::{
+            CU_MEMPOOL_ATTR_RELEASE_THRESHOLD as RELEASE_THRESHOLD,
+            CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT as RESERVED_MEM_CURRENT,
+        };
         // SAFETY: no precondition.
-        let Some(pool) = output(|pool| unsafe { (self.cuDeviceGetDefaultMemPool)(pool, ordinal) }) else {
+        let Some(pool) = output(|pool| unsafe { self.cuda.cuDeviceGetDefaultMemPool(pool, ordinal) }) else {
             return false;
         };
         // SAFETY: a default pool is never destroyed, and both attributes have 64 bits.
-        let bytes = |attribute| output(|value| unsafe { (self.cuMemPoolGetAttribute)(pool, attribute, value) });
+        let bytes = |attribute| output(|value| unsafe { self.cuda.cuMemPoolGetAttribute(pool, attribute, value) });
         bytes(RESERVED_MEM_CURRENT).is_some_and(|reserved| reserved > 0 && Some(reserved) > bytes(RELEASE_THRESHOLD))
     }
 
@@ -189,7 +146,7 @@ impl Driver {
     pub fn relaxed<T>(&self, run: impl FnOnce() -> T) -> T {
         let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as u32;
         // SAFETY: no precondition.
-        let mut exchange = || unsafe { (self.cuThreadExchangeStreamCaptureMode)(&mut mode) } == SUCCESS;
+        let mut exchange = || unsafe { self.cuda.cuThreadExchangeStreamCaptureMode(&mut mode) }.code == SUCCESS;
         let is_relaxed = exchange();
         let result = run();
         if is_relaxed {
@@ -200,22 +157,23 @@ impl Driver {
 
     /// `context` and `ordinal` are the thread's current ones.
     pub fn memory(&self, address: usize, bytes: usize, context: usize, ordinal: i32) -> Memory {
-        const ATTRIBUTES: [u32; 7] = [
-            CU_POINTER_ATTRIBUTE_CONTEXT as u32,
-            CU_POINTER_ATTRIBUTE_MEMORY_TYPE as u32,
-            CU_POINTER_ATTRIBUTE_HOST_POINTER as u32,
-            CU_POINTER_ATTRIBUTE_IS_MANAGED as u32,
-            CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL as u32,
-            CU_POINTER_ATTRIBUTE_RANGE_START_ADDR as u32,
-            CU_POINTER_ATTRIBUTE_RANGE_SIZE as u32,
+        let mut attributes = [
+            CU_POINTER_ATTRIBUTE_CONTEXT,
+            CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+            CU_POINTER_ATTRIBUTE_HOST_POINTER,
+            CU_POINTER_ATTRIBUTE_IS_MANAGED,
+            CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+            CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+            CU_POINTER_ATTRIBUTE_RANGE_SIZE,
         ];
         const HOST: usize = CUmemorytype::CU_MEMORYTYPE_HOST as usize;
         const DEVICE: usize = CUmemorytype::CU_MEMORYTYPE_DEVICE as usize;
-        let mut values = [0usize; ATTRIBUTES.len()];
-        let outputs = values.each_mut().map(|value| &raw mut *value);
+        let mut values = attributes.map(|_| 0usize);
+        let mut outputs = values.each_mut().map(|value| ptr::from_mut(value).cast());
+        let count = attributes.len() as u32;
         // SAFETY: each output is at least as wide as its attribute, and little-endian.
         let code = unsafe {
-            (self.cuPointerGetAttributes)(ATTRIBUTES.len() as u32, ATTRIBUTES.as_ptr(), outputs.as_ptr(), address)
+            self.cuda.cuPointerGetAttributes(count, attributes.as_mut_ptr(), outputs.as_mut_ptr(), address as u64).code
         };
         let [owner, kind, for_host, managed, device, start, size] = values;
         match kind {
@@ -233,48 +191,48 @@ impl Driver {
     /// `None` if the stream cannot be used now, as the legacy stream cannot while a blocking one captures.
     pub fn is_capturing(&self, stream: Stream) -> Option<bool> {
         // SAFETY: see the top of the file.
-        output(|status| unsafe { (self.cuStreamIsCapturing)(stream, status) }).map(|status| status != 0)
+        output(|status| unsafe { self.cuda.cuStreamIsCapturing(stream as _, status) }).map(|status| status != 0)
     }
 
     pub fn query_stream(&self, stream: Stream) -> Code {
         // SAFETY: see the top of the file.
-        unsafe { (self.cuStreamQuery)(stream) }
+        unsafe { self.cuda.cuStreamQuery(stream as _) }.code
     }
 
     /// Makes what is enqueued on `stream` from now on wait for `event`, and says whether that worked.
     pub fn order_behind(&self, stream: Stream, event: Event) -> bool {
         // SAFETY: see the top of the file.
-        unsafe { (self.cuStreamWaitEvent)(stream, event, 0) == SUCCESS }
+        unsafe { self.cuda.cuStreamWaitEvent(stream as _, event as _, 0) }.code == SUCCESS
     }
 
     pub fn new_event(&self) -> Option<Event> {
         // SAFETY: no precondition.
-        output(|event| unsafe { (self.cuEventCreate)(event, EVENT_DISABLE_TIMING) })
+        output(|event| unsafe { self.cuda.cuEventCreate(event, EVENT_DISABLE_TIMING) }).map(|event| event as Event)
     }
 
     pub fn destroy_event(&self, event: Event) {
         // SAFETY: see the top of the file.
-        unsafe { (self.cuEventDestroy_v2)(event) };
+        let _ = unsafe { self.cuda.cuEventDestroy_v2(event as _) };
     }
 
     pub fn record(&self, event: Event, stream: Stream) -> bool {
         // SAFETY: see the top of the file.
-        unsafe { (self.cuEventRecord)(event, stream) == SUCCESS }
+        unsafe { self.cuda.cuEventRecord(event as _, stream as _) }.code == SUCCESS
     }
 
     /// Records all the work of a context in `event`, and says whether that worked. It needs driver 12.5.
     pub fn record_context(&self, event: Event, context: usize) -> bool {
         // SAFETY: see the top of the file.
-        self.cuCtxRecordEvent.is_some_and(|record| unsafe { record(context, event) } == SUCCESS)
+        unsafe { self.cuda.cuCtxRecordEvent(context as _, event as _) }.is_some_and(|outcome| outcome.code == SUCCESS)
     }
 
     pub fn query_event(&self, event: Event) -> Code {
         // SAFETY: see the top of the file.
-        unsafe { (self.cuEventQuery)(event) }
+        unsafe { self.cuda.cuEventQuery(event as _) }.code
     }
 
     pub fn synchronize_event(&self, event: Event) -> Code {
         // SAFETY: see the top of the file.
-        unsafe { (self.cuEventSynchronize)(event) }
+        unsafe { self.cuda.cuEventSynchronize(event as _) }.code
     }
 }

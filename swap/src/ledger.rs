@@ -10,14 +10,15 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use fvm_settings::Transport;
+use fvm_common::settings::Transport;
+use fvm_common::threads::without_cancellation;
 
 use crate::context::Context;
 use crate::driver::{PER_THREAD, SUCCESS, Stream};
 use crate::libfvm::Libfvm;
 use crate::thread::Thread;
 use crate::unfinished::{Lane, Marks, Unfinished, Work};
-use crate::{company, lock, process, settings, unseen};
+use crate::{company, lock, settings, unseen};
 
 static LEDGER: Mutex<Ledger> = Mutex::new(Ledger {
     owner: 0,
@@ -67,7 +68,7 @@ fn patiently(mut is_done: impl FnMut() -> bool) -> bool {
         if start.elapsed() > PATIENCE {
             return false;
         }
-        process::uncancellable(|| std::thread::sleep(Duration::from_micros(50)));
+        without_cancellation(|| std::thread::sleep(Duration::from_micros(50)));
     }
     true
 }

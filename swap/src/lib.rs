@@ -35,8 +35,4 @@ mod thread;
 mod unfinished;
 mod unseen;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+use fvm_common::threads::lock;

@@ -7,7 +7,7 @@ use std::ffi::{CStr, CString, c_char, c_void};
 use std::os::unix::ffi::OsStringExt;
 use std::sync::OnceLock;
 
-use fvm_settings::Transport;
+use fvm_common::settings::Transport;
 
 use crate::driver::Stream;
 use crate::loader::{self, Handle};

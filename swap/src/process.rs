@@ -1,10 +1,12 @@
-//! Keeps the swap out of the way when the process forks or exits, a context is destroyed, or a thread is cancelled.
+//! Keeps the swap out of the way when the process forks or exits, or a context is destroyed.
 
 use std::sync::Once;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
+
+use fvm_common::threads::without_cancellation;
 
 /// Set at exit, and in a forked child, which must touch no lock that it has inherited.
 static IS_RETIRED: AtomicBool = AtomicBool::new(false);
@@ -72,20 +74,6 @@ fn evacuate() {
 
 extern "C" fn leave_at_exit() {
     if !is_retired() {
-        uncancellable(evacuate);
+        without_cancellation(evacuate);
     }
-}
-
-/// Runs `run` with `pthread_cancel` held back, since a cancellation cannot unwind through Rust. The thread then ends at
-/// its own next cancellation point.
-pub fn uncancellable<T>(run: impl FnOnce() -> T) -> T {
-    const DISABLE: i32 = 1;
-    unsafe extern "C" {
-        safe fn pthread_setcancelstate(state: i32, previous: &mut i32) -> i32;
-    }
-    let mut previous = 0;
-    pthread_setcancelstate(DISABLE, &mut previous);
-    let result = run();
-    pthread_setcancelstate(previous, &mut 0);
-    result
 }

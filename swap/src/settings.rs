@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use fvm_settings::{LAZY_SYNCS, REPORT, SWAP, TRANSPORT, Transport, UPLOADS, Uploads, Variable};
+use fvm_common::settings::{LAZY_SYNCS, REPORT, SWAP, TRANSPORT, Transport, UPLOADS, Uploads, Variable};
 
 pub struct Settings {
     /// If this is off, calls are at most timed for the report.

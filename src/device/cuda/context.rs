@@ -16,9 +16,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use cudarc::driver::sys::CUdevice_attribute::{self, *};
 use cudarc::driver::sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_BUFFER_ID;
 use cudarc::driver::sys::{CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CUcontext, CUstream};
+use fvm_common::driver::{DEINITIALIZED, INVALID_HANDLE, INVALID_VALUE};
 use once_cell::sync::OnceCell;
 
-use super::driver::{DEINITIALIZED, Driver, INVALID_HANDLE, INVALID_VALUE};
+use super::driver::{Check, Driver};
 use super::event::Event;
 use super::gather::Gather;
 use super::platform;

@@ -5,7 +5,7 @@ use std::ptr;
 
 use cudarc::driver::sys::{CUevent, CUevent_flags};
 
-use super::driver::Driver;
+use super::driver::{Check, Driver};
 use crate::error::Result;
 
 #[derive(Clone, Copy)]

@@ -6,7 +6,7 @@ use std::ptr;
 use cudarc::driver::sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
 use cudarc::driver::sys::{CUfunction, CUlaunchAttribute, CUlaunchAttributeValue, CUlaunchConfig, CUresult, CUstream};
 
-use super::driver::Driver;
+use super::driver::{Check, Driver};
 use crate::device::enqueued;
 use crate::device::memory::Source;
 use crate::error::Result;

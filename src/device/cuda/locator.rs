@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use cudarc::driver::sys::CUmemorytype::CU_MEMORYTYPE_HOST;
 use cudarc::driver::sys::CUpointer_attribute::*;
+use fvm_common::driver::INVALID_VALUE;
 
 use super::context::Context;
-use super::driver::INVALID_VALUE;
+use super::driver::Check;
 use crate::device::memory::{Memory, Source};
 use crate::error::{FVM_ERR_INVALID_ARGUMENT, Result};
 

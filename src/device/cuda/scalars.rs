@@ -9,8 +9,10 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 use std::{mem, ptr};
 
+use fvm_common::driver::OUT_OF_MEMORY;
+
 use super::context::Context;
-use super::driver::OUT_OF_MEMORY;
+use super::driver::Check;
 use super::event::Event;
 use super::stream::Stream;
 use crate::error::Result;

@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ptr;
 use std::sync::Mutex;
 
-use super::driver::OUT_OF_MEMORY;
+use fvm_common::driver::OUT_OF_MEMORY;
+
+use super::driver::Check;
 use super::event::Event;
 use super::stream::Stream;
 use super::transfer;

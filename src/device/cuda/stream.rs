@@ -5,9 +5,10 @@ use std::{fmt, ptr};
 
 use cudarc::driver::sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
 use cudarc::driver::sys::{CUstream, CUstream_flags};
+use fvm_common::driver::CAPTURE_IMPLICIT;
 
 use super::context::{self, Context, Current};
-use super::driver::{CAPTURE_IMPLICIT, Driver};
+use super::driver::{Check, Driver};
 use super::event::Event;
 use crate::error::{FVM_ERR_CAPTURING, Result};
 

@@ -7,9 +7,10 @@
 use std::ptr;
 
 use cudarc::driver::sys::{CUDA_MEMCPY2D, CUmemorytype::CU_MEMORYTYPE_UNIFIED};
+use fvm_common::driver::INVALID_VALUE;
 
 use super::context::Context;
-use super::driver::INVALID_VALUE;
+use super::driver::Check;
 use super::stream::Stream;
 use crate::device::enqueued;
 use crate::device::memory::{Block, Source};

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::path::Path;
 use std::time::Duration;
 
-use fvm_settings::report::{Job, checked_file};
+use fvm_common::settings::report::{Job, checked_file};
 use lexopt::Arg::{Long, Short, Value};
 use lexopt::Parser;
 

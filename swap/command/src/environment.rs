@@ -14,14 +14,14 @@ const SEPARATORS: &[u8] = b": ";
 
 pub fn prepare(options: &Options) -> Result<(), Failure> {
     if options.lazy_syncs {
-        set(fvm_settings::LAZY_SYNCS.name, "1");
+        set(fvm_common::settings::LAZY_SYNCS.name, "1");
     }
     if let Some(job) = &options.report {
-        set(fvm_settings::REPORT.name, "1");
-        set(fvm_settings::report::JOB, job.value());
+        set(fvm_common::settings::REPORT.name, "1");
+        set(fvm_common::settings::report::JOB, job.value());
     }
     // The swap itself could only warn, perhaps long after the start.
-    if let Some(bad) = fvm_settings::bad_values().next() {
+    if let Some(bad) = fvm_common::settings::bad_values().next() {
         return Err(Failure::own(bad.to_string()));
     }
     preload(&library::find()?)?;

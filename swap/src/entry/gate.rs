@@ -2,6 +2,8 @@
 //!
 //! Each function returns the call's code, or `None` if the call must still go to the original function.
 
+use fvm_common::threads::without_cancellation;
+
 use crate::call::{Call, Redirect};
 use crate::driver::Code;
 use crate::role::Role;
@@ -27,5 +29,5 @@ fn enter(run: impl FnOnce(&Thread) -> Option<Code>) -> Option<Code> {
 }
 
 fn run(call: &Call, thread: &Thread) -> Option<Code> {
-    process::uncancellable(|| observe::around(call, || serve::run(call, thread)))
+    without_cancellation(|| observe::around(call, || serve::run(call, thread)))
 }

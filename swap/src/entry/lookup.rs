@@ -2,6 +2,8 @@
 
 use std::ffi::{CStr, c_char};
 
+use fvm_common::threads::without_cancellation;
+
 use super::gate;
 use super::stubs::{entry_at, stub_for};
 use crate::call::{Call, Entry};
@@ -26,7 +28,7 @@ pub unsafe fn dlsym(handle: Handle, name: &CStr, return_address: usize) -> Optio
         }
     };
     // The look-ups of the swap's own `libfvm` come from inside the swap.
-    thread::enter(|_| process::uncancellable(answer)).flatten()
+    thread::enter(|_| without_cancellation(answer)).flatten()
 }
 
 unsafe fn drivers_function(handle: Handle, name: &CStr, return_address: usize) -> Option<usize> {

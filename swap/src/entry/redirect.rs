@@ -6,13 +6,15 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::{mem, ptr};
 
+use fvm_common::threads::without_cancellation;
+
 use super::gate;
 use super::stubs::{entry_at, stub_for};
 use crate::call::{Entry, Redirect};
 use crate::elf::{Import, Object};
 use crate::lazy::{self, Reason};
 use crate::role::{Function, Role, Scope};
-use crate::{loader, lock, process, settings, thread, unseen};
+use crate::{loader, lock, settings, thread, unseen};
 
 static EPOCH: AtomicUsize = AtomicUsize::new(0);
 static UPLOADS_WAIT: AtomicBool = AtomicBool::new(true);
@@ -42,7 +44,7 @@ fn for_this_call() -> Redirect {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_cudart_redirect(library: *const c_char, stand_aside: StandAside) -> *const c_char {
     // SAFETY: the header's contract.
-    reason(process::uncancellable(|| redirect(Arc::new(unsafe { find(library) }?), stand_aside)))
+    reason(without_cancellation(|| redirect(Arc::new(unsafe { find(library) }?), stand_aside)))
 }
 
 /// See `fvm_cudart.h`.

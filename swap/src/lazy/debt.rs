@@ -9,11 +9,13 @@ use std::sync::atomic::{
 };
 use std::time::Instant;
 
+use fvm_common::threads::without_cancellation;
+
 use crate::context::Context;
 use crate::driver::{Code, DEINITIALIZED, Event, SUCCESS, Stream};
 use crate::ease::{self, Target};
+use crate::settings;
 use crate::thread::Thread;
-use crate::{process, settings};
 
 /// Whether anything is owed. It is read without a lock, by each of libc's functions that the swap overrides.
 pub static IS_OWED: AtomicBool = AtomicBool::new(false);
@@ -66,7 +68,7 @@ impl Debt {
         let Some((event, context)) = owed() else { return };
         let (start, current) = (Instant::now(), Some(context).filter(Context::seems_current));
         let wait = || ease::wait(thread, current, Target::Event(event), || context.driver.synchronize_event(event));
-        let code = process::uncancellable(wait);
+        let code = without_cancellation(wait);
         self.cancel();
         fail_if_faulted(context, code);
         thread.credit.set(thread.credit.get().after_waiting(start.elapsed()));

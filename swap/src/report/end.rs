@@ -6,7 +6,8 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::{mem, process, ptr, thread};
 
-use fvm_settings::report::Job;
+use fvm_common::settings::report::Job;
+use fvm_common::threads::without_cancellation;
 
 use super::state::{HAS_PYTHON, Origin, PROGRAM, is_on, now, start, state};
 use super::summary::{Description, Report};
@@ -46,7 +47,7 @@ extern "C" fn at_exit() {
         start();
     }
     if (is_on() || TIMED_PROCESS.load(SeqCst) == process::id()) && !HAS_PYTHON.load(SeqCst) {
-        crate::process::uncancellable(end_the_program);
+        without_cancellation(end_the_program);
     }
 }
 

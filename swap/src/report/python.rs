@@ -10,7 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Mutex, OnceLock};
 
-use fvm_settings::report::checked_file;
+use fvm_common::settings::report::checked_file;
 use serde::Deserialize;
 use serde_json::{Value, json};
 

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use fvm_settings::report::Job;
+use fvm_common::settings::report::Job;
 
 use super::advice::LEAVE;
 use super::state::HAS_PYTHON;

@@ -8,6 +8,8 @@ mod plan;
 mod query;
 mod sync;
 
+use fvm_common::threads::without_cancellation;
+
 use crate::call::Call;
 use crate::context::{self, Context};
 use crate::driver::{Code, Driver, Memory, SUCCESS};
@@ -63,7 +65,7 @@ pub fn run(call: &Call, thread: &Thread) -> Option<Code> {
 /// The thread's context, which is prepared when the swap first meets it.
 #[inline]
 fn current_context(thread: &Thread) -> Option<Context> {
-    thread.context.get().filter(Context::seems_current).or_else(|| process::uncancellable(|| change_context(thread)))
+    thread.context.get().filter(Context::seems_current).or_else(|| without_cancellation(|| change_context(thread)))
 }
 
 #[cold]

@@ -1,6 +1,6 @@
 //! Decides what the swap does with a copy. It is pure.
 
-use fvm_settings::Transport;
+use fvm_common::settings::Transport;
 
 use crate::driver::{Memory, Scheduling};
 use crate::libfvm::{MOST_READ, Manner};
