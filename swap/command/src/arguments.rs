@@ -12,6 +12,7 @@ use lexopt::Parser;
 use crate::failure::Failure;
 
 const USAGE: &str = "fvm run [OPTIONS] [--] PROGRAM [ARGUMENT]...";
+const OPTIONS: [&str; 5] = ["lazy-syncs", "report", "report-file", "report-for", "what-if"];
 
 pub enum Request {
     Help,
@@ -84,7 +85,15 @@ impl Options {
                 let bad = || Failure::own(format!("--report-for needs a number of seconds above 0, but got {text:?}"));
                 self.report.get_or_insert_default().time = Some(time.ok_or_else(bad)?);
             }
-            _ => return Err(Long(&name).unexpected().into()),
+            typed => {
+                let distance = |option: &str| strsim::damerau_levenshtein(typed, &option.replace('-', ""));
+                return Err(match OPTIONS.map(|option| (distance(option), option)).into_iter().min() {
+                    Some((..=2, option)) => {
+                        Failure::own(format!("{}. Did you mean --{option}?", Long(&name).unexpected()))
+                    }
+                    _ => Long(&name).unexpected().into(),
+                });
+            }
         }
         Ok(())
     }

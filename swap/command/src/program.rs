@@ -21,17 +21,19 @@ pub fn exec(program: &OsString, arguments: &[OsString]) -> Failure {
     unsafe { libc::execvp(pointers[0], pointers.as_ptr()) };
 
     let error = io::Error::last_os_error();
-    let message = format!("cannot run {program:?}: {error}");
+    let message = format!("cannot run {program:?}: {error}{}", hint(program, error.kind()));
     match error.kind() {
-        ErrorKind::NotFound => Failure::not_found(message + hint(program)),
+        ErrorKind::NotFound => Failure::not_found(message),
         _ => Failure::cannot_run(message),
     }
 }
 
-/// Names the likely cause of "No such file or directory".
-fn hint(program: &OsStr) -> &'static str {
+/// Names the likely cause of the error.
+fn hint(program: &OsStr, error: ErrorKind) -> &'static str {
     let has = |byte| program.as_bytes().contains(&byte);
     match (Path::new(program).is_file(), has(b'/')) {
+        (true, _) if program.as_bytes().ends_with(b".py") => ". To run a Python script, put `python` before its name.",
+        _ if error != ErrorKind::NotFound => "",
         (true, true) => ". The file exists, so what is missing is its interpreter.",
         (true, false) => ". It is not on the PATH. To run the file in this folder, put ./ before its name.",
         (false, _) if has(b'=') => ". To set a variable, put it before `fvm`.",

@@ -157,15 +157,18 @@ test_a_program_that_is_not_found_gives_127() {
   fails 127 '"no-such-program": No such file' "$fvm" run no-such-program
   fails 127 '""' "$fvm" run ""
   fails 127 'put it before `fvm`' "$fvm" run OMP_NUM_THREADS=1 true
-  echo '#!/no/such/python' >train.py
-  chmod +x train.py
-  fails 127 "put ./ before its name" "$fvm" run train.py
-  fails 127 "its interpreter" "$fvm" run ./train.py
+  echo '#!/no/such/python' >train
+  chmod +x train
+  fails 127 "put ./ before its name" "$fvm" run train
+  fails 127 "its interpreter" "$fvm" run ./train
 }
 
 test_a_program_that_cannot_be_run_gives_126() {
   touch data
   fails 126 '"./data": Permission denied' "$fvm" run ./data
+  touch train.py
+  fails 126 'put `python` before its name' "$fvm" run ./train.py
+  fails 127 'put `python` before its name' "$fvm" run train.py
   fails 126 '"/"' "$fvm" run /
 }
 
@@ -174,7 +177,9 @@ test_a_mistake_on_the_command_line_gives_125() {
   fails 125 "no program" "$fvm" run
   fails 125 "no program" "$fvm" run --lazy-syncs --
   fails 125 '"./solver" is not a command' "$fvm" ./solver
-  fails 125 "'--lazy-sync'. Type \`fvm run [" "$fvm" run --lazy-sync true
+  fails 125 "'--lazy-sync'. Did you mean --lazy-syncs?" "$fvm" run --lazy-sync true
+  fails 125 "Did you mean --report-file?" "$fvm" run --reprot-file out.json true
+  fails 125 "'--quiet'. Type \`fvm run [" "$fvm" run --quiet true
   fails 125 "'--lazy-syncs': \"0\"" "$fvm" run --lazy-syncs=0 true
   fails 125 "'--lazy-syncs' before \`run\`" "$fvm" --lazy-syncs run true
 }
