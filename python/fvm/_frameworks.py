@@ -64,6 +64,9 @@ def own_item(array: Any) -> Any:
         if interface := getattr(array, "__cuda_array_interface__", None):
             found = f"shape {interface['shape']} and type {interface['typestr']}"
             raise ValueError(f"fvm reads an unmasked array of one number, not one of {found}") from None
+        if isinstance(array, list | tuple | dict):
+            kind = type(array).__name__
+            raise AttributeError(f"a {kind} has no item(): read its arrays with fvm.items or fvm.item_async") from None
         raise
     return item()
 

@@ -136,6 +136,12 @@ def test_what_is_no_array_is_refused(read):
         read("text")
 
 
+@pytest.mark.parametrize("read", [fvm.item, fvm.lazy_item])
+def test_a_list_in_place_of_one_array_names_the_call_that_takes_lists(read):
+    with pytest.raises(AttributeError, match=r"a list has no item.*fvm\.items"):
+        read([np.zeros(1)])
+
+
 def test_a_batch_is_any_iterable():
     assert fvm.items([]) == []
     with pytest.raises(TypeError, match="not iterable"):
