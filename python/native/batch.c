@@ -67,10 +67,10 @@ static bool read_group(group *g, bool later) {
     }
     if (status == FVM_OK || !goes_on) return goes_on;
   }
-  observer_tell(WAIT_ITEM, g->device.id, g->stream, false);
+  observer_tell(WAIT_KIND_ITEM, g->device.id, g->stream, false);
   if (!finish(fvm_read_many(g->device, g->stream, sources, g->count, &wait_options, self->outs + g->first)))
     return false;
-  observer_tell(WAIT_ITEM, g->device.id, g->stream, true);
+  observer_tell(WAIT_KIND_ITEM, g->device.id, g->stream, true);
   return true;
 }
 
@@ -139,9 +139,9 @@ static void release_arrays(group *g) {
 PyObject *batch_values(batch *self) {
   for (group *g = self->groups; g < self->groups + self->group_count; g++) {
     if (g->flight.pending && !g->has_values) {
-      observer_tell(WAIT_PENDING, g->device.id, g->stream, false);
+      observer_tell(WAIT_KIND_PENDING, g->device.id, g->stream, false);
       if (!finish(fetch(g))) return NULL;
-      observer_tell(WAIT_PENDING, g->device.id, g->stream, true);
+      observer_tell(WAIT_KIND_PENDING, g->device.id, g->stream, true);
     }
     release_arrays(g);
   }

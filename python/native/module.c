@@ -11,10 +11,10 @@ static PyObject *item(PyObject *Py_UNUSED(module), PyObject *array) {
   const int found = source_find(array, &(source_memo){0}, &from);
   if (found <= 0) return found == 0 ? own_item(array) : NULL;
   char bytes[VALUE_BYTES];
-  observer_tell(WAIT_ITEM, from.device.id, from.stream, false);
+  observer_tell(WAIT_KIND_ITEM, from.device.id, from.stream, false);
   const bool read =
       finish(fvm_read_with(from.device, from.stream, from.memory.data, from.memory.bytes, &wait_options, bytes));
-  if (read) observer_tell(WAIT_ITEM, from.device.id, from.stream, true);
+  if (read) observer_tell(WAIT_KIND_ITEM, from.device.id, from.stream, true);
   Py_DECREF(from.owner);
   return read ? source_decode(&from, bytes) : NULL;
 }

@@ -1,4 +1,5 @@
-//! The kinds of wait, and what the swap can do with one.
+//! The kinds of wait, and what the swap can do with one. This is the only list of either: a test writes the kinds to
+//! `python/native/report/kinds.h`.
 
 /// What a thread waited in. The first five are the header's `FVM_CUDART_WAIT_` constants, and only the report hears of
 /// the others.
@@ -30,8 +31,39 @@ pub enum Service {
     Driver,
     /// The driver made it, since it is a download that does not fit a read.
     TooLarge,
+    /// The runtime made it, since PyTorch's own copy to pinned memory is faster than a read with a flush behind it.
+    FlushCosts,
     Read,
     PutOff,
     /// The driver made it, and lazy syncs would have put it off.
     CouldBePutOff,
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    #[test]
+    fn the_python_modules_header_has_these_kinds() {
+        let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+        let mut config = cbindgen::Config::default();
+        config.language = cbindgen::Language::C;
+        config.header = Some("// Written from swap/src/kind.rs by `UPDATE_HEADER=1 cargo test`.".into());
+        (config.no_includes, config.pragma_once, config.documentation) = (true, true, false);
+        config.export.include.push("Kind".into());
+        config.export.rename.insert("Kind".into(), "wait_kind".into());
+        config.enumeration.rename_variants = cbindgen::RenameRule::QualifiedScreamingSnakeCase;
+        let mut generated = Vec::new();
+        cbindgen::Builder::new()
+            .with_config(config)
+            .with_src(root.join("src/kind.rs"))
+            .generate()
+            .unwrap()
+            .write(&mut generated);
+        let header = root.join("../python/native/report/kinds.h");
+        if std::env::var_os("UPDATE_HEADER").is_some() {
+            std::fs::write(&header, &generated).unwrap();
+        }
+        assert!(std::fs::read(header).unwrap() == generated, "kinds.h is stale: run `UPDATE_HEADER=1 cargo test`");
+    }
 }

@@ -58,7 +58,7 @@ static int64_t now(void) {
 
 // The wait is booked after its op, which may have destroyed a stream of its own by then, as MAGMA's do.
 static bool stream_outlives_the_op(const waits *done) {
-  if (!done->stream || done->kind == WAIT_ITEM || sites_in_function("synchronize")) return true;
+  if (!done->stream || done->kind == WAIT_KIND_ITEM || sites_in_function("synchronize")) return true;
   void *current;
   return done->device >= 0 && current_stream && current_stream(done->device, &current) == 0 && current == done->stream;
 }
@@ -66,13 +66,13 @@ static bool stream_outlives_the_op(const waits *done) {
 // Finds the stream that would have had the backlog, and returns why there is none, or null.
 static const char *find_stream(waits *done) {
   if (done->in_backward) return "it waits inside the backward pass";
-  if (done->kind >= WAIT_FREE) return "it does not wait for one stream";
-  if (done->kind == WAIT_PENDING) return "it waits for earlier work, and not for its whole stream";
-  if (done->kind != FVM_CUDART_WAIT_DEVICE && done->kind != FVM_CUDART_WAIT_EVENT)
+  if (done->kind >= WAIT_KIND_FREE) return "it does not wait for one stream";
+  if (done->kind == WAIT_KIND_PENDING) return "it waits for earlier work, and not for its whole stream";
+  if (done->kind != WAIT_KIND_DEVICE && done->kind != WAIT_KIND_EVENT)
     return stream_outlives_the_op(done) ? NULL : "it waits for an op's own stream";
   if (done->device < 0 || !current_stream || current_stream(done->device, &done->stream) != 0)
     return "its stream is unknown";
-  if (done->kind == FVM_CUDART_WAIT_DEVICE || idle_stream_is_empty(done->device, done->stream)) return NULL;
+  if (done->kind == WAIT_KIND_DEVICE || idle_stream_is_empty(done->device, done->stream)) return NULL;
   return "it waits for earlier work, and not for its whole stream";
 }
 
@@ -97,7 +97,7 @@ static void run_experiment(const site *at, waits *done) {
 static void count(waits *done) {
   const site *at = sites_here();
   if (!at) return;
-  const bool is_read = done->kind == FVM_CUDART_WAIT_DOWNLOAD || done->kind == WAIT_ITEM;
+  const bool is_read = done->kind == WAIT_KIND_DOWNLOAD || done->kind == WAIT_KIND_ITEM;
   report->add((uintptr_t)at, &(fvm_report_waits){done->kind, done->service, done->end, done->waited,
                                                  .follows_a_read = is_read && done->start - thread.last_read < CLOSE,
                                                  .is_disturbed = what_if && experiment_disturbs(&the_experiment)});
@@ -149,7 +149,7 @@ static void restore_thread(PyThreadState *state) {
     book_own(true);
   } else if (since) {
     const int64_t end = now();
-    book((waits){WAIT_IN_JAX, .device = -1, .start = since, .end = end, .waited = end - since}, false);
+    book((waits){WAIT_KIND_IN_JAX, .device = -1, .start = since, .end = end, .waited = end - since}, false);
   }
   if (backward_waited && observer_is_on && sites_in_function("_engine_run_backward")) {
     const int64_t end = now(), waited = atomic_exchange(&backward_waited, 0);
@@ -171,11 +171,11 @@ static bool is_autograd_thread(void) {
 bool observer_hear(uint32_t kind, int32_t device, void *stream, bool ended, uint32_t service) {
   const bool runs_python = PyGILState_GetThisThreadState();
   if (!runs_python && !is_autograd_thread()) return false;
-  const bool is_for_a_stream = kind <= FVM_CUDART_WAIT_STREAM || kind == WAIT_ITEM;
+  const bool is_for_a_stream = kind <= WAIT_KIND_STREAM || kind == WAIT_KIND_ITEM;
   if (what_if) {
     if (device < 0) device = idle_current_device();
     if (stream == (void *)1) stream = NULL;  // The legacy stream's two names.
-    if (!ended && (kind == FVM_CUDART_WAIT_DEVICE || kind >= WAIT_FREE)) idle_stop_on_device(device);
+    if (!ended && (kind == WAIT_KIND_DEVICE || kind >= WAIT_KIND_FREE)) idle_stop_on_device(device);
     if (!ended && is_for_a_stream) idle_stop_on_stream(device, stream);
   }
   const int64_t since = opened, time = now(), begun = thread.begun;
@@ -200,7 +200,7 @@ bool observer_hear(uint32_t kind, int32_t device, void *stream, bool ended, uint
   // Once a subinterpreter has existed, that check always says yes.
   const PyGILState_STATE state = PyGILState_Ensure();
   // The allocator syncs and frees under its lock, for which another thread would wait with the GIL.
-  book_own(is_for_a_stream && kind != FVM_CUDART_WAIT_STREAM);
+  book_own(is_for_a_stream && kind != WAIT_KIND_STREAM);
   PyGILState_Release(state);
   return true;
 }
@@ -209,7 +209,9 @@ static bool hear_swap(uint32_t kind, void *stream, bool ended, uint32_t service)
   return observer_is_on && observer_hear(kind, -1, stream, ended, service);
 }
 
-static void hear_adapter(int32_t device, void *stream, bool ended) { observer_tell(WAIT_ITEM, device, stream, ended); }
+static void hear_adapter(int32_t device, void *stream, bool ended) {
+  observer_tell(WAIT_KIND_ITEM, device, stream, ended);
+}
 
 static PyObject *observe(PyObject *Py_UNUSED(module), PyObject *arguments) {
   PyObject *marks;

@@ -6,10 +6,7 @@
 #include <stdint.h>
 #include "../../../swap/include/fvm_cudart.h"
 #include "../cpython.h"
-
-// These kinds follow the FVM_CUDART_WAIT_ constants: fvm's own read, at once or of a pending result, a free, a copy in
-// several dimensions, and a call in which JAX let go of the GIL.
-enum { WAIT_ITEM = FVM_CUDART_WAIT_EVENT + 1, WAIT_PENDING, WAIT_FREE, WAIT_OTHER_COPY, WAIT_IN_JAX };
+#include "kinds.h"
 
 typedef struct {
   uint32_t kind, service;

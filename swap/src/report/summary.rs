@@ -76,6 +76,9 @@ pub struct Line {
     /// The syncs that lazy syncs could have put off, and their share of the loop.
     #[serde(skip)]
     could_be_put_off: (u64, f64),
+    /// Whether lazy syncs did put off most of its calls.
+    #[serde(skip)]
+    is_put_off: bool,
 }
 
 type Site<'a> = (&'a Place, Kind, &'a Tally);
@@ -181,6 +184,9 @@ impl Report {
             _ if rows[0].gain.is_some() && (rows.len() == 1 || self.gain_together.is_some()) => {
                 "Nothing is to be gained here: without its waits the loop was not measurably faster.".into()
             }
+            _ if rows[0].is_put_off => {
+                "Lazy syncs put off most syncs of the first row. The others wait for the GPU's own work.".into()
+            }
             _ if lazy_share >= 5.0 * NEGLIGIBLE => format!(
                 "`fvm run --lazy-syncs` could put off {syncs} syncs, which took {:.0}% of the loop.",
                 100.0 * lazy_share
@@ -228,7 +234,9 @@ impl Context<'_> {
         // A read right behind another waits little only as long as that one does.
         let counts_with_others = self.helps_together || self.may_help_together;
         let is_minor = |share| share < NEGLIGIBLE && !tally.follows_a_read() && !counts_with_others;
+        let is_put_off = 2 * served(Service::PutOff) > calls;
         let advice = match place.gain {
+            _ if is_put_off => advice::LEAVE.into(),
             None if loop_share.is_none_or(is_minor) => advice::LEAVE.into(),
             Some(_) if !is_worthwhile(place.gain, &place.remark) => match counts_with_others {
                 true => format!("{remedy} It can gain only along with the other waits."),
@@ -252,6 +260,7 @@ impl Context<'_> {
             address: place.address.clone(),
             reads: served(Service::Read),
             service: service(heard, served),
+            is_put_off,
             could_be_put_off: (could, loop_share.unwrap_or(0.0) * could as f64 / calls as f64),
         }
     }
@@ -265,6 +274,7 @@ fn service(heard: Kind, served: impl Fn(Service) -> u64) -> String {
         (count @ 1.., ..) => return format!("fvm put off {count}"),
         (_, count @ 1.., _) => return format!("--lazy-syncs could put off {count}"),
         _ if served(Service::TooLarge) > 0 => "left to the driver, as it is too large for a read",
+        _ if served(Service::FlushCosts) > 0 => "left to PyTorch, whose copy is faster once a kernel can assert",
         (.., Kind::Download) => "left to the driver, for its kind of memory, a scheduling flag or a free to a pool",
         _ => "left to the driver, as fvm cannot shorten it",
     }

@@ -53,7 +53,10 @@ pub fn run(call: &Call, thread: &Thread, context: Option<Context>, direction: Di
         return copy.enqueue(Ends::Other);
     }
     if let Some(kind) = copy.is_left_to_its_sync(direction) {
-        let wait = Wait::begin(call, kind);
+        let mut wait = Wait::begin(call, kind);
+        if (kind, wait.service) == (Kind::Download, Service::Driver) {
+            wait.service = Service::FlushCosts;
+        }
         return copy.finish(wait, call.forward(), Rest::Wait);
     }
     let locate = |address| context.map_or(Memory::Other, |context| context.memory(address, bytes));

@@ -55,6 +55,9 @@ omits "fvm put off"
 run 0 --report "$program" pinned
 says "lazy syncs would never start because the program allocated pinned memory: cudaMallocHost at $(line pinned)"
 omits "could put off"
+run 0 --report --lazy-syncs "$program" syncs
+says "^Lazy syncs put off most syncs of the first row"
+omits "Remove it"
 
 # A report for some seconds comes while the program runs, and not again.
 run 0 --report-for 0.2 --report-file=early.json "$program" until early.json
@@ -70,6 +73,7 @@ says "^fvm: bash \(process \d+\) did not wait"
 
 # Options are understood as people type them, or refused in one line before the program starts.
 HOME=$work run 0 --whatif --Report_File=~/home.json --report-for=60s true
+says "never loaded a CUDA driver"
 field home.json 'it["lines"] == [] and it["version"] == 1'
 for words in "--report out.json" "--report=yes" "--what-if=1" "--report-for soon" "--report-for 0" "--report-for" \
   "--report-file absent/out.json" "--report-file ." "--report-file ./plain" "--report-file --report"; do
