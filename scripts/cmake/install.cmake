@@ -24,7 +24,9 @@ install(FILES "${PROJECT_BINARY_DIR}/package/fvm.pc" DESTINATION "${CMAKE_INSTAL
 # The manual keeps the layout that it has in the repository, so that the links between its pages work.
 set(fvm_doc_dir "${CMAKE_INSTALL_DATAROOTDIR}/doc/fvm")
 install(FILES LICENSE README.md CHANGELOG.md DESTINATION "${fvm_doc_dir}")
-install(DIRECTORY docs DESTINATION "${fvm_doc_dir}")
+# The manual links to the header and the examples.
+install(DIRECTORY docs examples DESTINATION "${fvm_doc_dir}" PATTERN __pycache__ EXCLUDE)
+install(FILES include/fvm.h DESTINATION "${fvm_doc_dir}/include")
 install(FILES oneflow/README.md DESTINATION "${fvm_doc_dir}/oneflow")
 
 # The command looks for the swap beside itself and in ../lib. With any other layout, such as lib64, it is installed
