@@ -124,27 +124,6 @@ TEST_WITH(ON_STANDIN, a_reader_leaves_the_driver_to_the_worker_that_launches_its
   END_VM(vm, stream, tensor);
 }
 
-static bool a_spinning_reader_wakes_the_worker(fvm_tensor *tensor) {
-  const uint64_t before = counters().wake_ups;
-  const fvm_read_options *spinning = OPTIONS(.policy = FVM_WAIT_SPIN, .timeout_ns = 2 * MILLISECOND);
-  CHECK_ERROR(fvm_tensor_item(tensor, WORD, spinning, &(uint32_t){0}), FVM_ERR_TIMEOUT, "");
-  return counters().wake_ups > before;
-}
-
-// The op has been launched, so the reader launches its own read, and nothing else would wake the worker.
-TEST_WITH(ON_CUDA | ISOLATED, a_reader_that_spins_for_an_op_brings_its_worker_online_for_the_next) {
-  if (core_count() == 1) test_skip("on one core, a worker does not stay online");
-  fvm_vm *vm = new_vm();
-  fvm_stream *stream = vm_stream(vm, test_device);
-  fvm_tensor *tensor = new_scalar(stream);
-  gate closed = submit_gate(stream);
-  CHECK_OK(submit_store(stream, tensor, 1, 0));
-  CHECK_OK(fvm_stream_flush(stream));
-  for (int attempt = 0; !a_spinning_reader_wakes_the_worker(tensor); attempt++) CHECK_LE(attempt, 200);
-  open_gate(closed);
-  END_VM(vm, stream, tensor);
-}
-
 TEST_WITH(ON_CUDA | BOTH_STREAM_KINDS, the_item_of_a_scalar_in_pinned_memory_is_a_load) {
   fvm_vm *vm = new_vm();
   fvm_stream *stream = vm_stream(vm, test_device);

@@ -16,17 +16,15 @@ fvm_add_test(process.settings PROGRAM fvm_process_tests ON cpu ARGS settings)
 fvm_add_test(process PROGRAM fvm_process_tests ON lazy ARGS callbacks host_lock)
 fvm_add_test(process PROGRAM fvm_process_tests ON gpu)
 
-# A sanitizer has replaced malloc and sched_yield already.
+# A sanitizer has replaced malloc, the clock and sched_yield already.
 if(NOT FVM_SANITIZER)
-  fvm_test_program(fvm_yield_tests yields.c)
-  target_link_libraries(fvm_yield_tests PRIVATE fvm_fixture)
-  fvm_add_test(process.yields PROGRAM fvm_yield_tests ON cpu prompt gpu)
-  # A caller and its worker need a core each, or they must yield.
-  set_property(TEST process.yields.cpu PROPERTY RUN_SERIAL ON)
+  fvm_test_program(fvm_waiting_tests waiting.c)
+  target_link_libraries(fvm_waiting_tests PRIVATE fvm_fixture)
+  fvm_add_test(process.waiting PROGRAM fvm_waiting_tests ON cpu prompt gpu)
   fvm_test_program(fvm_allocation_tests allocations.c)
   target_link_libraries(fvm_allocation_tests PRIVATE fvm_fixture)
   fvm_add_test(process.allocations PROGRAM fvm_allocation_tests ON cpu prompt gpu)
-  set_property(TEST process.allocations.gpu process.yields.gpu APPEND PROPERTY LABELS nosanitize)
+  set_property(TEST process.allocations.gpu process.waiting.gpu APPEND PROPERTY LABELS nosanitize)
 endif()
 
 add_executable(fvm_unload_test unload.c)

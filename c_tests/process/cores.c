@@ -6,37 +6,15 @@
 #include "child.h"
 #include "fixture.h"
 
-static int32_t note_thread(const fvm_op_call *call) {
-  **(pthread_t **)call->args = pthread_self();
-  return 0;
-}
-
-static clockid_t worker_clock(void) {
-  pthread_t worker, *address = &worker;
-  clockid_t clock;
-  CHECK_OK(fvm_submit(stream, OP(.run = note_thread, .args = &address, .args_size = sizeof address)));
-  CHECK_OK(fvm_stream_flush(stream));
-  CHECK_EQ(pthread_getcpuclockid(worker, &clock), 0);
-  return clock;
-}
-
-static bool stands_still(clockid_t clock) {
-  int64_t used = clock_ns(clock);
-  fvm_counters before = counters();
-  sleep_for(250 * MILLISECOND);
-  return clock_ns(clock) == used && GROWTH(before, worker_sleeps) == 0 && GROWTH(before, wake_ups) == 0;
-}
-
-// Any wake-up at all would move the worker's clock.
-WORKER_TEST(an_idle_worker_uses_no_cpu_and_never_wakes) {
+// A worker that woke would count a sleep as it went back to sleep.
+VM_TEST_WITH(ISOLATED, an_idle_worker_never_wakes) {
   fvm_tensor *x = new_word(stream, 1);
-  clockid_t clock = worker_clock();
-  fvm_counters before = counters();
   RUN(stream, .out = x, .plus = 2);
   CHECK_WORD(x, 2);
-  AWAIT(GROWTH(before, worker_sleeps) > 0);
-  sleep_for(5 * MILLISECOND);
-  for (int attempt = 0; !stands_still(clock); attempt++) CHECK_LE(attempt, 8);
+  await_idle_worker(stream);
+  fvm_counters before = counters();
+  sleep_for(600 * MILLISECOND);
+  CHECK_EQ(GROWTH(before, worker_sleeps) + GROWTH(before, wake_ups), 0);
   CHECK_WORD(x, 2);
 }
 

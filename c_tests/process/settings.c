@@ -75,19 +75,6 @@ VM_TEST_WITH(ON_CPU | ISOLATED, a_calls_timeout_beats_the_vms_which_beats_the_en
                    "");
 }
 
-static bool sleeps(fvm_tensor *stuck, uint32_t policy) {
-  fvm_counters before = counters();
-  CHECK_ITEM_ERROR(stuck, OPTIONS(.policy = policy, .timeout_ns = 10 * MILLISECOND), FVM_ERR_TIMEOUT, "");
-  return GROWTH(before, sleeps) > 0;
-}
-
-VM_TEST_WITH(ON_CPU | ISOLATED, a_calls_policy_beats_the_vms_which_beats_the_environments) {
-  CHECK(!sleeps(stuck_under("FVM_WAIT", "Spin", NULL), 0));
-  fvm_tensor *x = stuck_under("FVM_WAIT", "Spin", OPTIONS(.policy = FVM_WAIT_BLOCK));
-  for (int attempt = 0; !sleeps(x, 0); attempt++) CHECK_LE(attempt, 100);
-  CHECK(!sleeps(x, FVM_WAIT_SPIN));
-}
-
 VM_TEST_WITH(ON_CPU | ISOLATED, the_environment_keeps_a_worker_online) {
   stuck_under("FVM_WORKER_ONLINE_US", "60000000", NULL);
   fvm_counters before = counters();

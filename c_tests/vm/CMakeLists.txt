@@ -27,5 +27,3 @@ fvm_add_test(
   ON cpu lazy gpu
   ARGS ordering pending random
   ENVIRONMENT FVM_WAIT=block FVM_ROUTE=sync)
-# It looks for waits that make no system call, which a wait beside a busy thread must.
-set_property(TEST vm.counters.cpu PROPERTY RUN_SERIAL ON)

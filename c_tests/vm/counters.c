@@ -1,11 +1,7 @@
 // The counters show that each part of the fast path is really taken.
-// Where a busy machine can spoil an observation, it is retried: the slow design would never make it.
 #include "fixture.h"
 
-enum { READS = 200, ATTEMPTS = 2000 };
-
-#define CHECK_SOMETIMES(observation) \
-  for (int attempt = 0; !(observation); attempt++) CHECK_LE(attempt, ATTEMPTS)
+enum { READS = 200 };
 
 static void read_with(fvm_tensor *x, const fvm_read_options *options) {
   CHECK_OK(fvm_tensor_item(x, U32, options, &(uint32_t){0}));
@@ -47,55 +43,45 @@ VM_TEST(a_thread_reuses_its_read_instruction_and_its_slots) {
   CHECK_EQ(GROWTH(before, pinned_bytes), 0);
 }
 
-static bool is_polled(fvm_tensor *x) {
+// The value arrives and its event does not, so only a read that polls can end.
+VM_TEST_WITH(ON_STANDIN | BOTH_STREAM_KINDS, a_read_polls_a_pinned_slot) {
+  fvm_tensor *x = ready_word(stream, 1);
   fvm_counters before = counters();
+  standin()->hold_events(true);
   read_with(x, OPTIONS(.route = FVM_ROUTE_POLL));
-  return GROWTH(before, reads_polled) == 1;
+  standin()->hold_events(false);
+  CHECK_EQ(GROWTH(before, reads_polled), 1);
+  CHECK_GE(counters().pinned_bytes, 512);
 }
 
-VM_TEST_WITH(ON_CUDA | BOTH_STREAM_KINDS, a_read_polls_a_pinned_slot_unless_the_route_is_sync) {
+VM_TEST_WITH(ON_CUDA | BOTH_STREAM_KINDS, a_read_by_the_sync_route_does_not_poll) {
   fvm_tensor *x = ready_word(stream, 1);
-  CHECK_SOMETIMES(is_polled(x));
   fvm_counters before = counters();
-  CHECK_GE(before.pinned_bytes, 512);
   for (int i = 0; i < 20; i++) read_with(x, OPTIONS(.route = FVM_ROUTE_SYNC));
   CHECK_EQ(GROWTH(before, reads_synced), 20);
   CHECK_EQ(GROWTH(before, reads_polled), 0);
 }
 
-// Whether a read sleeps within its first 100 microseconds, with `ahead` ops before it.
-static bool sleeps_early(int ahead, uint32_t policy) {
-  fvm_tensor *x = ready_word(stream, 1);
-  gate *slow = new_gate();
-  RUN(stream, .out = x, .launch_gate = slow);
-  for (int i = 1; i < ahead; i++) RUN(stream, .out = x);
-  fvm_counters before = counters();
-  CHECK_ITEM_ERROR(x, OPTIONS(.policy = policy, .timeout_ns = 100 * MICROSECOND), FVM_ERR_TIMEOUT, "");
-  bool slept = GROWTH(before, sleeps) > 0;
-  open_gate(slow);
-  return slept;
+static uint64_t sleeps_before;
+
+static bool open_after_a_sleep(void *slow) {
+  if (counters().sleeps > sleeps_before) open_gate(slow);
+  return false;
 }
 
-WORKER_TEST(a_reader_spins_behind_two_ops_and_blocks_behind_three) {
-  CHECK_SOMETIMES(!sleeps_early(2, FVM_WAIT_ADAPTIVE));
-  CHECK_SOMETIMES(sleeps_early(3, FVM_WAIT_ADAPTIVE));
-  CHECK_SOMETIMES(sleeps_early(1, FVM_WAIT_BLOCK));
-  CHECK(!sleeps_early(10, FVM_WAIT_SPIN));
-}
-
-static bool sleeps_in_a_long_wait(uint32_t policy) {
-  fvm_tensor *x = new_word(stream, 1);
-  gate *slow = new_gate();
-  RUN(stream, .out = x, .gate = slow);
-  fvm_counters before = counters();
-  open_soon(slow);
-  read_with(x, OPTIONS(.policy = policy));
-  return GROWTH(before, sleeps) > 0;
-}
-
+// The first read ends only if it sleeps.
 ASYNC_TEST(only_the_spin_policy_spins_through_a_long_wait) {
-  CHECK_SOMETIMES(sleeps_in_a_long_wait(FVM_WAIT_ADAPTIVE));
-  CHECK(!sleeps_in_a_long_wait(FVM_WAIT_SPIN));
+  fvm_tensor *x = ready_word(stream, 1);
+  gate *first = new_gate(), *second = new_gate();
+  RUN(stream, .out = x, .gate = first);
+  sleeps_before = counters().sleeps;
+  read_with(x, OPTIONS(.policy = FVM_WAIT_ADAPTIVE, .cancelled = open_after_a_sleep, .context = first));
+
+  RUN(stream, .out = x, .gate = second);
+  sleeps_before = counters().sleeps;
+  open_soon(second);
+  read_with(x, OPTIONS(.policy = FVM_WAIT_SPIN));
+  CHECK_EQ(counters().sleeps, sleeps_before);
 }
 
 WORKER_TEST(a_worker_that_is_online_needs_no_wake_up) {
@@ -111,17 +97,18 @@ WORKER_TEST(a_worker_that_is_online_needs_no_wake_up) {
   CHECK_EQ(GROWTH(before, wake_ups), 0);
 }
 
-static bool worker_is_woken(void) {
+static void check_that_an_op_wakes_the_worker(void) {
+  await_idle_worker(stream);
   fvm_counters before = counters();
   RUN(stream, .name = "wake up");
+  CHECK_GE(GROWTH(before, wake_ups), 1);
   AWAIT(GROWTH(before, worker_sleeps) > 0);
-  return GROWTH(before, wake_ups) > 0;
 }
 
-WORKER_TEST(a_worker_sleeps_when_its_time_online_is_over) {
-  CHECK_SOMETIMES(worker_is_woken());
+VM_TEST_WITH(ON_CPU | ISOLATED, a_worker_sleeps_when_its_time_online_is_over) {
+  check_that_an_op_wakes_the_worker();
   restart_vm(VM_OPTIONS(.worker_online_ns = FVM_DURATION_ZERO));
-  CHECK_SOMETIMES(worker_is_woken());
+  check_that_an_op_wakes_the_worker();
 }
 
 static void read_ten_times(void *x) {

@@ -1,6 +1,9 @@
 // Runs a task in its callback on the CPU, and launches it on CUDA.
 #include "task.h"
 
+#include <glob.h>
+#include <stdio.h>
+
 #include "fixture.h"
 
 enum { MAX_GATES = 4096 };
@@ -126,4 +129,32 @@ fvm_status submit_task(fvm_stream *target, task work) {
   return fvm_submit(target, OP(.name = work.name, .run = run_task, .flags = work.flags, .args = &args,
                                .args_size = sizeof args, .reads = reads, .read_count = compact(reads, COUNT(reads)),
                                .writes = writes, .write_count = compact(writes, COUNT(writes))));
+}
+
+static bool workers_are_asleep(void) {
+  glob_t threads;
+  CHECK_EQ(glob("/proc/self/task/*/stat", 0, NULL, &threads), 0);
+  int workers = 0, asleep = 0;
+  for (size_t i = 0; i < threads.gl_pathc; i++) {
+    FILE *file = fopen(threads.gl_pathv[i], "r");
+    char state;
+    if (file && fscanf(file, "%*d (fvm-worker) %c", &state) == 1) workers++, asleep += state == 'S';
+    if (file) fclose(file);
+  }
+  globfree(&threads);
+  return workers > 0 && asleep == workers;
+}
+
+static int32_t note_worker_sleeps(const fvm_op_call *call) {
+  **(uint64_t **)call->args = counters().worker_sleeps;
+  return 0;
+}
+
+void await_idle_worker(fvm_stream *owner) {
+  uint64_t sleeps, *address = &sleeps;
+  const fvm_op note = {sizeof note, "note", note_worker_sleeps, .args = &address, .args_size = sizeof address};
+  CHECK_OK(fvm_submit(owner, &note));
+  CHECK_OK(fvm_stream_flush(owner));
+  // A worker counts a sleep just before it begins one.
+  AWAIT(counters().worker_sleeps > sleeps && workers_are_asleep());
 }

@@ -35,6 +35,9 @@ fvm_status submit_task(fvm_stream *stream, task work);
 // An op's callback that does nothing.
 int32_t do_nothing(const fvm_op_call *call);
 
+// Waits until the stream's worker has gone to sleep for lack of work. It must be the process's only worker.
+void await_idle_worker(fvm_stream *owner);
+
 // A closed gate, which is opened when the case ends.
 gate *new_gate(void);
 void open_gate(gate *opened);
