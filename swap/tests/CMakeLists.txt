@@ -66,6 +66,7 @@ target_link_libraries(cudart_direct PRIVATE fvm_standin)
 set_target_properties(cudart_direct PROPERTIES SKIP_BUILD_RPATH ON)
 add_library(openblas MODULE mock/blas.c)
 target_link_libraries(openblas PRIVATE Threads::Threads)
+file(CREATE_LINK libopenblas.so "${CMAKE_CURRENT_BINARY_DIR}/libblas.so" SYMBOLIC)
 add_dependencies(cudart_direct openblas)
 set(direct DIRECT_PLUGIN=$<TARGET_FILE:cudart_direct>)
 

@@ -21,15 +21,23 @@ inline void *load_mock(const char *file) {
 class BlasThread {
  public:
   explicit BlasThread(std::function<void()> run) {
-    if (test_is_sanitized()) test_skip("a sanitizer hides the function in which a thread starts");
+    skip_if_hidden();
     static std::function<void()> task;
     static void (*function)() = [] { task(); };
-    static const auto start =
-        reinterpret_cast<int (*)(pthread_t *, void (**)())>(dlsym(load_mock("libopenblas.so"), "start_blas_thread"));
     task = std::move(run);
-    CHECK_EQ(start(&thread_, &function), 0);
+    CHECK_EQ(load()(&thread_, &function), 0);
   }
   ~BlasThread() { pthread_join(thread_, nullptr); }
+
+  static void skip_if_hidden() {
+    if (test_is_sanitized()) test_skip("a sanitizer hides the function in which a thread starts");
+  }
+
+  // A `dlsym` pays for the syncs that were put off. So a case that needs a debt calls this before it makes one.
+  static auto load() -> int (*)(pthread_t *, void (**)()) {
+    static void *const start = dlsym(load_mock("libblas.so"), "start_blas_thread");
+    return reinterpret_cast<int (*)(pthread_t *, void (**)())>(start);
+  }
 
  private:
   pthread_t thread_;

@@ -7,12 +7,13 @@ use std::sync::atomic::{
     AtomicBool,
     Ordering::{Acquire, Release},
 };
-use std::time::Instant;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use fvm_common::threads::without_cancellation;
 
 use crate::context::Context;
-use crate::driver::{Code, DEINITIALIZED, Event, SUCCESS, Stream};
+use crate::driver::{Code, DEINITIALIZED, Event, NOT_READY, SUCCESS, Stream};
 use crate::ease::{self, Target};
 use crate::settings;
 use crate::thread::Thread;
@@ -77,6 +78,27 @@ impl Debt {
 
 fn owed() -> Option<(Event, Context)> {
     EVENT.get().copied().filter(|_| IS_OWED.load(Acquire))
+}
+
+/// Looks for a fault, on a thread that is ending the process. Under stock that thread would not wait for the worker's
+/// sync, so it takes no lock and waits only for a while. Returns whether the debt's work has finished.
+pub fn glance() -> bool {
+    const PATIENCE: Duration = Duration::from_secs(1);
+    let start = Instant::now();
+    while let Some((event, context)) = owed() {
+        match without_cancellation(|| context.driver.query_event(event)) {
+            NOT_READY if start.elapsed() < PATIENCE => without_cancellation(|| sleep(PATIENCE / 1000)),
+            NOT_READY => {
+                settings::say("the process is ending while a kernel runs whose sync was put off.");
+                return false;
+            }
+            code => {
+                fail_if_faulted(context, code);
+                break;
+            }
+        }
+    }
+    true
 }
 
 fn fail_if_faulted(context: Context, code: Code) {

@@ -8,6 +8,7 @@ use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use super::debt;
 use crate::elf::Object;
 use crate::process;
 use crate::thread::{self, Thread};
@@ -98,10 +99,12 @@ impl Watch {
     fn settle(&self, thread: &Thread, occasion: Occasion) {
         match (occasion, thread.id() == self.worker) {
             // The program is alone, so this is a library's thread, or a signal's handler that runs on one.
-            (Occasion::Clock | Occasion::Exit(_), false) => {}
+            (Occasion::Clock, false) => {}
             _ if self.process != std::process::id() || self.has_given_up.load(Relaxed) => {}
             // The process fails in any case, and may be giving up on a kernel that never ends.
             (Occasion::Exit(status), _) if status & 0xff != 0 => self.has_given_up.store(true, Relaxed),
+            (Occasion::Exit(_), false) => self.has_given_up.store(!debt::glance(), Relaxed),
+
             // Programs often block signals before they start a thread, which would look like a handler.
             (Occasion::NewThread, _) => _ = (self.account.pay)(thread),
             (_, true) if self.is_in_a_signal_handler() => {}

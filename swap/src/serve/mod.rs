@@ -147,6 +147,7 @@ fn pass_on(call: &Call, thread: &Thread, context: Option<Context>) -> Code {
 /// The swap loads `libfvm` here, where the driver itself loads libraries, and so clears `dlerror` under stock too.
 fn start(call: &Call, thread: &Thread) -> Code {
     lazy::before(call, thread, None);
+    company::check_that_threads_are_seen();
     let code = call.forward();
     // If the program uses `libfvm` itself, this may be that library's own call.
     if code == SUCCESS && !unseen::can(Power::UsesLibfvm) {

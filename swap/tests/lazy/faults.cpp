@@ -4,6 +4,7 @@
 
 #include <string>
 
+#include "../blas_thread.hpp"
 #include "gpu.h"
 #include "lazy.hpp"
 
@@ -66,6 +67,11 @@ FAULT_TEST(a_fault_is_not_hidden_by_exit, exit(EXIT_SUCCESS))
 FAULT_TEST(a_fault_is_not_hidden_by_an_exit_without_handlers, _exit(EXIT_SUCCESS))
 FAULT_TEST(a_fault_is_not_hidden_by_quick_exit, quick_exit(EXIT_SUCCESS))
 FAULT_TEST(a_fault_is_not_hidden_by_another_threads_exit, join(spawn([](void *) { exit(EXIT_SUCCESS); }, nullptr)))
+TEST_WITH(ON_CUDA | UNOPENED, a_fault_is_not_hidden_by_an_exit_on_a_librarys_own_thread) {
+  BlasThread::skip_if_hidden();
+  BlasThread::load();
+  check_that_it_fails([] { BlasThread([] { exit(EXIT_SUCCESS); }); });
+}
 FAULT_TEST(a_fault_is_not_hidden_by_exec, execlp("true", "true", nullptr))
 FAULT_TEST(a_fault_is_not_hidden_by_a_reset, cudaDeviceReset())
 

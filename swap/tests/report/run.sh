@@ -55,6 +55,15 @@ omits "fvm put off"
 run 0 --report "$program" pinned
 says "lazy syncs would never start because the program allocated pinned memory: cudaMallocHost at $(line pinned)"
 omits "could put off"
+# Nor can they start where the swap cannot see threads start, as behind the libpthread of a glibc before 2.34.
+cc -xc -shared -fPIC -o libpthread-old.so - -ldl <<<'
+  #define _GNU_SOURCE
+  #include <dlfcn.h>
+  typedef int Start(void *, void *, void *, void *);
+  int pthread_create(void *a, void *b, void *c, void *d) { return ((Start *)dlsym(RTLD_NEXT, __func__))(a, b, c, d); }'
+# shellcheck disable=SC2016 # The inner shell expands them.
+run 0 --report sh -c 'LD_PRELOAD=./libpthread-old.so:$LD_PRELOAD exec "$0" syncs' "$program"
+says "lazy syncs would never start because the program started a second thread"
 run 0 --report --lazy-syncs "$program" syncs
 says "^Lazy syncs put off most syncs of the first row"
 omits "Remove it"
