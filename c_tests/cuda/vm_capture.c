@@ -103,17 +103,26 @@ TEST_WITH(ON_STANDIN | ISOLATED, a_read_that_waits_for_room_sees_a_capture_that_
   END_VM(vm, stream, tensor);
 }
 
+static _Atomic bool is_in_the_callback;
+
+static int32_t stay_until_told(const fvm_op_call *call) {
+  (void)call;
+  is_in_the_callback = true;
+  AWAIT(!is_in_the_callback);
+  return 0;
+}
+
 TEST_WITH(ON_STANDIN | ISOLATED, a_capture_that_begins_during_a_workers_callback_does_not_get_its_event) {
   fvm_vm *vm = new_vm();
   fvm_stream *stream = stream_with(vm, 0, 0);
   fvm_tensor *tensor = new_scalar(stream);
   CUstream native = native_of(stream);
-  host_gate opened = false;
-  CHECK_OK(submit_host_gate(stream, tensor, &opened));
-  sleep_for(20 * MILLISECOND);
+  CHECK_OK(fvm_submit(stream, &(fvm_op){sizeof(fvm_op), "stay", stay_until_told, .writes = &tensor, .write_count = 1}));
+  AWAIT(is_in_the_callback);
   begin_capture(native);
-  opened = true;
-  sleep_for(20 * MILLISECOND);
+  const uint64_t questions = standin()->calls("cuStreamIsCapturing");
+  is_in_the_callback = false;
+  AWAIT(standin()->calls("cuStreamIsCapturing") > questions + 1);
   end_capture(native);
   CHECK_OK(fvm_stream_synchronize(stream));
   END_VM(vm, stream, tensor);

@@ -259,7 +259,9 @@ TEST_WITH(ON_CUDA | BOTH_STREAM_KINDS, submitting_behind_a_stuck_kernel_times_ou
   while ((status = submit_add(stream, tensor, tensor, 1)) == FVM_OK) CHECK_LE(++accepted, 2000);
   CHECK_ERROR(status, FVM_ERR_TIMEOUT, "'gate'");
   open_gate(closed);
-  CHECK_EQ(item(tensor), accepted);
+  uint32_t sum;
+  CHECK_OK(fvm_tensor_item(tensor, WORD, OPTIONS(.timeout_ns = 30 * SECOND), &sum));
+  CHECK_EQ(sum, accepted);
   END_VM(vm, stream, tensor);
 }
 

@@ -2,7 +2,6 @@
 // without the swap too. With FVM_LAZY_SYNCS set, it also checks that the sync which it is about was really put off.
 #pragma once
 
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "runtime.hpp"
@@ -19,13 +18,6 @@ extern "C" {
 // How long the kernel runs whose result a case looks at. A host that does not wait for it sees the old value.
 constexpr int64_t kSlow = 20 * MILLISECOND;
 constexpr uint32_t kOld = 0x01010101, kNew = 7;
-
-// The time, from a clock that the swap cannot see.
-inline int64_t unseen_time() {
-  timespec now;
-  syscall(SYS_clock_gettime, CLOCK_MONOTONIC, &now);
-  return now.tv_sec * SECOND + now.tv_nsec;
-}
 
 inline uint32_t download(const uint32_t *source, cudaStream_t stream) {
   uint32_t value = 0;
@@ -62,9 +54,8 @@ class Program {
     MUST(cudaDeviceSynchronize());
   }
 
-  // Lazy syncs start after a run of short ones. Only those of an idle stream are short on a busy machine too.
   void needless_syncs(int count) {
-    for (int i = 0; i < 200; ++i) MUST(cudaStreamSynchronize(first));
+    make_a_run_of_short_syncs();
     for (int i = 0; i < count; ++i) {
       MUST(add(first, counter_, counter_, 1));
       MUST(i % 2 ? cudaStreamSynchronize(first) : cudaDeviceSynchronize());

@@ -40,8 +40,7 @@ class RandomProgram {
   explicit RandomProgram(unsigned seed) : seed_(seed), random_(seed) {
     for (int stream = kFirstOwn; stream < kStreams; ++stream) open(stream);
     for (int i = 0; i < 5; ++i) buffers_.push_back(new_buffer(Kind::device));
-    // Lazy syncs start after a run of short syncs. Only those of an idle device are short on a busy machine too.
-    for (int i = 0; i < 200; ++i) MUST(cudaDeviceSynchronize());
+    make_a_run_of_short_syncs();
   }
 
   // Goes on until it has made that many syncs in all, with only such calls as let them stay lazy.
