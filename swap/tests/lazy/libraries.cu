@@ -39,7 +39,7 @@ void loop(const double *state, int count, const std::function<void(int step, cud
   const cudaStream_t streams[] = {new_stream(cudaStreamNonBlocking), new_stream(cudaStreamNonBlocking)};
   uint32_t *const scratch = allocate(Memory::device, 1);
   std::vector<double> seen(count);
-  for (int i = 0; i < 200; ++i) MUST(cudaDeviceSynchronize());
+  make_a_run_of_short_syncs();
   for (int i = 1; i <= 1500; ++i) {
     const cudaStream_t stream = streams[i / 3 % 2];
     // The next step is on the other stream, and would overtake this one if the sync did not hold it back.
