@@ -161,8 +161,9 @@ if __name__ == "__main__":
 """
     jobs.write("train.py", program)
     jobs.write("library/torch/utils/data/_utils/worker.py", "def _worker_loop(): pass")
-    line, note, _ = jobs.launch(option, "train.py").stderr.splitlines()
-    assert (line.endswith("did not wait for a GPU"), note.startswith("Each child")) == (True, True)
+    line, *notes = jobs.launch(option, "train.py").stderr.splitlines()
+    assert line.endswith("did not wait for a GPU")
+    assert [note.split()[:2] for note in notes] == [["It", "never"], ["Each", "child"], ["`with", "Pool()`"]]
 
 
 def test_a_library_that_starts_cuda_is_loaded_only_once_the_program_has_started_it(jobs):

@@ -46,10 +46,14 @@ mod tests {
     #[test]
     fn the_python_modules_header_has_these_kinds() {
         let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-        let mut config = cbindgen::Config::default();
-        config.language = cbindgen::Language::C;
-        config.header = Some("// Written from swap/src/kind.rs by `UPDATE_HEADER=1 cargo test`.".into());
-        (config.no_includes, config.pragma_once, config.documentation) = (true, true, false);
+        let mut config = cbindgen::Config {
+            language: cbindgen::Language::C,
+            header: Some("// Written from swap/src/kind.rs by `UPDATE_HEADER=1 cargo test`.".into()),
+            no_includes: true,
+            pragma_once: true,
+            documentation: false,
+            ..Default::default()
+        };
         config.export.include.push("Kind".into());
         config.export.rename.insert("Kind".into(), "wait_kind".into());
         config.enumeration.rename_variants = cbindgen::RenameRule::QualifiedScreamingSnakeCase;
