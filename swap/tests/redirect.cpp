@@ -146,6 +146,20 @@ PAIR_TEST(a_pair_that_is_only_passed_on_does_not_ask_the_driver_about_its_memory
   CHECK_EQ(syncs() - syncs_before, 20);
 }
 
+PAIR_TEST(a_read_asks_no_more_about_its_memory_once_a_kernel_can_print) {
+  const Framework &framework = redirected();
+  uint32_t *source = device_words(7), pageable = 0;
+  const auto questions_of_a_warm_read = [&] {
+    framework.copy_and_sync(download(&pageable, source));
+    const uint64_t before = standin()->calls("cuPointerGetAttributes");
+    framework.copy_and_sync(download(&pageable, source));
+    return standin()->calls("cuPointerGetAttributes") - before;
+  };
+  const uint64_t usual = questions_of_a_warm_read();
+  reinterpret_cast<void (*)()>(driver_symbol("standin_kernel_printf"))();
+  CHECK_EQ(questions_of_a_warm_read(), usual);
+}
+
 TEST_WITH(UNOPENED, with_the_swap_off_a_redirected_call_is_only_observed) {
   setenv("FVM_SWAP", "0", 1);
   test_open_device();

@@ -52,15 +52,19 @@ pub fn run(call: &Call, thread: &Thread, context: Option<Context>, direction: Di
     if call.is_async() && paired_sync.is_none() && dst == thread.pinned_target.get() && !lazy::is_on() {
         return copy.enqueue(Ends::Other);
     }
-    if let Some(kind) = copy.is_left_to_its_sync(direction) {
+    let locate = |address| context.map_or(Memory::Other, |context| context.memory(address, bytes));
+    let (to, from) = (LazyCell::new(|| locate(dst)), LazyCell::new(|| locate(src)));
+    let is_to_pinned = || dst == thread.pinned_target.get() || *to == Memory::Pinned;
+    if let Some(kind) = copy.is_left_to_its_sync(direction, is_to_pinned) {
+        if kind == Kind::Download {
+            thread.pinned_target.set(dst);
+        }
         let mut wait = Wait::begin(call, kind);
         if (kind, wait.service) == (Kind::Download, Service::Driver) {
             wait.service = Service::FlushCosts;
         }
         return copy.finish(wait, call.forward(), Rest::Wait);
     }
-    let locate = |address| context.map_or(Memory::Other, |context| context.memory(address, bytes));
-    let (to, from) = (LazyCell::new(|| locate(dst)), LazyCell::new(|| locate(src)));
     let is_async = call.is_async() && paired_sync.is_none();
     let stages_pageable = context.is_some_and(|context| !context.uses_host_page_tables);
     let shape = Shape { direction, bytes, is_async, stages_pageable };
@@ -105,24 +109,17 @@ pub fn run(call: &Call, thread: &Thread, context: Option<Context>, direction: Di
 }
 
 impl Copy<'_> {
-    /// The kind of a blocking copy of PyTorch's that is known to gain nothing, without asking the driver about its ends.
+    /// The kind of a blocking copy of PyTorch's that is known to gain nothing.
     ///
     /// That is an upload that has to wait, or a download to pinned memory once a kernel can print: a read with a flush
     /// behind it is slower than that copy and its sync.
-    fn is_left_to_its_sync(&self, direction: Direction) -> Option<Kind> {
-        let [dst, _, bytes, ..] = *self.call.arguments;
+    fn is_left_to_its_sync(&self, direction: Direction, is_to_pinned: impl Fn() -> bool) -> Option<Kind> {
+        let bytes = self.call.arguments[2];
         let (redirect, context) = self.call.redirect.zip(self.context).filter(|_| bytes != 0)?;
-        let is_pinned = || {
-            let target = &self.thread.pinned_target;
-            (dst == target.get() || context.memory(dst, bytes) == Memory::Pinned) && {
-                target.set(dst);
-                true
-            }
-        };
         match direction {
             _ if self.paired_sync.is_none() => None,
             Direction::Up if redirect.uploads_wait => Some(Kind::Upload),
-            Direction::Down if printing::is_known_to_print(context) && is_pinned() => Some(Kind::Download),
+            Direction::Down if printing::is_known_to_print(context) && is_to_pinned() => Some(Kind::Download),
             _ => None,
         }
     }
