@@ -54,6 +54,15 @@ VM_TEST_WITH(ON_STANDIN | BOTH_STREAM_KINDS, a_read_polls_a_pinned_slot) {
   CHECK_GE(counters().pinned_bytes, 512);
 }
 
+// A real device cannot be made to hold its events back, and now and then an event is seen before its value.
+VM_TEST_WITH(ON_GPU | BOTH_STREAM_KINDS, reads_poll_a_pinned_slot_on_a_real_device_too) {
+  fvm_tensor *x = ready_word(stream, 1);
+  fvm_counters before = counters();
+  for (int i = 0; i < READS; i++) read_with(x, OPTIONS(.route = FVM_ROUTE_POLL));
+  CHECK_GE(GROWTH(before, reads_polled), 1);
+  CHECK_GE(counters().pinned_bytes, 512);
+}
+
 VM_TEST_WITH(ON_CUDA | BOTH_STREAM_KINDS, a_read_by_the_sync_route_does_not_poll) {
   fvm_tensor *x = ready_word(stream, 1);
   fvm_counters before = counters();

@@ -39,6 +39,11 @@ void check_that_it_ends(int status, void (*give_up)()) {
 
 GIVING_UP(an_exit_that_fails_anyway_does_not_wait, 124, _exit(124))
 GIVING_UP(neither_does_one_with_handlers, 124, exit(124))
+TEST_WITH(ON_STANDIN | UNOPENED, a_librarys_watchdog_reads_its_clock_and_ends_the_process) {
+  BlasThread::skip_if_hidden();
+  BlasThread::load();
+  check_that_it_ends(0, [] { BlasThread([] { _exit(time(nullptr) == 0); }); });
+}
 GIVING_UP(a_signal_handler_reads_a_clock_and_ends_the_process, 0, {
   signal(SIGTERM, [](int) { _exit(time(nullptr) == 0); });
   raise(SIGTERM);
