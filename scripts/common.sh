@@ -61,6 +61,15 @@ build_and_run() {
   exec "$build/cmake/$1/$2" "${@:3}"
 }
 
+# install_package PYTHON FOLDER [PIP_OPTION]... builds libfvm and the stand-in driver, and installs the package there.
+install_package() {
+  configure "$build/cmake"
+  cmake --build "$build/cmake" --target fvm_library fvm_standin
+  rm -rf "$2"
+  FVM_PREBUILT_LIBRARY=$(realpath "$build/cmake/lib/libfvm.so") \
+    "$1" -m pip install --quiet --no-index --no-build-isolation --no-deps --target "$2" "${@:3}" .
+}
+
 # run_steps "NAME..." [NAME]... runs the function step_NAME for the chosen names, or for all, and then sums up.
 run_steps() {
   local all=$1 names=("${@:2}") name status summary=() failed=0 start
