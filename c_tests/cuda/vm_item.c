@@ -51,29 +51,18 @@ static int32_t note_context_queries(const fvm_op_call *call) {
   return 0;
 }
 
-// Two ops take the counts, and this thread waits outside fvm. A wait of fvm's that lasts would call the driver itself.
-static uint64_t context_queries_of_ops(fvm_stream *stream, fvm_tensor *tensor) {
-  _Atomic uint64_t before = 0, after = 0, *count = &before;
-  const fvm_op note = {sizeof note, "count", note_context_queries, .args = &count, .args_size = sizeof count};
-  CHECK_OK(fvm_submit(stream, &note));
-  for (uint32_t round = 0; round < ROUNDS; round++) CHECK_OK(submit_store(stream, tensor, round, 0));
-  count = &after;
-  CHECK_OK(fvm_submit(stream, &note));
-  AWAIT(after);
-  CHECK_OK(fvm_stream_synchronize(stream));
-  return after - before;
-}
-
-// On an adopted stream each op records its own event. Elsewhere the next op records it, which must cost no more.
-TEST_WITH(ON_STANDIN | BOTH_STREAM_KINDS, recording_an_ops_event_later_needs_no_further_driver_call) {
-  CUstream own = new_stream();
+// Each op asks for the current context once, and records the previous op's event without asking again. The case is
+// isolated so that the events which fvm makes at the start suffice, since making more would ask for the context too.
+TEST_WITH(ON_STANDIN | ISOLATED | BOTH_STREAM_KINDS, recording_an_ops_event_later_needs_no_further_driver_call) {
   fvm_vm *vm = new_vm();
-  fvm_stream *made = vm_stream(vm, test_device), *adopted = adopt(vm, own);
-  fvm_tensor *first = new_scalar(made), *second = new_scalar(adopted);
-  CHECK_LE(context_queries_of_ops(made, first), context_queries_of_ops(adopted, second));
-  fvm_stream_release(adopted);
-  END_VM(vm, made, first, second);
-  end_stream(own);
+  fvm_stream *stream = vm_stream(vm, test_device);
+  _Atomic uint64_t counts[2 + ROUNDS] = {0}, *count;
+  const fvm_op note = {sizeof note, "count", note_context_queries, .args = &count, .args_size = sizeof count};
+  for (count = counts; count < counts + COUNT(counts); count++) CHECK_OK(fvm_submit(stream, &note));
+  // This thread waits outside fvm, because a wait of fvm's that lasts would call the driver itself.
+  AWAIT(counts[1 + ROUNDS]);
+  CHECK_EQ(counts[1 + ROUNDS] - counts[1], ROUNDS);
+  END_VM(vm, stream, NULL);
 }
 
 // Once the host has the stream's handle, every turn ends with an event. So the events count the turns.
