@@ -14,6 +14,8 @@
 #include <limits>
 #include <mutex>
 
+#include "driver.h"
+
 namespace fvm::pytorch {
 
 class Flush {
@@ -27,39 +29,24 @@ class Flush {
     if (!primary.is_current() || primary.pool_may_shrink()) return synchronize(device);
     if (!primary.prints.load(std::memory_order_relaxed)) {
       const int answer = set_ring_to_its_own_size();
-      if (answer == kSuccess) return true;
-      if (answer != kInvalidValue) return synchronize(device);
+      if (answer == FVM_CUDA_SUCCESS) return true;
+      if (answer != FVM_CUDA_ERROR_INVALID_VALUE) return synchronize(device);
       primary.prints.store(true, std::memory_order_relaxed);
     }
     // Any wait of the driver's empties the ring. A wait for an event that was never recorded is the cheapest, and
     // does not wait for what other threads have enqueued since the read.
-    return driver().cuEventSynchronize(primary.unrecorded) == kSuccess;
+    return driver().cuEventSynchronize(primary.unrecorded) == FVM_CUDA_SUCCESS;
   }
 
   // Whether this thread's CUDA calls are a flush's, and not the program's.
   static bool is_under_way() { return under_way_; }
 
  private:
-  // From cuda.h, which a PyTorch installation need not have.
-  static constexpr int kSuccess = 0, kInvalidValue = 1, kPrintfFifoSize = 1, kReleaseThreshold = 4, kReservedNow = 5;
-  static constexpr unsigned kDisableTiming = 2;
-
   // A read has succeeded, so the driver is loaded, and is new enough to have all of these.
   struct Driver {
     void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
-#define FVM_DRIVER_CALL(name, ...) int (*name)(__VA_ARGS__) = reinterpret_cast<decltype(name)>(dlsym(library, #name))
-    FVM_DRIVER_CALL(cuCtxGetCurrent, void **);
-    FVM_DRIVER_CALL(cuCtxGetLimit, size_t *, int);
-    FVM_DRIVER_CALL(cuCtxSetLimit, int, size_t);
-    FVM_DRIVER_CALL(cuCtxPushCurrent_v2, void *);
-    FVM_DRIVER_CALL(cuCtxPopCurrent_v2, void **);
-    FVM_DRIVER_CALL(cuDeviceGet, int *, int);
-    FVM_DRIVER_CALL(cuDeviceGetDefaultMemPool, void **, int);
-    FVM_DRIVER_CALL(cuDevicePrimaryCtxGetState, int, unsigned *, int *);
-    FVM_DRIVER_CALL(cuDevicePrimaryCtxRetain, void **, int);
-    FVM_DRIVER_CALL(cuEventCreate, void **, unsigned);
-    FVM_DRIVER_CALL(cuEventSynchronize, void *);
-    FVM_DRIVER_CALL(cuMemPoolGetAttribute, void *, int, uint64_t *);
+#define FVM_DRIVER_CALL(name, ...) int (*name)(__VA_ARGS__) = reinterpret_cast<decltype(name)>(dlsym(library, #name));
+    FVM_DRIVER_CALLS(FVM_DRIVER_CALL)
 #undef FVM_DRIVER_CALL
   };
 
@@ -85,8 +72,8 @@ class Flush {
           !is_active || cuda.cuDevicePrimaryCtxRetain(&retained, device) || cuda.cuCtxPushCurrent_v2(retained)) {
         return;
       }
-      if (cuda.cuEventCreate(&unrecorded, kDisableTiming) == kSuccess) context = retained;
-      if (cuda.cuDeviceGetDefaultMemPool(&pool, device) != kSuccess) pool = nullptr;
+      if (cuda.cuEventCreate(&unrecorded, FVM_CU_EVENT_DISABLE_TIMING) == FVM_CUDA_SUCCESS) context = retained;
+      if (cuda.cuDeviceGetDefaultMemPool(&pool, device) != FVM_CUDA_SUCCESS) pool = nullptr;
       cuda.cuCtxPopCurrent_v2(&retained);
       // compute-sanitizer would report a refused limit as the program's error. So under it, any kernel may print.
       for (char **entry = environ; *entry; ++entry) {
@@ -96,14 +83,14 @@ class Flush {
 
     bool is_current() const {
       void *current;
-      return context && driver().cuCtxGetCurrent(&current) == kSuccess && current == context;
+      return context && driver().cuCtxGetCurrent(&current) == FVM_CUDA_SUCCESS && current == context;
     }
 
     // The pool of cudaMallocAsync gives back what it holds beyond its threshold, at a sync of the stream that freed it.
     bool pool_may_shrink() const {
       uint64_t reserved = 0, threshold = 0;
-      if (pool) driver().cuMemPoolGetAttribute(pool, kReservedNow, &reserved);
-      if (reserved) driver().cuMemPoolGetAttribute(pool, kReleaseThreshold, &threshold);
+      if (pool) driver().cuMemPoolGetAttribute(pool, FVM_CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved);
+      if (reserved) driver().cuMemPoolGetAttribute(pool, FVM_CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &threshold);
       return reserved > threshold;
     }
   };
@@ -111,8 +98,8 @@ class Flush {
   // As cuda.h says, the driver refuses this once a kernel that can print, or assert, has been launched.
   static int set_ring_to_its_own_size() {
     size_t bytes;
-    const int answer = driver().cuCtxGetLimit(&bytes, kPrintfFifoSize);
-    return answer == kSuccess ? driver().cuCtxSetLimit(kPrintfFifoSize, bytes) : answer;
+    const int answer = driver().cuCtxGetLimit(&bytes, FVM_CU_LIMIT_PRINTF_FIFO_SIZE);
+    return answer == FVM_CUDA_SUCCESS ? driver().cuCtxSetLimit(FVM_CU_LIMIT_PRINTF_FIFO_SIZE, bytes) : answer;
   }
 
   // The sync that the stock kernel makes.

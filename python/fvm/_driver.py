@@ -5,10 +5,9 @@ import ctypes
 import functools
 from ctypes import byref, c_int, c_void_p
 
-CURRENT_DEVICE = -1
+from fvm._native import FVM_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, FVM_CU_STREAM_NON_BLOCKING
 
-_NON_BLOCKING = 1
-_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9
+CURRENT_DEVICE = -1
 
 
 @functools.cache
@@ -33,7 +32,7 @@ def device_of(address: int) -> int:
     """The device that holds this memory. If none does, the read says so."""
     ordinal = c_int(CURRENT_DEVICE)
     with contextlib.suppress(OSError):
-        _call("cuPointerGetAttribute", byref(ordinal), _POINTER_ATTRIBUTE_DEVICE_ORDINAL, c_void_p(address))
+        _call("cuPointerGetAttribute", byref(ordinal), FVM_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, c_void_p(address))
     return ordinal.value
 
 
@@ -45,7 +44,7 @@ def private_stream(ordinal: int) -> int:
     _call("cuDevicePrimaryCtxRetain", byref(context), device)
     _call("cuCtxPushCurrent_v2", context)
     try:
-        _call("cuStreamCreate", byref(stream), _NON_BLOCKING)
+        _call("cuStreamCreate", byref(stream), FVM_CU_STREAM_NON_BLOCKING)
     finally:
         _call("cuCtxPopCurrent_v2", byref(context))
     assert stream.value

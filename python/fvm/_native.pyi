@@ -7,6 +7,8 @@ _Frame: TypeAlias = tuple[CodeType, int, int]
 _Trial: TypeAlias = tuple[bytes, str | None, int, int]
 
 version: str
+FVM_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: int
+FVM_CU_STREAM_NON_BLOCKING: int
 
 class Error(RuntimeError):
     status: str

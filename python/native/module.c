@@ -1,4 +1,5 @@
 // fvm._native: the calls under those of fvm/__init__.py, which documents them.
+#include "../adapter/driver.h"
 #include "batch.h"
 #include "pending.h"
 #include "report/observer.h"
@@ -88,7 +89,9 @@ PyMODINIT_FUNC PyInit__native(void) {
                                    .m_methods = functions};
   PyObject *module = PyModule_Create(&definition);
   if (module && (source_init() != 0 || wait_init(module) != 0 || pending_init(module) != 0 ||
-                 observer_init(module) != 0 || PyModule_AddStringConstant(module, "version", VERSION) != 0)) {
+                 observer_init(module) != 0 || PyModule_AddStringConstant(module, "version", VERSION) != 0 ||
+                 PyModule_AddIntMacro(module, FVM_CU_STREAM_NON_BLOCKING) != 0 ||
+                 PyModule_AddIntMacro(module, FVM_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL) != 0)) {
     Py_CLEAR(module);
   }
   return module;

@@ -4,9 +4,13 @@
 //! would mistake a toolkit's stub `libcuda.so` for the driver. Its `CUresult` is also a closed enum, so a newer
 //! driver's code would be undefined behaviour. For the same reason, enums that the driver writes are integers here.
 //!
-//! `libfvm` and the swap each have a table of their own, so that neither looks up a function which it never calls.
+//! `libfvm` and the swap each have a table of their own, so that neither looks up a function which it never calls. The
+//! Python package's C code gets its declarations from here too, through a header that a test writes.
 
 #![allow(non_snake_case)]
+
+#[cfg(test)]
+mod tests;
 
 use std::borrow::Cow;
 use std::ffi::{CStr, c_char, c_void};
@@ -105,9 +109,14 @@ unsafe fn function<F>(find: impl Fn(&CStr) -> *mut c_void, name: &'static str) -
 }
 
 macro_rules! tables {
-    (both { $($both:tt)* } library { $($own:tt)* } later $later:tt swap { $($swaps:tt)* } later $swaps_later:tt) => {
+    (
+        both { $($both:tt)* } library { $($own:tt)* } later $later:tt swap { $($swaps:tt)* } later $swaps_later:tt
+        python { $($pythons:tt)* }
+    ) => {
         table!(ForLibrary { $($own)* $($both)* } later $later);
         table!(ForSwap { $($swaps)* $($both)* } later $swaps_later);
+        #[cfg(test)]
+        const SIGNATURES: &[tests::Signature] = tests::signatures!($($both)* $($own)* $($swaps)* $($pythons)*);
     };
 }
 
@@ -178,5 +187,13 @@ tables! {
     }
     later {
         cuCtxRecordEvent(context: CUcontext, event: CUevent);
+    }
+
+    python {
+        cuDevicePrimaryCtxGetState(device: CUdevice, flags: *mut u32, is_active: *mut i32);
+        cuLaunchKernel(
+            function: CUfunction, grid_x: u32, grid_y: u32, grid_z: u32, block_x: u32, block_y: u32, block_z: u32,
+            shared_bytes: u32, stream: CUstream, parameters: *mut *mut c_void, extra: *mut *mut c_void
+        );
     }
 }

@@ -89,7 +89,7 @@ def _cache_folder() -> Path:
 
 def _name() -> str:
     inputs = f"{torch.__version__} {torch.version.git_version} {torch.compiled_with_cxx11_abi()}".encode()
-    for source in (*sorted(_SOURCES.glob("*pp")), prefix / "include/fvm.h"):
+    for source in (*sorted(_SOURCES.iterdir()), prefix / "include/fvm.h"):
         inputs += source.read_bytes()
     return f"{_STEM}-{hashlib.sha256(inputs).hexdigest()[:16]}{sysconfig.get_config_var('EXT_SUFFIX')}"
 

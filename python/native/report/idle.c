@@ -5,24 +5,12 @@
 #include <stdatomic.h>
 #include <stddef.h>
 
-enum { MOST_DEVICES = 64, RUNNING = -1, CAPTURE_MODE_RELAXED = 2, PORTABLE_AND_MAPPED = 3 };
+#include "../../adapter/driver.h"
 
-// clang-format off
-#define DRIVER(X) \
-  X(cuCtxGetDevice, int *) \
-  X(cuCtxPopCurrent_v2, void **) \
-  X(cuCtxPushCurrent_v2, void *) \
-  X(cuDevicePrimaryCtxRetain, void **, int) \
-  X(cuLaunchKernel, void *, int, int, int, int, int, int, int, void *, void **, void **) \
-  X(cuMemHostAlloc, void **, size_t, unsigned) \
-  X(cuModuleGetFunction, void **, void *, const char *) \
-  X(cuModuleLoadData, void **, const void *) \
-  X(cuStreamIsCapturing, void *, int *) \
-  X(cuStreamQuery, void *) \
-  X(cuThreadExchangeStreamCaptureMode, int *)
-// clang-format on
+enum { MOST_DEVICES = 64, RUNNING = -1 };
+
 #define DECLARE(name, ...) static int (*name)(__VA_ARGS__);
-DRIVER(DECLARE)
+FVM_DRIVER_CALLS(DECLARE)
 
 // A device's part. None of it is ever freed, since that would wait for the device.
 typedef struct {
@@ -47,7 +35,7 @@ static void forget(void) { under_way = NULL; }
 static void find_driver(void) {
   void *driver = dlopen("libcuda.so.1", RTLD_NOW);
 #define RESOLVE(name, ...) &&(name = dlsym(driver, #name))
-  has_driver = driver DRIVER(RESOLVE);
+  has_driver = driver FVM_DRIVER_CALLS(RESOLVE);
   pthread_atfork(NULL, NULL, forget);
 }
 
@@ -60,21 +48,21 @@ static bool driver_is_there(void) {
 static place *place_of(int32_t device) { return device >= 0 && device < MOST_DEVICES ? &places[device] : NULL; }
 
 // In relaxed mode, a call does not break another thread's graph capture.
-static bool enter(const place *on, int *mode) {
+static bool enter(const place *on, unsigned *mode) {
   if (cuCtxPushCurrent_v2(on->context) != 0) return false;
-  *mode = CAPTURE_MODE_RELAXED;
+  *mode = FVM_CU_STREAM_CAPTURE_MODE_RELAXED;
   cuThreadExchangeStreamCaptureMode(mode);
   return true;
 }
 
-static void leave(int mode) {
+static void leave(unsigned mode) {
   cuThreadExchangeStreamCaptureMode(&mode);
   cuCtxPopCurrent_v2(&(void *){NULL});
 }
 
 // A query would break the stream's own capture, and a launch would join it.
 static bool is_usable(void *stream) {
-  int capturing;
+  unsigned capturing;
   return cuStreamIsCapturing(stream, &capturing) == 0 && !capturing;
 }
 
@@ -90,17 +78,18 @@ bool idle_claim_load(int32_t device) {
 
 void idle_load(int32_t device, const char *ptx) {
   place *on = place_of(device);
-  int mode;
+  unsigned mode;
   void *module;
+  const unsigned flags = FVM_CU_MEMHOSTALLOC_PORTABLE | FVM_CU_MEMHOSTALLOC_DEVICEMAP;
   if (!driver_is_there() || cuDevicePrimaryCtxRetain(&on->context, device) != 0 || !enter(on, &mode)) return;
   on->loaded = cuModuleLoadData(&module, ptx) == 0 && cuModuleGetFunction(&on->kernel, module, "fvm_idle") == 0 &&
-               cuMemHostAlloc((void **)&on->mailbox, sizeof *on->mailbox, PORTABLE_AND_MAPPED) == 0;
+               cuMemHostAlloc((void **)&on->mailbox, sizeof *on->mailbox, flags) == 0;
   leave(mode);
 }
 
 bool idle_stream_is_empty(int32_t device, void *stream) {
   const place *on = place_of(device);
-  int mode;
+  unsigned mode;
   if (!on || !on->loaded || !enter(on, &mode)) return false;
   const bool is_empty = is_usable(stream) && cuStreamQuery(stream) == 0;
   leave(mode);
@@ -109,7 +98,7 @@ bool idle_stream_is_empty(int32_t device, void *stream) {
 
 bool idle_launch(int32_t device, void *stream, int64_t nanoseconds) {
   place *on = place_of(device);
-  int mode;
+  unsigned mode;
   if (!on || !on->loaded || under_way || !enter(on, &mode)) return false;
   on->mailbox->stop = 0;
   on->mailbox->left = RUNNING;
