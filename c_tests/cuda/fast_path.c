@@ -83,14 +83,27 @@ TEST_WITH(ON_STANDIN | UNOPENED, the_sync_route_is_the_default_without_concurren
   standin()->hold_events(false);
 }
 
+static uint64_t sleeps_before;
+
+static void open_once_the_reader_has_slept(void *closed) {
+  AWAIT(counters().sleeps > sleeps_before);
+  open_gate(closed);
+}
+
 TEST_WITH(ON_CUDA, only_the_spin_policy_stays_awake_through_a_long_kernel) {
   test_skip_if_kernels_are_serial(NULL);
   uint32_t *word = new_word(0);
-  for (uint32_t policy = FVM_WAIT_ADAPTIVE; policy <= FVM_WAIT_BLOCK; policy++) {
-    const uint64_t sleeps = counters().sleeps;
-    store(NULL, word, policy, 100 * MILLISECOND);
-    CHECK_EQ(read_word(NULL, word, OPTIONS(.policy = policy)), policy);
-    CHECK_EQ(counters().sleeps == sleeps, policy == FVM_WAIT_SPIN);
+  sleeps_before = counters().sleeps;
+  store(NULL, word, 1, 100 * MILLISECOND);
+  CHECK_EQ(read_word(NULL, word, OPTIONS(.policy = FVM_WAIT_SPIN)), 1);
+  CHECK_EQ(counters().sleeps, sleeps_before);
+
+  const uint32_t others[] = {FVM_WAIT_ADAPTIVE, FVM_WAIT_BLOCK};
+  for (size_t i = 0; i < COUNT(others); i++) {
+    sleeps_before = counters().sleeps;
+    const pthread_t opener = spawn(open_once_the_reader_has_slept, close_gate(NULL));
+    CHECK_EQ(read_word(NULL, word, OPTIONS(.policy = others[i])), 1);
+    join(opener);
   }
 }
 

@@ -7,7 +7,7 @@
 void *__libc_malloc(size_t size), *__libc_calloc(size_t count, size_t size), *__libc_realloc(void *old, size_t size);
 void *__libc_memalign(size_t alignment, size_t size);
 
-enum { ROUNDS = 300, ATTEMPTS = 5 };
+enum { ROUNDS = 300, MOST_GROWTH = 64 };
 
 static atomic_bool counting;
 static atomic_int allocations;
@@ -55,11 +55,12 @@ static int allocations_in(void (*work)(void)) {
   return allocations;
 }
 
-// Pools grow until they have seen the worst timing, so the first attempts are the warm-up.
-#define CHECK_ALLOCATES_NOTHING(work)                                                          \
-  for (int attempt = 0, made; (made = allocations_in(work)) != 0; attempt++) {                 \
-    if (attempt == ATTEMPTS) FAIL("%s made %d allocations in %d rounds", #work, made, ROUNDS); \
-  }
+// After the warm-up, a stream's lists of events still double whenever the device falls further behind than it has yet.
+// Timing decides in which run that happens, but the limit on unfinished ops bounds how often.
+static void check_allocates_nothing(void (*work)(void)) {
+  allocations_in(work);
+  for (int growth = 0, made; (made = allocations_in(work)) != 0;) CHECK_LE(growth += made, MOST_GROWTH);
+}
 
 static fvm_tensor *x, *operands[8];
 static void *memory, *native;
@@ -80,7 +81,7 @@ static void read_memory(void) { CHECK_OK(fvm_read(test_device, native, memory, 4
 WORKER_TEST(fvm_read_allocates_nothing) {
   memory = new_memory(&(uint32_t){1}, 4);
   native = new_native_stream();
-  CHECK_ALLOCATES_NOTHING(read_memory);
+  check_allocates_nothing(read_memory);
 }
 
 static void read_item(void) { CHECK_OK(fvm_tensor_item_f32(x, &(float){0})); }
@@ -98,9 +99,9 @@ static void read_ahead(void) {
 
 VM_TEST(an_item_allocates_nothing_whether_it_is_ready_queued_or_ahead) {
   x = ready_word(stream, 1);
-  CHECK_ALLOCATES_NOTHING(read_item);
-  CHECK_ALLOCATES_NOTHING(write_and_read_item);
-  CHECK_ALLOCATES_NOTHING(read_ahead);
+  check_allocates_nothing(read_item);
+  check_allocates_nothing(write_and_read_item);
+  check_allocates_nothing(read_ahead);
 }
 
 static void submit_largest_op(void) {
@@ -116,5 +117,5 @@ static void submit_and_flush(void) {
 
 VM_TEST(a_submit_of_8_operands_and_64_bytes_allocates_nothing) {
   for (size_t i = 0; i < COUNT(operands); i++) operands[i] = new_word(stream, 0);
-  CHECK_ALLOCATES_NOTHING(submit_and_flush);
+  check_allocates_nothing(submit_and_flush);
 }

@@ -1,5 +1,6 @@
 // Host twins of the kernels in support/kernels.cu, and of fvm's own.
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 
 #include "model.hpp"
@@ -81,6 +82,8 @@ void gather(const standin_launch *launch) {
   }
 }
 
+std::atomic<bool> idle_kernels_held;
+
 void idle(const standin_launch *launch) {
   using Clock = std::chrono::steady_clock;
   const auto end = Clock::now() + std::chrono::nanoseconds(argument<int64_t>(launch, 0));
@@ -89,11 +92,17 @@ void idle(const standin_launch *launch) {
   };
   const auto rest = [&] { return std::max<int64_t>(0, std::chrono::nanoseconds(end - Clock::now()).count()); };
   int64_t *stop = word(1), *left = word(2);
-  while (rest() > 0 && !__atomic_load_n(stop, __ATOMIC_ACQUIRE)) sleep_ns(1);
+  while ((rest() > 0 || idle_kernels_held) && !__atomic_load_n(stop, __ATOMIC_ACQUIRE)) {
+    if (Clock::now() > end + std::chrono::seconds(60)) misuse("nothing stops an idle kernel that the test holds");
+    sleep_ns(1);
+  }
   __atomic_store_n(left, rest(), __ATOMIC_RELEASE);
 }
 
 }  // namespace twins
+
+// While set, the report's idle kernel ends only when the host tells it to stop.
+EXPORT void standin_hold_idle_kernels(bool hold) { twins::idle_kernels_held = hold; }
 
 std::map<std::string, standin_kernel> built_in_twins() {
   return {{"store_word", twins::store_word},

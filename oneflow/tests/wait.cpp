@@ -6,8 +6,14 @@
 
 TEST_WITH(ON_CPU, a_long_wait_sleeps) {
   const uint64_t sleeps = counters().sleeps;
-  wait_for_worker(100);
-  CHECK(counters().sleeps > sleeps);
+  oneflow::SpinCounter counter = {1};
+  std::thread worker([&] {
+    while (counters().sleeps == sleeps) std::this_thread::yield();
+    counter.count--;
+  });
+  CHECK(oneflow_wait(counter));
+  CHECK_EQ(counter.count, 0);
+  worker.join();
 }
 
 TEST_WITH(ON_CPU | ISOLATED, a_worker_that_needs_the_gil_gets_it) {

@@ -18,10 +18,12 @@ class Driver:
         self.is_standin = hasattr(self.cuda, "standin_controls")
         self.call("cuInit", 0)
         self.call("cuCtxSetCurrent", c_void_p(self.make("cuDevicePrimaryCtxRetain", 0)))
-        module = c_void_p(self.make("cuModuleLoadData", KERNELS.read_bytes()))
-        self.kernels = {
-            name: self.make("cuModuleGetFunction", module, name.encode()) for name in ("store_word", "gate")
-        }
+        self.kernels = {}
+        self.load(KERNELS, "store_word", "gate")
+
+    def load(self, ptx, *names):
+        module = c_void_p(self.make("cuModuleLoadData", ptx.read_bytes()))
+        self.kernels |= {name: self.make("cuModuleGetFunction", module, name.encode()) for name in names}
 
     def call(self, name, *arguments):
         result = getattr(self.cuda, name)(*arguments)

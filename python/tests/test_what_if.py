@@ -1,10 +1,13 @@
 """The experiment's gains, against those of really removing a wait from a simulated program."""
 
 import random
+from ctypes import c_int64, c_size_t, c_void_p
 
 import pipeline
 import pytest
 from pipeline import TOGETHER, Run, true_gain
+
+import fvm
 
 A, B, C = range(3)
 
@@ -108,3 +111,15 @@ def test_lines_that_share_a_stream_with_another_thread_are_left_out(experiment, 
     run = Run(repeat([*LOOPS["slow loading"][0], ("wait", other, 2)]), experiment=experiment)
     assert run.predicted(A)[0] is None
     assert obstacle in experiment.obstacle(A)
+
+
+def test_the_idle_kernel_runs_until_it_is_stopped_and_tells_how_much_was_left(driver):
+    minute, stream, mailbox = 60 * 10**9, driver.stream(), driver.make("cuMemHostAlloc", c_size_t(16), 0)
+    stop, left = c_int64.from_address(mailbox), c_int64.from_address(mailbox + 8)
+    stop.value = left.value = 0
+    driver.load(fvm.prefix / "_report/idle.ptx", "fvm_idle")
+    driver.launch("fvm_idle", stream, c_int64(minute), c_void_p(mailbox), c_void_p(mailbox + 8))
+    assert driver.is_busy(stream)
+    stop.value = 1
+    driver.synchronize()
+    assert 0 < left.value <= minute

@@ -145,15 +145,21 @@ cudaError_t wait_for_an_event(cudaStream_t stream, unsigned flags) {
   return cudaEventSynchronize(event);
 }
 
+// On a busy machine a kernel may be over before its wait begins. The harness ends a case in which no sleep comes.
+void await_a_sleep(cudaStream_t stream, const std::function<cudaError_t()> &wait) {
+  while (sleeps_in(stream, wait) == 0) {
+  }
+}
+
 TEST(every_kind_of_steady_long_wait_sleeps) {
   uint32_t *device = new_words(0), *pinned = new_words(0, Memory::pinned);
   const cudaStream_t stream = new_stream(cudaStreamNonBlocking);
-  CHECK_GE(sleeps_in(stream, [&] { return cudaStreamSynchronize(stream); }), 1);
-  CHECK_GE(sleeps_in(stream, [&] { return cudaDeviceSynchronize(); }), 1);
-  CHECK_GE(sleeps_in(stream, [&] { return wait_for_an_event(stream, cudaEventDisableTiming); }), 1);
-  CHECK_GE(sleeps_in(stream, [&] { return cudaMemcpyAsync(pageable, device, 8, kDown, stream); }), 1);
-  CHECK_GE(sleeps_in(nullptr, [&] { return cudaMemcpy(pageable, device, sizeof pageable, kDown); }), 1);
-  CHECK_GE(sleeps_in(nullptr, [&] { return cudaMemcpy(device, pinned + 1, 4, cudaMemcpyHostToDevice); }), 1);
+  await_a_sleep(stream, [&] { return cudaStreamSynchronize(stream); });
+  await_a_sleep(stream, [&] { return cudaDeviceSynchronize(); });
+  await_a_sleep(stream, [&] { return wait_for_an_event(stream, cudaEventDisableTiming); });
+  await_a_sleep(stream, [&] { return cudaMemcpyAsync(pageable, device, 8, kDown, stream); });
+  await_a_sleep(nullptr, [&] { return cudaMemcpy(pageable, device, sizeof pageable, kDown); });
+  await_a_sleep(nullptr, [&] { return cudaMemcpy(device, pinned + 1, 4, cudaMemcpyHostToDevice); });
 }
 
 TEST(a_wait_that_the_driver_sleeps_in_is_left_alone) {

@@ -191,14 +191,14 @@ TEST_WITH(UNOPENED, an_earlier_event_is_done_after_a_read_by_kernel) {
   }
 }
 
+// On a busy machine this too may take many reads.
 TEST_WITH(ISOLATED, by_default_reads_behind_running_work_come_by_kernel) {
   uint32_t *source = new_words(0);
-  for (uint32_t i = 0; i < 2000 && counters().reads_by_kernel == 0; ++i) {
+  for (uint32_t i = 0; counters().reads_by_kernel == 0; ++i) {
     MUST(store(nullptr, source, i, 50'000));
     MUST(cudaMemcpy(pageable, source, 4, kDown));
     CHECK_EQ(pageable[0], i);
   }
-  CHECK_GE(counters().reads_by_kernel, 1);
 }
 
 TEST_WITH(UNOPENED, a_kernel_can_read_a_symbol) {

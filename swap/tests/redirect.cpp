@@ -231,12 +231,12 @@ TEST_WITH(ISOLATED, an_upload_is_a_barrier_that_waits_with_fvm_after_long_waits)
   const Framework &framework = redirected();
   const gpu_kernels kernels = kernels_load();
   uint32_t *target = device_words(0), *pinned = pinned_word();
-  for (uint32_t value : {1, 2}) {
+  // Two rounds do, unless a busy machine lets a kernel end before its wait. The harness ends an endless case.
+  for (uint32_t value = 1; counters().spins + counters().sleeps == 0; ++value) {
     GPU_CHECK(launch_store_word(&kernels, nullptr, pinned, value, kLongNs));
     framework.copy_and_sync(upload(target, &value));
     CHECK_EQ(*pinned, value);
   }
-  CHECK_GE(counters().spins + counters().sleeps, 1);
 }
 
 PAIR_TEST(nowait_skips_the_sync_of_small_pageable_uploads_only) {

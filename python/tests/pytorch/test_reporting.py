@@ -23,6 +23,16 @@ def step(driver, number):
     return lambda value, stream=0: driver.store(stream, number.data_ptr(), value, after=0.002)
 
 
+@pytest.fixture
+def endless_backlogs(driver):
+    """The experiment's idle kernels run until they are stopped. The stand-in aborts if nothing stops one."""
+    if not driver.is_standin:
+        pytest.skip("needs the stand-in driver")
+    driver.cuda.standin_hold_idle_kernels(True)
+    yield
+    driver.cuda.standin_hold_idle_kernels(False)
+
+
 def row_of(report, word):
     (row,) = (line for line in report.lines if word in line.source)
     return row
@@ -144,22 +154,19 @@ def test_the_experiment_leaves_a_backlog_in_some_steps_and_changes_no_value(torc
 
 
 @pytest.mark.parametrize("ends_first", [False, True])
-def test_the_next_wait_cuts_a_backlog_short_and_so_does_the_end(driver, number, ends_first):
-    def read(seconds):
-        driver.store(0, number.data_ptr(), 1, after=seconds)
+def test_the_next_wait_cuts_a_backlog_short_and_so_does_the_end(driver, number, step, endless_backlogs, ends_first):
+    def leaves_a_backlog():
+        step(7)
         number.item()
         time.sleep(0.001)
         return driver.is_busy(0)
 
     with swapped(), contextlib.ExitStack() as reporting:
         reporting.enter_context(fvm.torch.report(what_if=True))
-        assert any(read(0.002) for _ in range(STEPS))
-        assert read(1)  # It leaves a backlog of a second.
-        start = time.monotonic()
+        assert any(leaves_a_backlog() for _ in range(STEPS))
         if ends_first:
             reporting.close()
-        number.item()
-        assert time.monotonic() - start < 0.8
+        assert number.item() == 7
 
 
 def test_the_experiment_keeps_off_a_stream_that_an_op_may_have_destroyed(torch, driver, step):

@@ -38,7 +38,8 @@ says "too large for a read"
 says "^Outside the loop it waited .* cudaMemcpy at $(line once)\.$"
 omits "with -g"
 field out.json 'len(it["lines"]) == 7 and sum(row["loop_share"] is None for row in it["lines"]) == 1'
-field out.json 'it["loop"]["share"] > sum(row["share"] for row in it["lines"] if row["calls"] == 50)'
+# The loop leaves out the 0.2 s of start-up. Up to 4 of its 50 steps are counted as if they had been like the others.
+field out.json 'it["loop"]["seconds"] <= (it["lines"][0]["waited_seconds"] / it["lines"][0]["share"] - 0.2) * 50 / 46'
 
 # Without debug information it names the function.
 strip --strip-debug -o plain "$program"
