@@ -5,7 +5,7 @@ import math
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,8 @@ DEVICE = "cuda"
 WARM_UP_ROUNDS = 2
 
 Work = Callable[[], Any]
+# Its name, the function that sets it up, and its number of rounds.
+Program = tuple[str, Callable[[], Work], int]
 
 
 @dataclass
@@ -67,7 +69,7 @@ class Bench:
             for side in (0, 1) if number % 2 else (1, 0):
                 reset(number)
                 elapsed, result = _run(*ways[side], clock, warm)
-                results.append(_on_host(result))
+                results.append(on_host(result))
                 if number >= WARM_UP_ROUNDS:
                     times[side].append(elapsed / per / 1000)
             if results[0] != results[1]:
@@ -81,6 +83,11 @@ class Bench:
         stock_us, fvm_us = map(statistics.median, times)
         interval = ratios[rank], ratios[-1 - rank]
         return Row(case, against, target, rounds, stock_us, fvm_us, median, (lower, upper), interval)
+
+    def compare_with_noise(self, case: str, work: Work, rounds: int) -> Iterator[Row]:
+        """For a whole program, which the swap should not slow by more than stock differs from itself."""
+        yield self.compare(case, work, target=1.01, rounds=rounds, warm=True)
+        yield self.compare("the same, stock against itself", work, work, rounds=rounds, warm=True)
 
 
 def _run(work: Work, swap: Work | None, clock: Callable[[], int], warm: bool) -> tuple[int, Any]:
@@ -113,7 +120,7 @@ def cycles_in(seconds: float) -> int:
     return round(probe * seconds / (time.perf_counter() - start))
 
 
-def _on_host(result: Any) -> Any:
+def on_host(result: Any) -> Any:
     if isinstance(result, list):
-        return [_on_host(part) for part in result]
+        return [on_host(part) for part in result]
     return result.tolist() if hasattr(result, "tolist") else result

@@ -5,17 +5,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from measure import DEVICE, Bench, Row, Work
+from measure import DEVICE, Bench, Program, Row, Work
 from torch import nn
 
 
 def models(bench: Bench) -> Iterator[Row]:
     torch.manual_seed(1)
     with torch.no_grad():
-        yield bench.compare("an RL actor", actor(), target=1.01, rounds=60, warm=True)
-        yield bench.compare("an eager mixture of experts", experts(), target=1.01, rounds=100, warm=True)
-        yield bench.compare("a detector, Faster R-CNN", detector(), target=1.01, rounds=100, warm=True)
-        yield bench.compare("text generation, GPT-2", generation(), target=1.01, rounds=60, warm=True)
+        for case, make, rounds in MODELS:
+            yield from bench.compare_with_noise(case, make(), rounds)
 
 
 def actor() -> Work:
@@ -81,3 +79,11 @@ def generation() -> Work:
     prompt = torch.randint(1000, (1, 16), device=DEVICE)
     options = {"attention_mask": torch.ones_like(prompt), "pad_token_id": 0, "do_sample": False}
     return lambda: model.generate(prompt, max_new_tokens=8, **options)
+
+
+MODELS: list[Program] = [
+    ("an RL actor", actor, 60),
+    ("an eager mixture of experts", experts, 100),
+    ("a detector, Faster R-CNN", detector, 100),
+    ("text generation, GPT-2", generation, 60),
+]

@@ -1,27 +1,17 @@
-"""Whole solvers that read often, with and without the swap. The best of them or the models should take 0.92."""
+"""Whole solvers that read often, with and without the swap."""
 
 import random
 from collections.abc import Iterator
 from typing import Any
 
 import torch
-from measure import DEVICE, Bench, Row, Work
+from measure import DEVICE, Bench, Program, Row, Work
 
 
 def programs(bench: Bench) -> Iterator[Row]:
     torch.manual_seed(1)
-    for case, work, rounds in (
-        ("conjugate gradient", conjugate_gradient(), 40),
-        ("`torch.optim.LBFGS`", lbfgs(), 20),
-        ("torchdiffeq's dopri5", dopri5(), 40),
-    ):
-        yield from with_its_noise(bench, case, work, rounds)
-    yield from with_its_noise(bench, "ResizeRight's padding loop", resize(), 100)
-
-
-def with_its_noise(bench: Bench, case: str, work: Work, rounds: int) -> Iterator[Row]:
-    yield bench.compare(case, work, target=1.01, rounds=rounds, warm=True)
-    yield bench.compare("the same, stock against itself", work, work, rounds=rounds, warm=True)
+    for case, make, rounds in PROGRAMS:
+        yield from bench.compare_with_noise(case, make(), rounds)
 
 
 def conjugate_gradient() -> Work:
@@ -81,3 +71,11 @@ def resize() -> Work:
     image = torch.rand(1, 3, 512, 512, device=DEVICE)
     cuts = [image[..., :size, :size] for size in random.Random(1).sample(range(225, 512), 16)]
     return lambda: torch.cat([resize(cut, out_shape=[1, 3, 224, 224]) for cut in cuts]).sum((2, 3))
+
+
+PROGRAMS: list[Program] = [
+    ("conjugate gradient", conjugate_gradient, 40),
+    ("`torch.optim.LBFGS`", lbfgs, 20),
+    ("torchdiffeq's dopri5", dopri5, 40),
+    ("ResizeRight's padding loop", resize, 100),
+]

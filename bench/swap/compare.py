@@ -32,6 +32,7 @@ FRAMEWORKS = {
     "torch": "the share of a core in PyTorch's device sync, if PyTorch is installed",
 }
 GROUPS = NATIVE | FRAMEWORKS | {"start": "what `fvm run` adds to a program's start; this one needs no GPU"}
+ON_REQUEST = {"programs": "the whole programs of `scripts/bench pytorch`, with its packages; only if you name it"}
 STOCK = "stock"
 
 # What goes in front of a program's command line, for each way of running it.
@@ -106,7 +107,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="scripts/bench swap",
         description=__doc__,
-        epilog="groups:\n" + "\n".join(f"  {name:10}{text}" for name, text in GROUPS.items()),
+        epilog="groups:\n" + "\n".join(f"  {name:10}{text}" for name, text in (GROUPS | ON_REQUEST).items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--fvm", required=True, help=argparse.SUPPRESS)
@@ -115,11 +116,11 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument(
         "--length", type=positive, default=100, metavar="PERCENT", help="of each loop's usual steps (default: 100)"
     )
-    parser.add_argument("groups", nargs="*", metavar="GROUP", help="what to time (default: every group)")
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help="what to time (default: all but programs)")
     options = parser.parse_intermixed_args()
     for group in options.groups:
-        if group not in GROUPS:
-            parser.error(f"there is no group {group!r}. The groups are: {', '.join(GROUPS)}")
+        if group not in GROUPS | ON_REQUEST:
+            parser.error(f"there is no group {group!r}. The groups are: {', '.join(GROUPS | ON_REQUEST)}")
     return options
 
 
@@ -149,6 +150,14 @@ def main() -> None:
             "stock again": [],
         }
         print_table(programs, ways, options.rounds)
+    if "programs" in groups:
+        ways = {
+            STOCK: [sys.executable],
+            "`fvm run python`": [options.fvm, "run", sys.executable],
+            "`python -m fvm.torch`": [sys.executable, "-m", "fvm.torch"],
+            "stock again": [sys.executable],
+        }
+        print_table([[str(Path(__file__).parents[1] / "pytorch/whole.py"), length]], ways, options.rounds)
     if "start" in groups:
         print_start(options.fvm, 2 * options.length)
 
