@@ -284,6 +284,15 @@ gate submit_gate(fvm_stream *stream) {
   return closed;
 }
 
+gate submit_oldest_gate(fvm_stream *stream) {
+  fvm_status status;
+  AWAIT((status = fvm_stream_synchronize(stream)) != FVM_ERR_TIMEOUT);
+  CHECK_OK(status);
+  gate closed = submit_gate(stream);
+  AWAIT(fvm_stream_flush(stream) == FVM_OK);
+  return closed;
+}
+
 static int32_t await_opening(const fvm_op_call *call) {
   AWAIT(**(host_gate **)call->args);
   return 0;

@@ -74,6 +74,8 @@ fvm_status submit_store(fvm_stream *stream, fvm_tensor *target, uint32_t value, 
 fvm_status submit_add(fvm_stream *stream, fvm_tensor *sum, fvm_tensor *term, uint32_t addend);
 fvm_status submit_fault(fvm_stream *stream, fvm_tensor *target);
 gate submit_gate(fvm_stream *stream);  // An op with no operands.
+// The same on a stream with nothing else unfinished, and already launched, so that a timeout names this op.
+gate submit_oldest_gate(fvm_stream *stream);
 // An op whose callback holds its worker until `*opened` is set. It counts as a write of `target`, and changes nothing.
 typedef _Atomic bool host_gate;
 fvm_status submit_host_gate(fvm_stream *stream, fvm_tensor *target, host_gate *opened);

@@ -98,8 +98,7 @@ TEST_WITH(ON_CUDA | BOTH_STREAM_KINDS | ISOLATED, a_batch_of_more_tensors_than_t
   fvm_stream *stream = vm_stream(vm, test_device);
   fvm_tensor *tensor = new_scalar(stream);
   for (size_t i = 0; i < VALUES; i++) tensors[i] = tensor, outs[i] = &values[i];
-  CHECK_OK(fvm_stream_synchronize(stream));  // So that the gate is the oldest op.
-  gate closed = submit_gate(stream);
+  gate closed = submit_oldest_gate(stream);
   CHECK_OK(submit_store(stream, tensor, 7, 0));
   CHECK_OK(fvm_stream_flush(stream));
   CHECK_ERROR(fvm_tensor_item_many(tensors, NULL, VALUES, OPTIONS(BRIEF_TIMEOUT), outs), FVM_ERR_TIMEOUT, "'gate'");
@@ -116,7 +115,7 @@ TEST_WITH(ON_CUDA, a_copy_of_more_calls_than_the_queue_holds_times_out_before_it
   fvm_stream *stream = vm_stream(vm, test_device);
   fvm_tensor *src = new_vector(stream, VALUES, 1), *dst = new_vector(stream, VALUES, 2), *reversed;
   CHECK_OK(fvm_tensor_view(src, 1, (int64_t[]){VALUES}, (int64_t[]){-1}, VALUES - 1, &reversed));
-  gate closed = submit_gate(stream);
+  gate closed = submit_oldest_gate(stream);
   CHECK_ERROR(fvm_tensor_copy(dst, reversed), FVM_ERR_TIMEOUT, "'gate'");
   open_gate(closed);
   const fvm_read_options *patient = OPTIONS(.timeout_ns = 30 * SECOND);
@@ -135,7 +134,7 @@ TEST_WITH(ON_CUDA, writes_whose_bytes_would_fill_the_queue_time_out) {
   fvm_vm *vm = new_impatient_vm();
   fvm_stream *stream = vm_stream(vm, test_device);
   fvm_tensor *vector = new_vector(stream, BYTES / 4, 0);
-  gate closed = submit_gate(stream);
+  gate closed = submit_oldest_gate(stream);
   fvm_status status;
   for (int writes = 0; (status = fvm_tensor_write(vector, scratch(), BYTES)) == FVM_OK;) CHECK_LE(++writes, 62);
   CHECK_ERROR(status, FVM_ERR_TIMEOUT, "'gate'");

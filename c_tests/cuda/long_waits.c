@@ -36,8 +36,7 @@ TEST_WITH(ON_CUDA | BOTH_STREAM_KINDS, an_item_that_timed_out_on_the_device_can_
   fvm_stream *stream = vm_stream(vm, test_device);
   fvm_tensor *tensor = new_scalar(stream);
   uint32_t out = UNTOUCHED;
-  CHECK_OK(fvm_stream_synchronize(stream));  // Or the allocation could still be the oldest op, and be named.
-  gate closed = submit_gate(stream);
+  gate closed = submit_oldest_gate(stream);
   CHECK_OK(submit_store(stream, tensor, 1, 0));
   CHECK_OK(fvm_stream_flush(stream));
   CHECK_ERROR(fvm_tensor_item(tensor, WORD, SOON, &out), FVM_ERR_TIMEOUT, "'main'");

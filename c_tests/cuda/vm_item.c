@@ -137,7 +137,7 @@ TEST_WITH(ON_CUDA | BOTH_STREAM_KINDS, the_item_of_a_scalar_in_pinned_memory_wai
   fvm_vm *vm = new_vm();
   fvm_stream *stream = vm_stream(vm, test_device);
   fvm_tensor *tensor = wrap_word(stream, new_word_in(PINNED_MEMORY, 0));
-  gate before = submit_gate(stream);
+  gate before = submit_oldest_gate(stream);
   CHECK_OK(submit_store(stream, tensor, 7, 0));
   gate behind = submit_gate(stream);
   CHECK_ERROR(fvm_tensor_item(tensor, WORD, SOON, &(uint32_t){0}), FVM_ERR_TIMEOUT, "'gate'");

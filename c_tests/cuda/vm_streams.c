@@ -253,7 +253,7 @@ TEST_WITH(ON_CUDA | BOTH_STREAM_KINDS, submitting_behind_a_stuck_kernel_times_ou
   CHECK_OK(fvm_vm_create(&options, &vm));
   fvm_stream *stream = vm_stream(vm, test_device);
   fvm_tensor *tensor = wrap_word(stream, new_word(0));
-  gate closed = submit_gate(stream);
+  gate closed = submit_oldest_gate(stream);
   uint32_t accepted = 0;
   fvm_status status;
   while ((status = submit_add(stream, tensor, tensor, 1)) == FVM_OK) CHECK_LE(++accepted, 2000);
