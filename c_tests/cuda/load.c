@@ -21,6 +21,9 @@ static void launch_and_read(int thread) {
     CHECK_EQ(out[0], round);
     CHECK_OK(submit_store(own[thread].stream, own[thread].tensor, round, 0));
     CHECK_EQ(item(own[thread].tensor), round);
+    // A GPU finishes an event microseconds after its value. On a busy machine the stand-in can take whole rounds, and
+    // then the pool has to grow.
+    if (standin()) GPU_CHECK(cu.CtxSynchronize());
   }
   pthread_barrier_wait(&all_have_read);
 }
