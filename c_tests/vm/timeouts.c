@@ -241,6 +241,7 @@ VM_TEST_WITH(ISOLATED, destroy_gives_up_on_a_stuck_op_and_frees_nothing_that_it_
   fvm_tensor *x = NULL;
   gate *slow = new_gate();
   CHECK_OK(fvm_tensor_wrap(stream, new_memory(&(uint32_t){1}, 4), U32, 0, NULL, NULL, count, &deletions, &x));
+  AWAIT(fvm_stream_synchronize(stream) == FVM_OK);  // Or the timeout could name the wrap.
   RUN(stream, .name = "stuck", .writes = x, .launch_gate = slow, .runs = &stuck_runs);
   RUN(stream, .runs = &later_runs);
   await_arrival(slow);
