@@ -140,6 +140,11 @@ pub fn forget_context(context: Context) {
     }
 }
 
+/// Whether the swap is sure that the program has left nothing that could keep `stream` busy.
+pub fn has_no_work_on(context: Context, stream: Stream) -> bool {
+    open().is_some_and(|ledger| !ledger.unfinished.may_keep_busy(lane(context, stream)) && !unseen::any())
+}
+
 /// See [`Unfinished::marks_for`]. Nothing may be unseen, and no capture may be under way.
 pub fn marks_for(thread: &Thread, context: Context, stream: Option<Stream>) -> Option<Marks> {
     let mut ledger = owned_by(thread)?;

@@ -104,6 +104,12 @@ impl Unfinished {
         self.0.iter().any(|(other, work)| work.kernel && !other.is(lane))
     }
 
+    /// Whether a query could find `lane` busy. The legacy stream and the blocking streams count each other's work.
+    pub fn may_keep_busy(&self, lane: Lane) -> bool {
+        let is_apart = |lane: Lane| lane.stream.is_some_and(|stream| stream != LEGACY);
+        self.0.iter().any(|&(other, _)| other.is(lane) || !is_apart(other) || !is_apart(lane))
+    }
+
     /// The streams on which events would mark exactly what a sync of `stream` waits for, or a sync of the device for
     /// `None`. The result is `None` if there are no such streams, or if the host could tell that the sync was not made.
     pub fn marks_for(&self, stream: Option<Stream>) -> Option<Marks> {
@@ -152,6 +158,18 @@ mod tests {
         unfinished.finish_lane(lane(A), true);
         assert!(unfinished.has_a_kernel_beside(lane(A)));
         assert_eq!(unfinished.marks_for(None), None);
+    }
+
+    #[test]
+    fn only_work_on_another_named_stream_leaves_a_stream_idle() {
+        assert!(!after(&[]).may_keep_busy(lane(LEGACY)));
+        assert!(!after(&[(B, Work::KERNEL)]).may_keep_busy(lane(A)));
+        for (listed, queried) in [(A, A), (A, LEGACY), (LEGACY, A)] {
+            assert!(after(&[(listed, Work::PLAIN)]).may_keep_busy(lane(queried)));
+        }
+        let mut unnamed = after(&[(B, Work::PLAIN)]);
+        unnamed.lose_names(|_| true);
+        assert!(unnamed.may_keep_busy(lane(A)));
     }
 
     #[test]

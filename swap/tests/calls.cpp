@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "blas_thread.hpp"
 #include "swapped.hpp"
 
 extern "C" cudaError_t cudaMemcpy_ptds(void *dst, const void *src, size_t bytes, cudaMemcpyKind kind);
@@ -203,7 +204,7 @@ TEST_WITH(ISOLATED, a_programs_own_scheduling_flag_holds) {
 
 TEST_WITH(ISOLATED, a_stream_is_idle_after_a_blocking_copy) {
   uint32_t *source = new_words(0);
-  // On a busy machine the stand-in can finish later than any GPU, so there the program first shows that it asks.
+  // A stream that really is busy stays so, and the query shows that the program asks. Later reads then do not poll.
   if (standin()) {
     const cudaStream_t stream = new_stream(cudaStreamNonBlocking);
     const Gate closed(stream);
@@ -220,6 +221,22 @@ TEST_WITH(ISOLATED, a_stream_is_idle_after_a_blocking_copy) {
     MUST(cudaStreamQuery(nullptr));
   }
   if (standin()) CHECK_EQ(counters().reads_polled, polled);
+}
+
+// As when other processes take their time slices between a read's value and its event.
+TEST_WITH(ON_STANDIN | ISOLATED, a_stream_is_idle_after_a_blocking_copy_however_late_the_read_finishes) {
+  BlasThread::skip_if_hidden();
+  const standin_api *controls = standin();
+  const uint32_t *source = new_words(7);
+  const cudaStream_t stream = new_stream(cudaStreamNonBlocking);
+  MUST(cudaDeviceSynchronize());
+  controls->hold_events(true);
+  CHECK(IS_A_READ(cudaMemcpyAsync(pageable, source, 4, kDown, stream)));
+  const BlasThread releaser([&] {
+    usleep(50'000);
+    controls->hold_events(false);
+  });
+  CHECK_EQ(cudaStreamQuery(stream), cudaSuccess);
 }
 
 TEST_WITH(UNOPENED, a_read_never_times_out) {

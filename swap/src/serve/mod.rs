@@ -107,7 +107,7 @@ fn pass_on(call: &Call, thread: &Thread, context: Option<Context>) -> Code {
             stream.into_iter().for_each(pools::note_free);
             enqueue(Work::POOL_FREE)
         }
-        Role::StreamQuery => query::run(call),
+        Role::StreamQuery => query::run(call, context),
         Role::Capture => match context.zip(stream) {
             Some((context, stream)) => captures::track(thread, context, stream, || call.forward()),
             None => call.forward(),

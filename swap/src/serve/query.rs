@@ -10,13 +10,18 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
 use crate::call::Call;
+use crate::context::Context;
 use crate::driver::{Code, NOT_READY};
+use crate::ledger;
 
 /// Far longer than a stream takes to finish with a read. A program loses this at most once.
 const GRACE: Duration = Duration::from_millis(5);
+/// The same where the program is known to have no work on the stream, so that asking again loses nothing. This also
+/// outlasts the time slices of other processes on the device.
+const GRACE_WITHOUT_WORK: Duration = Duration::from_secs(5);
 
 static PROGRAM_ASKS: AtomicBool = AtomicBool::new(false);
-/// Until this many nanoseconds after `ORIGIN`, a stream may be busy only because of a read.
+/// In nanoseconds after `ORIGIN`, when `GRACE` ends for the latest read. It is 0 before the first.
 static DOUBTFUL_UNTIL: AtomicU64 = AtomicU64::new(0);
 static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
 
@@ -40,12 +45,16 @@ pub extern "C" fn fvm_cudart_note_read() -> bool {
     program_asks()
 }
 
-pub fn run(call: &Call) -> Code {
+pub fn run(call: &Call, context: Option<Context>) -> Code {
     let until = DOUBTFUL_UNTIL.load(SeqCst);
+    let has_no_work = || context.zip(call.stream()).is_some_and(|(it, stream)| ledger::has_no_work_on(it, stream));
+    let is_doubtful = |asked: u64| {
+        asked < until || (Duration::from_nanos(asked - until) < GRACE_WITHOUT_WORK - GRACE && has_no_work())
+    };
     loop {
-        let is_doubtful = until != 0 && nanoseconds(Instant::now()) < until;
+        let asked = (until != 0).then(|| nanoseconds(Instant::now()));
         match call.forward() {
-            NOT_READY if is_doubtful => PROGRAM_ASKS.store(true, SeqCst),
+            NOT_READY if asked.is_some_and(is_doubtful) => PROGRAM_ASKS.store(true, SeqCst),
             code => return code,
         }
     }
