@@ -13,6 +13,13 @@
 // The harness ends a case whose condition never comes true.
 #define AWAIT(condition) \
   while (!(condition)) sleep_for(100 * MICROSECOND)
+// Repeats a call of fvm's for as long as it times out, and checks that it then succeeds.
+#define CHECK_OK_IN_THE_END(call)                 \
+  do {                                            \
+    fvm_status status_;                           \
+    AWAIT((status_ = (call)) != FVM_ERR_TIMEOUT); \
+    CHECK_OK(status_);                            \
+  } while (0)
 
 // The new thread has no CUDA context.
 pthread_t spawn(void (*run)(void *argument), void *argument);

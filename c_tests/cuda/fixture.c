@@ -285,11 +285,9 @@ gate submit_gate(fvm_stream *stream) {
 }
 
 gate submit_oldest_gate(fvm_stream *stream) {
-  fvm_status status;
-  AWAIT((status = fvm_stream_synchronize(stream)) != FVM_ERR_TIMEOUT);
-  CHECK_OK(status);
+  CHECK_OK_IN_THE_END(fvm_stream_synchronize(stream));
   gate closed = submit_gate(stream);
-  AWAIT(fvm_stream_flush(stream) == FVM_OK);
+  CHECK_OK_IN_THE_END(fvm_stream_flush(stream));
   return closed;
 }
 

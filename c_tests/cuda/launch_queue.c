@@ -122,7 +122,7 @@ TEST_WITH(ON_CUDA, a_copy_of_more_calls_than_the_queue_holds_times_out_before_it
   CHECK_OK(fvm_tensor_read(dst, sizeof values, patient, values));
   CHECK(values[0] == 2 && values[VALUES - 1] == 2);
   // On a busy machine the VM's short timeout can end this copy too.
-  AWAIT(fvm_tensor_copy(dst, reversed) == FVM_OK);
+  CHECK_OK_IN_THE_END(fvm_tensor_copy(dst, reversed));
   CHECK_OK(fvm_tensor_read(dst, sizeof values, patient, values));
   CHECK(values[0] == 1 && values[VALUES - 1] == 1);
   END_VM(vm, stream, src, dst, reversed);

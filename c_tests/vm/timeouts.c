@@ -194,9 +194,7 @@ WORKER_TEST(submit_flush_and_synchronize_time_out_and_work_afterwards) {
   CHECK_ERROR(fvm_stream_flush(bounded), FVM_ERR_TIMEOUT, "stream 'bounded': op 'stuck'");
   CHECK_ERROR(fvm_stream_synchronize(bounded), FVM_ERR_TIMEOUT, "stream 'bounded': op 'stuck'");
   open_gate(slow);
-  fvm_status status;
-  AWAIT((status = fvm_stream_synchronize(bounded)) != FVM_ERR_TIMEOUT);
-  CHECK_OK(status);
+  CHECK_OK_IN_THE_END(fvm_stream_synchronize(bounded));
   CHECK_EQ(runs, 1);
   destroy_vm();
 }
@@ -241,7 +239,7 @@ VM_TEST_WITH(ISOLATED, destroy_gives_up_on_a_stuck_op_and_frees_nothing_that_it_
   fvm_tensor *x = NULL;
   gate *slow = new_gate();
   CHECK_OK(fvm_tensor_wrap(stream, new_memory(&(uint32_t){1}, 4), U32, 0, NULL, NULL, count, &deletions, &x));
-  AWAIT(fvm_stream_synchronize(stream) == FVM_OK);  // Or the timeout could name the wrap.
+  CHECK_OK_IN_THE_END(fvm_stream_synchronize(stream));  // Or the timeout could name the wrap.
   RUN(stream, .name = "stuck", .writes = x, .launch_gate = slow, .runs = &stuck_runs);
   RUN(stream, .runs = &later_runs);
   await_arrival(slow);
