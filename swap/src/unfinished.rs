@@ -67,7 +67,9 @@ impl Unfinished {
     pub fn add(&mut self, lane: Lane, work: Work) {
         match self.0.iter().rposition(|(other, _)| other.is(lane)) {
             Some(index) => {
-                self.0[index].1 = self.0[index].1.and(work);
+                let (listed, earlier) = self.0[index];
+                // A copy may be enqueued from any context, so only a launch tells which one a stream belongs to.
+                self.0[index] = (if work.kernel { lane } else { listed }, earlier.and(work));
                 self.0[index..].rotate_left(1);
             }
             None if self.0.len() >= MOST_STREAMS && lane.stream.is_some() => {
@@ -170,6 +172,16 @@ mod tests {
         let mut unnamed = after(&[(B, Work::PLAIN)]);
         unnamed.lose_names(|_| true);
         assert!(unnamed.may_keep_busy(lane(A)));
+    }
+
+    #[test]
+    fn a_kernel_outlives_another_context_that_has_copied_on_its_stream() {
+        let (mut unfinished, from_another) = (Unfinished::new(), Lane { context: 2, ..lane(A) });
+        for (lane, work) in [(from_another, Work::PLAIN), (lane(A), Work::KERNEL), (from_another, Work::PLAIN)] {
+            unfinished.add(lane, work);
+        }
+        unfinished.finish(true, |lane| lane.context == 2);
+        assert_eq!(unfinished.lanes(), [(lane(A), Work::KERNEL)]);
     }
 
     #[test]
