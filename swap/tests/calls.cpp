@@ -224,7 +224,7 @@ TEST_WITH(ISOLATED, a_stream_is_idle_after_a_blocking_copy) {
 }
 
 // As when other processes take their time slices between a read's value and its event.
-TEST_WITH(ON_STANDIN | ISOLATED, a_stream_is_idle_after_a_blocking_copy_however_late_the_read_finishes) {
+TEST_WITH(ON_STANDIN | ISOLATED, a_stream_is_idle_after_a_blocking_copy_whose_event_comes_late) {
   BlasThread::skip_if_hidden();
   const standin_api *controls = standin();
   const uint32_t *source = new_words(7);
@@ -237,6 +237,34 @@ TEST_WITH(ON_STANDIN | ISOLATED, a_stream_is_idle_after_a_blocking_copy_however_
     controls->hold_events(false);
   });
   CHECK_EQ(cudaStreamQuery(stream), cudaSuccess);
+}
+
+// Makes a read whose event never comes, calls `change`, and queries the stream once the short grace is over.
+void check_that_a_query_is_passed_on_once(const std::function<void(cudaStream_t)> &change) {
+  uint32_t *source = new_words(7);
+  const cudaStream_t stream = new_stream(cudaStreamNonBlocking);
+  MUST(cudaDeviceSynchronize());
+  standin()->hold_events(true);
+  CHECK(IS_A_READ(cudaMemcpyAsync(pageable, source, 4, kDown, stream)));
+  change(stream);
+  usleep(6000);
+  const uint64_t before = standin()->calls("cuStreamQuery");
+  CHECK_EQ(cudaStreamQuery(stream), cudaErrorNotReady);
+  CHECK_EQ(standin()->calls("cuStreamQuery") - before, 1);
+  standin()->hold_events(false);
+}
+
+TEST_WITH(ON_STANDIN | ISOLATED, a_query_does_not_wait_for_the_programs_own_kernel) {
+  check_that_a_query_is_passed_on_once(
+      [](cudaStream_t stream) { MUST(store(stream, allocate(Memory::device, 1), 1)); });
+}
+
+TEST_WITH(ON_STANDIN | ISOLATED, nor_for_what_a_second_thread_may_have_launched) {
+  check_that_a_query_is_passed_on_once([](cudaStream_t) { std::thread([] {}).join(); });
+}
+
+TEST_WITH(ON_STANDIN | ISOLATED, nor_for_what_a_library_may_have_launched_unseen) {
+  check_that_a_query_is_passed_on_once([](cudaStream_t) { CHECK(dlopen(getenv("DIRECT_PLUGIN"), RTLD_LAZY)); });
 }
 
 TEST_WITH(UNOPENED, a_read_never_times_out) {

@@ -16,8 +16,8 @@ use crate::ledger;
 
 /// Far longer than a stream takes to finish with a read. A program loses this at most once.
 const GRACE: Duration = Duration::from_millis(5);
-/// The same where the program is known to have no work on the stream, so that asking again loses nothing. This also
-/// outlasts the time slices of other processes on the device.
+/// Used in place of `GRACE` where the program is known to have no work on the stream, so that asking again loses
+/// nothing. It outlasts the time slices of other processes on the device.
 const GRACE_WITHOUT_WORK: Duration = Duration::from_secs(5);
 
 static PROGRAM_ASKS: AtomicBool = AtomicBool::new(false);
@@ -35,7 +35,7 @@ pub fn program_asks() -> bool {
 
 /// Call this after a read that has not waited for its stream to be idle.
 pub fn note_read(ended: Instant) {
-    DOUBTFUL_UNTIL.fetch_max(nanoseconds(ended + GRACE), SeqCst);
+    DOUBTFUL_UNTIL.fetch_max(nanoseconds(ended + GRACE).max(1), SeqCst);
 }
 
 /// See `fvm_cudart.h`.
