@@ -21,13 +21,9 @@ const GRACE: Duration = Duration::from_millis(5);
 const GRACE_WITHOUT_WORK: Duration = Duration::from_secs(5);
 
 static PROGRAM_ASKS: AtomicBool = AtomicBool::new(false);
-/// In nanoseconds after `ORIGIN`, when `GRACE` ends for the latest read. It is 0 before the first.
-static DOUBTFUL_UNTIL: AtomicU64 = AtomicU64::new(0);
+/// When the latest read ended, in nanoseconds after `ORIGIN`. It is 0 before the first.
+static LAST_READ: AtomicU64 = AtomicU64::new(0);
 static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
-
-fn nanoseconds(time: Instant) -> u64 {
-    time.saturating_duration_since(*ORIGIN).as_nanos() as u64
-}
 
 pub fn program_asks() -> bool {
     PROGRAM_ASKS.load(SeqCst)
@@ -35,7 +31,8 @@ pub fn program_asks() -> bool {
 
 /// Call this after a read that has not waited for its stream to be idle.
 pub fn note_read(ended: Instant) {
-    DOUBTFUL_UNTIL.fetch_max(nanoseconds(ended + GRACE).max(1), SeqCst);
+    let nanoseconds = ended.saturating_duration_since(*ORIGIN).as_nanos() as u64;
+    LAST_READ.fetch_max(nanoseconds.max(1), SeqCst);
 }
 
 /// See `fvm_cudart.h`.
@@ -46,15 +43,13 @@ pub extern "C" fn fvm_cudart_note_read() -> bool {
 }
 
 pub fn run(call: &Call, context: Option<Context>) -> Code {
-    let until = DOUBTFUL_UNTIL.load(SeqCst);
+    let last_read = LAST_READ.load(SeqCst);
     let has_no_work = || context.zip(call.stream()).is_some_and(|(it, stream)| ledger::has_no_work_on(it, stream));
-    let is_doubtful = |asked: u64| {
-        asked < until || (Duration::from_nanos(asked - until) < GRACE_WITHOUT_WORK - GRACE && has_no_work())
-    };
+    let is_doubtful = |since_read| since_read < GRACE || (since_read < GRACE_WITHOUT_WORK && has_no_work());
     loop {
-        let asked = (until != 0).then(|| nanoseconds(Instant::now()));
+        let since_read = (last_read != 0).then(|| ORIGIN.elapsed().saturating_sub(Duration::from_nanos(last_read)));
         match call.forward() {
-            NOT_READY if asked.is_some_and(is_doubtful) => PROGRAM_ASKS.store(true, SeqCst),
+            NOT_READY if since_read.is_some_and(is_doubtful) => PROGRAM_ASKS.store(true, SeqCst),
             code => return code,
         }
     }
