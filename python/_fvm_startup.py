@@ -13,6 +13,8 @@ from _fvm_hooks import FOLDER, JOB, SWITCH, WARNING_OPTION, attempt, report_vari
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from types import FrameType
     from typing import Any
 
     from fvm._report import ProgramReport
@@ -30,12 +32,21 @@ class _FirstImport:
 
     @classmethod
     def find_spec(cls, name: str, path: "Any" = None, target: "Any" = None) -> None:
-        importer = sys._getframe(1)
-        while importer.f_back and "importlib" in importer.f_globals.get("__name__", ""):
-            importer = importer.f_back
-        packages = {each.partition(".")[0] for each in (name, importer.f_globals.get("__name__", ""))}
+        importers = [module for module in _calling_modules() if module != __name__ and "importlib" not in module]
+        # What `site` imports, such as Ubuntu's crash reporter, comes before the program has a file or a path.
+        if "site" in importers:
+            return
+        packages = {each.partition(".")[0] for each in (name, *importers[:1])}
         if cls in sys.meta_path and not packages & {*sys.stdlib_module_names, "fvm", __name__}:
             attempt(lambda: _the_report().sources.find_spec(name, path), "the report will name no lines of Python")
+
+
+def _calling_modules() -> "Iterator[str]":
+    """The module of each frame on the stack, from the innermost outwards."""
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        yield frame.f_globals.get("__name__", "")
+        frame = frame.f_back
 
 
 def start() -> None:

@@ -20,6 +20,8 @@ foreach(group IN LISTS groups ITEMS process)
 endforeach()
 # These look at timing on the device, which another process would change.
 set_property(TEST cuda.choosing.gpu cuda.fast_path.gpu PROPERTY RUN_SERIAL ON)
+# Each of its 40,000 reads would wait for the time slices of other processes.
+set_property(TEST cuda.large.gpu PROPERTY RUN_SERIAL ON)
 set_property(TEST cuda.bad_pointers.gpu cuda.driver_facts.gpu cuda.faults.gpu cuda.vm_release.gpu
              APPEND PROPERTY LABELS faults)
 

@@ -191,7 +191,10 @@ def test_a_name_that_is_not_utf_8_becomes_valid_text(jobs):
     assert "\\udc" not in run.stderr
 
 
-def test_the_line_that_ran_is_quoted_though_its_file_was_edited_since(jobs):
+@pytest.mark.parametrize("at_start", ["", "import crash_reporter"])  # Ubuntu's Python imports one as it starts.
+def test_the_line_that_ran_is_quoted_though_its_file_was_edited_since(jobs, at_start):
+    jobs.write("library/sitecustomize.py", at_start)
+    jobs.write("library/crash_reporter.py", "")
     for name in ("early", "late"):
         jobs.write(f"{name}.py", f"def step(wait):\n    wait(0)  # {name}")
     program = f"""import early
