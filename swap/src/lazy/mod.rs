@@ -40,9 +40,10 @@ struct State {
 }
 
 /// Whether syncs may be put off, now or later. For a report they are judged in the same way, and then made after all.
+/// That begins before the report does, since the runtime finds a `__managed__` variable before it makes a context.
 pub fn is_on() -> bool {
     let settings = settings::get();
-    (settings.lazy_syncs || (settings.report && settings.swap && report::is_on())) && !HAS_ENDED.load(SeqCst)
+    (settings.lazy_syncs || (settings.swap && report::is_wanted())) && !HAS_ENDED.load(SeqCst)
 }
 
 pub fn is_owed() -> bool {

@@ -22,7 +22,7 @@ use std::time::Duration;
 
 pub use self::laziness::{note_a_sync_that_could_be_put_off, note_end_of_laziness};
 use self::state::Origin;
-pub use self::state::is_on;
+pub use self::state::{is_on, is_wanted};
 use self::tally::Waits;
 use crate::call::Entry;
 use crate::driver::Stream;

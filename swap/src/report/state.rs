@@ -48,6 +48,7 @@ pub struct State {
 
 /// Whether any report is open. It is all that a call pays while none is.
 static IS_ON: AtomicBool = AtomicBool::new(false);
+static IS_OVER: AtomicBool = AtomicBool::new(false);
 /// A forked child leaves its parent's state alone, which may be locked, and makes its own.
 static STATE: AtomicPtr<Mutex<State>> = AtomicPtr::new(ptr::null_mut());
 
@@ -56,6 +57,11 @@ pub static HAS_PYTHON: AtomicBool = AtomicBool::new(false);
 
 pub fn is_on() -> bool {
     IS_ON.load(Relaxed)
+}
+
+/// Whether the user wants a report of the whole program, and that has not ended. It need not have started yet.
+pub fn is_wanted() -> bool {
+    settings::get().report && !IS_OVER.load(Relaxed)
 }
 
 pub fn state() -> MutexGuard<'static, State> {
@@ -119,6 +125,7 @@ impl State {
     pub fn close(&mut self, number: u64) -> Option<Recording> {
         let recording = self.open.remove(&number);
         IS_ON.store(!self.open.is_empty(), Relaxed);
+        IS_OVER.fetch_or(number == PROGRAM, Relaxed);
         recording
     }
 }

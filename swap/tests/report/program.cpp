@@ -1,5 +1,6 @@
 // Loops for run.sh to report on. A comment at the end of a line is how the tests find that line.
 #include <cuda_runtime.h>
+#include <dlfcn.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -51,15 +52,23 @@ static long resident_pages() {
   return pages;
 }
 
+// The runtime looks for a __managed__ variable before it has made a context. Only the call matters, and not its result.
+static void ask_for_managed_memory_early() {
+  using Allocate = int (*)(void **, size_t, unsigned);
+  void *managed, *driver = dlopen("libcuda.so.1", RTLD_NOW);
+  reinterpret_cast<Allocate>(dlsym(driver, "cuMemAllocManaged"))(&managed, 8, 1);
+}
+
 int main(int, char **arguments) {
   const std::string mode = arguments[1];
   int value = 0;
+  if (mode == "managed") ask_for_managed_memory_early();
   CHECKED(cudaMalloc(reinterpret_cast<void **>(&on_device), 4096));
   CHECKED(cudaMemcpy(on_device, &value, sizeof value, cudaMemcpyHostToDevice));  // once
   if (mode == "loop") {
     usleep(200000);
     for (int index = 0; index < 50; index++) step();
-  } else if (mode == "syncs" || mode == "pinned") {
+  } else if (mode == "syncs" || mode == "pinned" || mode == "managed") {
     void *pinned;
     if (mode == "pinned") CHECKED(cudaMallocHost(&pinned, 8));  // pinned
     for (int index = 0; index < 3000; index++) CHECKED(cudaDeviceSynchronize());

@@ -56,6 +56,9 @@ omits "fvm put off"
 run 0 --report "$program" pinned
 says "lazy syncs would never start because the program allocated pinned memory: cudaMallocHost at $(line pinned)"
 omits "could put off"
+run 0 --report "$program" managed
+says "lazy syncs would never start because the program has managed memory"
+omits "could put off"
 # Nor can they start where the swap cannot see threads start, as behind the libpthread of a glibc before 2.34.
 cc -xc -shared -fPIC -o libpthread-old.so - -ldl <<<'
   #define _GNU_SOURCE
