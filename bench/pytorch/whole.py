@@ -1,40 +1,41 @@
-"""whole.py PERCENT: runs each whole program and model as it is, for `scripts/bench swap programs`.
+"""Runs the whole programs and models as they are, for `scripts/bench swap programs`.
 
-`fvm run` cannot be turned off within a process, so that benchmark starts this script once under each command.
-It prints a line like those of swap_loops for each program.
+`fvm run` cannot be turned off within a process, so that benchmark starts this script once under each command, and lets
+the processes take turns. The script first prints how many programs it has. For each number that it then reads, it runs
+that program and prints a line like those of swap_loops.
 """
 
 import hashlib
-import statistics
 import sys
 import time
 
 import torch
-from measure import WARM_UP_ROUNDS, Program, on_host
+from measure import Work, on_host
 from models import MODELS
 from programs import PROGRAMS
 
 
-def run(program: Program, percent: int) -> None:
-    name, make, rounds = program
+def run(name: str, work: Work) -> None:
+    work()  # The caches are cold after the other processes' turns.
+    torch.cuda.synchronize()
+    start, cpu_start = time.perf_counter(), time.process_time()
+    result = work()
+    torch.cuda.synchronize()
+    seconds = time.perf_counter() - start
+    cores = (time.process_time() - cpu_start) / seconds
+    digest = hashlib.sha256(repr(on_host(result)).encode()).hexdigest()
+    print(name, seconds * 1e6, cores, digest, sep="\t", flush=True)
+
+
+def main() -> None:
     torch.manual_seed(1)
-    work = make()
-    for _ in range(WARM_UP_ROUNDS):
-        values = on_host(work())
-    times, cpu_start = [], time.process_time()
-    for _ in range(max(1, rounds * percent // 400)):
-        start = time.perf_counter()
-        result = work()
-        torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
-    cores = (time.process_time() - cpu_start) / sum(times)
-    digest = hashlib.sha256(repr([values, on_host(result)]).encode()).hexdigest()
-    print(name, statistics.median(times) * 1e6, cores, digest, sep="\t")
+    works = [(name, make()) for name, make, _ in PROGRAMS]
+    with torch.no_grad():
+        works += [(name, torch.no_grad()(make())) for name, make, _ in MODELS]
+    print(len(works), flush=True)
+    for line in sys.stdin:
+        run(*works[int(line)])
 
 
 if __name__ == "__main__":
-    for program in PROGRAMS:
-        run(program, int(sys.argv[1]))
-    with torch.no_grad():
-        for program in MODELS:
-            run(program, int(sys.argv[1]))
+    main()

@@ -12,7 +12,10 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from statistics import median
 
@@ -48,20 +51,51 @@ class Sample:
 
 # For each loop and way, one sample from each round.
 Samples = dict[str, dict[str, list[Sample]]]
+# Each line that a program has printed, after the way that it was run.
+Lines = Iterator[tuple[str, str]]
 
 
-def sample(program: list[str], ways: Ways, rounds: int) -> Samples:
-    samples: Samples = defaultdict(lambda: defaultdict(list))
+def turns(ways: Ways, rounds: int) -> Iterator[str]:
+    """Every other round goes backwards, so that a drift in the machine's speed favours no way."""
     for number in range(rounds):
-        # Every other round goes backwards, so that a drift in the machine's speed favours no way.
-        for way in reversed(ways) if number % 2 else ways:
-            run = subprocess.run([*ways[way], *program], stdout=subprocess.PIPE, text=True)
-            if run.returncode:
-                sys.exit(f"{' '.join(run.args)} ended with status {run.returncode}")
-            for loop, microseconds, cores, values in (line.split("\t") for line in run.stdout.splitlines()):
-                samples[loop][way].append(Sample(float(microseconds), float(cores), values))
-                if values != samples[loop][STOCK][0].values:
-                    sys.exit(f"{loop}: the values under '{way}' differ from those of stock")
+        yield from reversed(ways) if number % 2 else ways
+
+
+def in_new_processes(program: list[str], ways: Ways, rounds: int) -> Lines:
+    for way in turns(ways, rounds):
+        run = subprocess.run([*ways[way], *program], stdout=subprocess.PIPE, text=True)
+        if run.returncode:
+            sys.exit(f"{' '.join(run.args)} ended with status {run.returncode}")
+        yield from ((way, line) for line in run.stdout.splitlines())
+
+
+def in_lasting_processes(script: Path, ways: Ways, rounds: int) -> Lines:
+    """PyTorch starts too slowly for a new process in each round. whole.py describes what is asked and answered."""
+
+    def answer(way: str) -> str:
+        output = processes[way].stdout
+        return (output and output.readline().strip()) or sys.exit(f"{script.name} failed under '{way}'")
+
+    with ExitStack() as stack:
+        processes = {
+            way: stack.enter_context(
+                subprocess.Popen([*words, script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+            )
+            for way, words in ways.items()
+        }
+        (count,) = {int(answer(way)) for way in ways}
+        for number, way in product(range(count), turns(ways, rounds)):
+            print(number, file=processes[way].stdin, flush=True)
+            yield way, answer(way)
+
+
+def sample(lines: Lines) -> Samples:
+    samples: Samples = defaultdict(lambda: defaultdict(list))
+    for way, line in lines:
+        loop, microseconds, cores, values = line.split("\t")
+        samples[loop][way].append(Sample(float(microseconds), float(cores), values))
+        if values != samples[loop][STOCK][0].values:
+            sys.exit(f"{loop}: the values under '{way}' differ from those of stock")
     return samples
 
 
@@ -76,12 +110,12 @@ def cell(own: list[Sample], stock: list[Sample]) -> str:
     return text
 
 
-def print_table(programs: list[list[str]], ways: Ways, rounds: int) -> None:
+def print_table(programs: list[Lines], ways: Ways, rounds: int) -> None:
     others = [way for way in ways if way != STOCK]
     print(f"A whole loop's time as a ratio to stock: the median of {rounds} rounds, and their range.\n")
     print(f"| a step of | stock, µs | {' | '.join(others)} |\n|---|{'--:|' * len(ways)}")
     for program in programs:
-        for loop, runs in sample(program, ways, rounds).items():
+        for loop, runs in sample(program).items():
             cells = " | ".join(cell(runs[way], runs[STOCK]) for way in others)
             print(f"| {loop} | {median(run.microseconds for run in runs[STOCK]):.1f} | {cells} |", flush=True)
     print("\nEvery run gave the same values.")
@@ -149,7 +183,7 @@ def main() -> None:
             "with `--lazy-syncs`": [options.fvm, "run", "--lazy-syncs"],
             "stock again": [],
         }
-        print_table(programs, ways, options.rounds)
+        print_table([in_new_processes(program, ways, options.rounds) for program in programs], ways, options.rounds)
     if "programs" in groups:
         ways = {
             STOCK: [sys.executable],
@@ -157,7 +191,8 @@ def main() -> None:
             "`python -m fvm.torch`": [sys.executable, "-m", "fvm.torch"],
             "stock again": [sys.executable],
         }
-        print_table([[str(Path(__file__).parents[1] / "pytorch/whole.py"), length]], ways, options.rounds)
+        script = Path(__file__).parents[1] / "pytorch/whole.py"
+        print_table([in_lasting_processes(script, ways, options.rounds)], ways, options.rounds)
     if "start" in groups:
         print_start(options.fvm, 2 * options.length)
 
