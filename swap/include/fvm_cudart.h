@@ -17,9 +17,9 @@ extern "C" {
 // not started. A call that is served here is not served again by a preloaded swap, whose reads then use no kernel and
 // whose lazy syncs end.
 //
-// `stand_aside` may be null. It is asked on the calling thread before each call, and must stay callable. If it returns
-// true, as it might under a profiler, the call goes straight to the runtime, unobserved. The latest one serves for all
-// libraries, and so does FVM_UPLOADS, which is read anew.
+// `stand_aside` may be null. It is asked on the calling thread before each call that the swap would serve or observe,
+// and must stay callable. If it returns true, as it might under a profiler, the call goes straight to the runtime,
+// unobserved. The latest one serves for all libraries, and so does FVM_UPLOADS, which is read anew.
 //
 // Returns NULL, also if it was redirected before. Otherwise it returns a static sentence that says why not, and
 // the imports and settings are as they were.

@@ -31,7 +31,7 @@ pub enum Service {
     Driver,
     /// The driver made it, since it is a download that does not fit a read.
     TooLarge,
-    /// The runtime made it, since PyTorch's own copy to pinned memory is faster than a read with a flush behind it.
+    /// The runtime made it, since PyTorch's own copy is faster than a read with a flush behind it.
     FlushCosts,
     Read,
     PutOff,

@@ -23,7 +23,7 @@ thread_local! {
             is_inside: Cell::new(false),
             credit: Cell::new(Credit::NONE),
             context: Cell::new(None),
- pinned_target: Cell::new(0),
+            pinned_target: Cell::new(0),
         }
     };
 }

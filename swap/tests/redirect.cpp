@@ -115,49 +115,57 @@ TEST_WITH(ISOLATED, a_copy_to_pinned_memory_does_not_block_if_another_stream_is_
   CHECK_EQ(*pinned, 7);
 }
 
-PAIR_TEST(once_a_kernel_can_print_a_wait_of_the_drivers_follows_each_read) {
+PAIR_TEST(the_read_that_finds_a_printing_kernel_ends_with_a_wait_of_the_drivers_and_is_the_last) {
   const Framework &framework = redirected();
-  uint32_t *source = device_words(7), *pinned = pinned_word();
+  uint32_t *source = device_words(7), *pinned = pinned_word(), pageable = 0;
   for (int i = 0; i < 40; ++i) framework.copy_and_sync(download(pinned, source));
   CHECK_EQ(syncs() + standin()->calls("cuEventSynchronize"), 0);
   reinterpret_cast<void (*)()>(driver_symbol("standin_kernel_printf"))();
-  uint32_t pageable = 0;
-  for (int i = 0; i < 40; ++i) framework.copy_and_sync(download(&pageable, source));
-  CHECK_EQ(standin()->calls("cuEventSynchronize"), 40);
-  // To pinned memory, PyTorch's own copy and sync are faster than that.
-  for (int i = 0; i < 40; ++i) framework.copy_and_sync(download(pinned, source));
-  CHECK_EQ(syncs(), 40);
-  CHECK_EQ(reads(), 80);
+  framework.copy_and_sync(download(pinned, source));
+  CHECK_EQ(standin()->calls("cuEventSynchronize"), 1);
+  // An observer makes the calls take the usual way through the swap.
+  for (const bool is_observed : {false, true}) {
+    SWAP(fvm_cudart_observe)(is_observed ? observer : nullptr);
+    for (uint32_t *target : {pinned, &pageable}) framework.copy_and_sync(download(target, source));
+  }
+  CHECK_EQ(pageable, 7);
+  CHECK_EQ(told.size(), 2);
+  CHECK_EQ(syncs(), 4);
+  CHECK_EQ(reads(), 41);
 }
 
-PAIR_TEST(a_pair_that_is_only_passed_on_does_not_ask_the_driver_about_its_memory) {
-  const Framework &framework = redirected();
+PAIR_TEST(a_pair_that_is_only_passed_on_asks_the_host_nothing) {
+  static int questions;
+  const Framework &framework = redirected(LIBRARY("lazy"), [] { return ++questions, false; });
   uint32_t *words = device_words(7), *pinned = pinned_word(), pageable = 0;
   reinterpret_cast<void (*)()>(driver_symbol("standin_kernel_printf"))();
-  for (int i = 0; i < 2; ++i) framework.copy_and_sync(download(pinned, words));
-  const auto questions = [] { return standin()->calls("cuPointerGetAttributes") + standin()->calls("cuCtxGetId"); };
-  const uint64_t questions_before = questions(), syncs_before = syncs();
-  for (pageable = 0; pageable < 10; ++pageable) {
+  // On a busy machine a wait may be long, and the next few then take the usual way. The harness ends an endless case.
+  do {
+    questions = 0, ++pageable;
     framework.copy_and_sync(upload(words, &pageable));
-    framework.copy_and_sync(download(pinned, words));
+    framework.copy_and_sync({words + 1, words, 4, cudaMemcpyDeviceToDevice, nullptr});
+    framework.copy_and_sync(download(pinned, words + 1));
     CHECK_EQ(*pinned, pageable);
-  }
-  CHECK_EQ(questions(), questions_before);
-  CHECK_EQ(syncs() - syncs_before, 20);
+  } while (questions != 0);
 }
 
-PAIR_TEST(a_read_asks_no_more_about_its_memory_once_a_kernel_can_print) {
+PAIR_TEST(steady_long_waits_in_downloads_that_are_passed_on_use_fvms_waiter) {
   const Framework &framework = redirected();
-  uint32_t *source = device_words(7), pageable = 0;
-  const auto questions_of_a_warm_read = [&] {
-    framework.copy_and_sync(download(&pageable, source));
-    const uint64_t before = standin()->calls("cuPointerGetAttributes");
-    framework.copy_and_sync(download(&pageable, source));
-    return standin()->calls("cuPointerGetAttributes") - before;
-  };
-  const uint64_t usual = questions_of_a_warm_read();
+  const gpu_kernels kernels = kernels_load();
+  uint32_t *source = device_words(0), *pinned = pinned_word(), pageable = 0;
+  const auto waiter_uses = [] { return counters().spins + counters().sleeps; };
   reinterpret_cast<void (*)()>(driver_symbol("standin_kernel_printf"))();
-  CHECK_EQ(questions_of_a_warm_read(), usual);
+  for (uint32_t *target : {pinned, &pageable}) {
+    // These use up what earlier long waits have earned.
+    for (int i = 0; i < 20; ++i) framework.copy_and_sync(download(target, source));
+    const uint64_t before = waiter_uses();
+    for (uint32_t value = 1; waiter_uses() == before; ++value) {
+      GPU_CHECK(launch_store_word(&kernels, nullptr, source, value, kLongNs));
+      framework.copy_and_sync(download(target, source));
+      CHECK_EQ(*target, value);
+    }
+  }
+  CHECK_EQ(reads(), 1);
 }
 
 TEST_WITH(UNOPENED, with_the_swap_off_a_redirected_call_is_only_observed) {

@@ -93,7 +93,7 @@ print(waits_in_100_reads(), flush=True), say(), print(waits_in_100_reads() >= 10
     assert run.stdout == "0\nprinted\nTrue\n", run.stderr
 
 
-def test_a_copy_to_pinned_memory_is_left_to_pytorch_once_a_kernel_can_print(torch, driver):
+def test_a_copy_is_left_to_pytorch_once_a_kernel_can_print(torch, driver):
     code = """
 import abi
 pinned = torch.empty((), pin_memory=True)
@@ -102,9 +102,9 @@ def reads(copy):
     assert copy() == 1
     return abi.device_reads() - before
 say(), number.tolist()
-print(reads(number.tolist), reads(lambda: pinned.copy_(number)), file=sys.stderr)
+print(reads(number.item), reads(number.tolist), reads(lambda: pinned.copy_(number)), file=sys.stderr)
 """
-    assert with_driver(PRINTING + code).stderr == "1 0\n"
+    assert with_driver(PRINTING + code).stderr == "1 0 0\n"
 
 
 @pytest.mark.parametrize("read", ["item", "tolist"])

@@ -20,8 +20,11 @@ pub fn driver_call(call: Call) -> Option<Code> {
 }
 
 /// Takes a redirected library's call of the runtime. `ask_the_host` runs inside the swap.
-pub fn redirected_call(call: Call, ask_the_host: fn() -> Redirect) -> Option<Code> {
-    enter(|thread| run(&Call { redirect: Some(ask_the_host()), ..call }, thread))
+pub fn redirected_call(call: Call, uploads_wait: bool, ask_the_host: fn() -> Redirect) -> Option<Code> {
+    enter(|thread| {
+        serve::short::run(&call, thread, uploads_wait)
+            .or_else(|| run(&Call { redirect: Some(ask_the_host()), ..call }, thread))
+    })
 }
 
 fn enter(run: impl FnOnce(&Thread) -> Option<Code>) -> Option<Code> {

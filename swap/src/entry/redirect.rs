@@ -156,7 +156,7 @@ impl Wanted {
                 name: symbol.into(),
                 function,
                 original,
-                handler: |call| gate::redirected_call(call, for_this_call),
+                handler: |call| gate::redirected_call(call, UPLOADS_WAIT.load(SeqCst), for_this_call),
             })?,
         })
     }

@@ -34,15 +34,21 @@ struct Copy<'a> {
     paired_sync: Option<usize>,
 }
 
-pub fn run(call: &Call, thread: &Thread, context: Option<Context>, direction: Direction) -> Code {
-    let [dst, src, bytes, kind, ..] = *call.arguments;
+/// The direction of this call of a function whose role gives `direction`.
+#[inline]
+pub fn resolve(call: &Call, direction: Direction) -> Direction {
     // The numbers are those of `cudaMemcpyKind`.
-    let direction = match (direction, kind as u32) {
+    match (direction, call.arguments[3] as u32) {
         (Direction::ByKind, 1) => Direction::Up,
         (Direction::ByKind, 2) => Direction::Down,
+        (Direction::ByKind, 3) => Direction::Across,
         (Direction::ByKind, 4) => Direction::Any,
         _ => direction,
-    };
+    }
+}
+
+pub fn run(call: &Call, thread: &Thread, context: Option<Context>, direction: Direction) -> Code {
+    let ([dst, src, bytes, ..], direction) = (*call.arguments, resolve(call, direction));
     let may_be_paired = call.redirect.is_some() && call.is_async();
     // SAFETY: a redirected library stays loaded.
     let paired_sync = may_be_paired.then(|| unsafe { pair::sync_after(call.return_address) }).flatten();
@@ -54,17 +60,6 @@ pub fn run(call: &Call, thread: &Thread, context: Option<Context>, direction: Di
     }
     let locate = |address| context.map_or(Memory::Other, |context| context.memory(address, bytes));
     let (to, from) = (LazyCell::new(|| locate(dst)), LazyCell::new(|| locate(src)));
-    let is_to_pinned = || dst == thread.pinned_target.get() || *to == Memory::Pinned;
-    if let Some(kind) = copy.is_left_to_its_sync(direction, is_to_pinned) {
-        if kind == Kind::Download {
-            thread.pinned_target.set(dst);
-        }
-        let mut wait = Wait::begin(call, kind);
-        if (kind, wait.service) == (Kind::Download, Service::Driver) {
-            wait.service = Service::FlushCosts;
-        }
-        return copy.finish(wait, call.forward(), Rest::Wait);
-    }
     let is_async = call.is_async() && paired_sync.is_none();
     let stages_pageable = context.is_some_and(|context| !context.uses_host_page_tables);
     let shape = Shape { direction, bytes, is_async, stages_pageable };
@@ -109,21 +104,6 @@ pub fn run(call: &Call, thread: &Thread, context: Option<Context>, direction: Di
 }
 
 impl Copy<'_> {
-    /// The kind of a blocking copy of PyTorch's that is known to gain nothing.
-    ///
-    /// That is an upload that has to wait, or a download to pinned memory once a kernel can print: a read with a flush
-    /// behind it is slower than that copy and its sync.
-    fn is_left_to_its_sync(&self, direction: Direction, is_to_pinned: impl Fn() -> bool) -> Option<Kind> {
-        let bytes = self.call.arguments[2];
-        let (redirect, context) = self.call.redirect.zip(self.context).filter(|_| bytes != 0)?;
-        match direction {
-            _ if self.paired_sync.is_none() => None,
-            Direction::Up if redirect.uploads_wait => Some(Kind::Upload),
-            Direction::Down if printing::is_known_to_print(context) && is_to_pinned() => Some(Kind::Download),
-            _ => None,
-        }
-    }
-
     /// Passes the call on as one that may leave work on its stream.
     fn enqueue(&self, ends: Ends) -> Code {
         let work = if self.call.is_async() && ends != Ends::OnDevice { Work::HOST_MEMORY } else { Work::PLAIN };
@@ -139,13 +119,16 @@ impl Copy<'_> {
         ease::wait(self.thread, self.context, Target::Stream(self.stream), call)
     }
 
-    fn download(&self, wait: Wait, fits_a_read: bool, to: Memory) -> Code {
+    fn download(&self, mut wait: Wait, fits_a_read: bool, to: Memory) -> Code {
         let Some(context) = self.context else { return self.call.forward() };
         let has_arrived = || {
             lazy::after_download();
             ledger::finish(self.thread, context, Some(self.stream), false);
         };
-        if fits_a_read && self.read(context, wait.start) {
+        // In PyTorch's loops, a read with a flush behind it is slower than the copy and its sync.
+        if fits_a_read && self.call.redirect.is_some() && printing::is_known_to_print(context) {
+            wait.service = Service::FlushCosts;
+        } else if fits_a_read && self.read(context, wait.start) {
             has_arrived();
             return self.finish(Wait { service: Service::Read, ..wait }, SUCCESS, Rest::Nothing);
         }

@@ -6,6 +6,7 @@
 mod copy;
 mod plan;
 mod query;
+pub mod short;
 mod sync;
 
 use fvm_common::threads::without_cancellation;

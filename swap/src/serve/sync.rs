@@ -42,6 +42,10 @@ pub fn expect(pair: Pair) {
     PAIR.set(Some(pair));
 }
 
+pub fn expects_a_pair() -> bool {
+    PAIR.get().is_some()
+}
+
 pub fn take_pair() -> Option<Pair> {
     PAIR.take()
 }
