@@ -6,6 +6,7 @@ that program and prints a line like those of swap_loops.
 """
 
 import hashlib
+import itertools
 import sys
 import time
 
@@ -28,13 +29,16 @@ def run(name: str, work: Work) -> None:
 
 
 def main() -> None:
-    torch.manual_seed(1)
-    works = [(name, make()) for name, make, _ in PROGRAMS]
-    with torch.no_grad():
-        works += [(name, torch.no_grad()(make())) for name, make, _ in MODELS]
-    print(len(works), flush=True)
-    for line in sys.stdin:
-        run(*works[int(line)])
+    programs = PROGRAMS + MODELS
+    print(len(programs), flush=True)
+    # Each is set up only when its turn comes, since that may run a kernel that can assert.
+    for number, lines in itertools.groupby(sys.stdin, int):
+        name, make, _ = programs[number]
+        torch.manual_seed(1)
+        with torch.set_grad_enabled(number < len(PROGRAMS)):
+            work = make()
+            for _ in lines:
+                run(name, work)
 
 
 if __name__ == "__main__":

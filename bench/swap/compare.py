@@ -1,8 +1,8 @@
 """Times unchanged CUDA programs without fvm and under `fvm run`, and prints a table in Markdown.
 
-Each round runs every program once in each way, in a process of its own. A figure is the median, over the rounds, of
-the ratio within a round. Stock is run twice, and its ratio to itself shows the noise. Every run must give the same
-values.
+Each round runs every program once in each way, and each way has its own processes. A figure is the median, over the
+rounds, of the ratio within a round. Stock is run twice, and its ratio to itself shows the noise. Every run must give
+the same values.
 """
 
 import argparse
@@ -148,7 +148,11 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--loops", required=True, help=argparse.SUPPRESS)
     parser.add_argument("--rounds", type=positive, default=9, metavar="N", help="runs in each way (default: 9)")
     parser.add_argument(
-        "--length", type=positive, default=100, metavar="PERCENT", help="of each loop's usual steps (default: 100)"
+        "--length",
+        type=positive,
+        default=100,
+        metavar="PERCENT",
+        help="of each loop's usual steps; whole programs keep their length (default: 100)",
     )
     parser.add_argument("groups", nargs="*", metavar="GROUP", help="what to time (default: all but programs)")
     options = parser.parse_intermixed_args()

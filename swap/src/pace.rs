@@ -48,6 +48,12 @@ impl Credit {
     }
 }
 
+/// For how long after a wait its thread still counts as one that waits long. A thread whose long waits take a tenth of
+/// its time counts throughout, however many short waits come between them.
+pub fn remembered_for(waited: Duration) -> Option<Duration> {
+    (waited >= LONG).then(|| waited.saturating_mul(10).min(Duration::from_secs(1)))
+}
+
 fn in_longs(time: Duration) -> i32 {
     (time.as_nanos() / LONG.as_nanos()).try_into().unwrap_or(i32::MAX)
 }

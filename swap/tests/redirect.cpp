@@ -115,23 +115,27 @@ TEST_WITH(ISOLATED, a_copy_to_pinned_memory_does_not_block_if_another_stream_is_
   CHECK_EQ(*pinned, 7);
 }
 
-PAIR_TEST(the_read_that_finds_a_printing_kernel_ends_with_a_wait_of_the_drivers_and_is_the_last) {
+PAIR_TEST(once_a_kernel_can_print_a_download_is_left_to_the_runtime_or_ends_with_a_wait_of_the_drivers) {
   const Framework &framework = redirected();
   uint32_t *source = device_words(7), *pinned = pinned_word(), pageable = 0;
   for (int i = 0; i < 40; ++i) framework.copy_and_sync(download(pinned, source));
   CHECK_EQ(syncs() + standin()->calls("cuEventSynchronize"), 0);
   reinterpret_cast<void (*)()>(driver_symbol("standin_kernel_printf"))();
-  framework.copy_and_sync(download(pinned, source));
-  CHECK_EQ(standin()->calls("cuEventSynchronize"), 1);
   // An observer makes the calls take the usual way through the swap.
   for (const bool is_observed : {false, true}) {
     SWAP(fvm_cudart_observe)(is_observed ? observer : nullptr);
-    for (uint32_t *target : {pinned, &pageable}) framework.copy_and_sync(download(target, source));
+    for (uint32_t *target : {pinned, &pageable}) {
+      // The first is a read, and so is any that follows a long wait. The harness ends an endless case.
+      for (const uint64_t before = syncs(); syncs() == before;) {
+        *target = 0, told.clear();
+        framework.copy_and_sync(download(target, source));
+        CHECK_EQ(*target, 7);
+        CHECK_EQ(told.size(), is_observed);
+      }
+    }
   }
-  CHECK_EQ(pageable, 7);
-  CHECK_EQ(told.size(), 2);
-  CHECK_EQ(syncs(), 4);
-  CHECK_EQ(reads(), 41);
+  CHECK_GE(reads(), 41);
+  CHECK_EQ(standin()->calls("cuEventSynchronize"), reads() - 40);
 }
 
 PAIR_TEST(a_pair_that_is_only_passed_on_asks_the_host_nothing) {
@@ -139,7 +143,7 @@ PAIR_TEST(a_pair_that_is_only_passed_on_asks_the_host_nothing) {
   const Framework &framework = redirected(LIBRARY("lazy"), [] { return ++questions, false; });
   uint32_t *words = device_words(7), *pinned = pinned_word(), pageable = 0;
   reinterpret_cast<void (*)()>(driver_symbol("standin_kernel_printf"))();
-  // On a busy machine a wait may be long, and the next few then take the usual way. The harness ends an endless case.
+  // On a busy machine a wait may be long, and later calls then take the usual way. The harness ends an endless case.
   do {
     questions = 0, ++pageable;
     framework.copy_and_sync(upload(words, &pageable));
@@ -149,23 +153,20 @@ PAIR_TEST(a_pair_that_is_only_passed_on_asks_the_host_nothing) {
   } while (questions != 0);
 }
 
-PAIR_TEST(steady_long_waits_in_downloads_that_are_passed_on_use_fvms_waiter) {
+PAIR_TEST(once_a_kernel_can_print_a_long_download_among_many_short_ones_is_still_a_read) {
   const Framework &framework = redirected();
   const gpu_kernels kernels = kernels_load();
-  uint32_t *source = device_words(0), *pinned = pinned_word(), pageable = 0;
-  const auto waiter_uses = [] { return counters().spins + counters().sleeps; };
+  uint32_t *source = device_words(0), pageable = 0;
   reinterpret_cast<void (*)()>(driver_symbol("standin_kernel_printf"))();
-  for (uint32_t *target : {pinned, &pageable}) {
-    // These use up what earlier long waits have earned.
-    for (int i = 0; i < 20; ++i) framework.copy_and_sync(download(target, source));
-    const uint64_t before = waiter_uses();
-    for (uint32_t value = 1; waiter_uses() == before; ++value) {
-      GPU_CHECK(launch_store_word(&kernels, nullptr, source, value, kLongNs));
-      framework.copy_and_sync(download(target, source));
-      CHECK_EQ(*target, value);
-    }
+  // Two rounds do, unless a busy machine lets a kernel end before its wait. The harness ends an endless case.
+  for (uint32_t value = 1, is_a_read = false; !is_a_read; ++value) {
+    for (int i = 0; i < 20; ++i) framework.copy_and_sync(download(&pageable, source));
+    const uint64_t before = reads();
+    GPU_CHECK(launch_store_word(&kernels, nullptr, source, value, kLongNs));
+    framework.copy_and_sync(download(&pageable, source));
+    CHECK_EQ(pageable, value);
+    is_a_read = reads() > before;
   }
-  CHECK_EQ(reads(), 1);
 }
 
 TEST_WITH(UNOPENED, with_the_swap_off_a_redirected_call_is_only_observed) {

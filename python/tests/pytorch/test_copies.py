@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch_cases
 from setups import python, with_driver
-from swapping import reads_in, swapped, without_a_compiler
+from swapping import swapped, without_a_compiler
 from torch_cases import outcome
 
 import fvm
@@ -103,9 +103,15 @@ def test_steady_long_syncs_wait_with_fvm(torch, driver, eight):
         assert sum(pool.submit(step).result() for _ in range(4)) > 0
 
 
-def test_the_profiler_sees_the_runtimes_own_calls(torch, eight):
-    with swapped(), torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]):
-        assert reads_in(eight.tolist) == 0
+def test_the_profiler_sees_the_runtimes_own_calls(torch):
+    code = """
+import abi, torch
+fvm.torch.install()
+eight, before = torch.arange(8).cuda(), abi.device_reads()
+with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]): eight.tolist()
+print(abi.device_reads() - before, eight.tolist() and abi.device_reads() - before)
+"""
+    assert with_driver(code).stdout == "0 1\n"
 
 
 def test_the_adapters_flush_does_not_make_reads_wait_for_an_idle_stream(torch):

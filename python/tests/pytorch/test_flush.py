@@ -102,9 +102,11 @@ def reads(copy):
     assert copy() == 1
     return abi.device_reads() - before
 say(), number.tolist()
-print(reads(number.item), reads(number.tolist), reads(lambda: pinned.copy_(number)), file=sys.stderr)
+# For a second after a long wait, a copy is still a read.
+while reads(number.tolist) or reads(lambda: pinned.copy_(number)): pass
+print(reads(number.item), file=sys.stderr)
 """
-    assert with_driver(PRINTING + code).stderr == "1 0 0\n"
+    assert with_driver("import signal; signal.alarm(120)" + PRINTING + code).stderr == "1\n"
 
 
 @pytest.mark.parametrize("read", ["item", "tolist"])

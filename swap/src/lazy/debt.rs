@@ -72,7 +72,7 @@ impl Debt {
         let code = without_cancellation(wait);
         self.cancel();
         fail_if_faulted(context, code);
-        thread.credit.set(thread.credit.get().after_waiting(start.elapsed()));
+        thread.note_a_wait(start, start.elapsed());
     }
 }
 

@@ -125,8 +125,9 @@ impl Copy<'_> {
             lazy::after_download();
             ledger::finish(self.thread, context, Some(self.stream), false);
         };
-        // In PyTorch's loops, a read with a flush behind it is slower than the copy and its sync.
-        if fits_a_read && self.call.redirect.is_some() && printing::is_known_to_print(context) {
+        // In PyTorch's loops, a read with a flush behind it is slower than the copy and its sync. But it can sleep.
+        let flush_costs = self.call.redirect.is_some() && printing::is_known_to_print(context);
+        if fits_a_read && flush_costs && !self.thread.waits_long(wait.start) {
             wait.service = Service::FlushCosts;
         } else if fits_a_read && self.read(context, wait.start) {
             has_arrived();

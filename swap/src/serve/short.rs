@@ -1,7 +1,7 @@
 //! The short way through the swap, for a redirected library's copy or sync that fvm cannot speed up.
 //!
 //! Between PyTorch's ops the swap's code is cold, and its usual way costs a blocking copy one or two microseconds. Such
-//! a call is therefore only timed, so that steady long waits are still noticed, and then take the usual way.
+//! a call is therefore only timed. After a long wait, calls take the usual way again, which frees the core.
 
 use std::time::Instant;
 
@@ -30,11 +30,11 @@ pub fn run(call: &Call, thread: &Thread, uploads_wait: bool) -> Option<Code> {
         Role::Sync(_) => true,
         _ => false,
     };
-    if !gains_nothing || thread.credit.get().expects_long_waits() || sync::expects_a_pair() || observe::is_on() {
+    if !gains_nothing || sync::expects_a_pair() || observe::is_on() {
         return None;
     }
-    let start = Instant::now();
+    let start = Some(Instant::now()).filter(|&now| !thread.waits_long(now))?;
     let code = without_cancellation(|| call.forward());
-    thread.credit.update(|credit| credit.after_waiting(start.elapsed()));
+    thread.note_a_wait(start, start.elapsed());
     Some(code)
 }

@@ -53,7 +53,7 @@ pub fn take_pair() -> Option<Pair> {
 /// Accounts for a wait that has ended with `code`, and returns that.
 pub fn finish(thread: &Thread, wait: &Wait, waited: Duration, code: Code) -> Code {
     if code == SUCCESS {
-        thread.credit.set(thread.credit.get().after_waiting(waited));
+        thread.note_a_wait(wait.start, waited);
         wait.end(waited);
     }
     code
