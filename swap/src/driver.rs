@@ -13,6 +13,7 @@ use cudarc::driver::sys::{
 pub use fvm_common::driver::{Code, DEINITIALIZED, NOT_READY, SUCCESS};
 use fvm_common::driver::{ForSwap, INVALID_VALUE, Outcome};
 
+use crate::elf::Object;
 use crate::loader::{self, Handle};
 
 pub type Stream = usize;
@@ -58,12 +59,16 @@ fn output<'a, T: Default>(call: impl FnOnce(&mut T) -> Outcome<'a>) -> Option<T>
 static DRIVER: OnceLock<Driver> = OnceLock::new();
 
 impl Driver {
-    /// `None` until something else has loaded the driver, and for a driver before 12.0.
+    /// `None` until something else has loaded the driver, for a driver before 12.0, and under Nsight Compute.
     pub fn get() -> Option<&'static Self> {
         DRIVER.get().or_else(|| Self::resolve().map(|driver| DRIVER.get_or_init(|| driver)))
     }
 
     fn resolve() -> Option<Self> {
+        // That tool stands in for the driver too, and picks kernels by their number, which fvm's kernel would change.
+        if Object::all().iter().any(|object| object.is_named(&["libcuda-injection.so"])) {
+            return None;
+        }
         let library = loader::loaded(c"libcuda.so.1")?;
         // SAFETY: the library is the driver, and stays loaded.
         let cuda = unsafe { ForSwap::resolve(|name| loader::function(library, name).unwrap_or_default()) };

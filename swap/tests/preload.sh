@@ -51,6 +51,10 @@ for order in "$work/tool.so:$library" "$library:$work/tool.so"; do
   says "^the tool saw the driver's look-up, and printf$"
 done
 
+# Under Nsight Compute, whose library has this name, the swap stands aside.
+cc -shared -o "$work/libcuda-injection.so" -xc /dev/null
+run 4950 0 FVM_REPORT=1 "LD_PRELOAD=$library:$work/libcuda-injection.so" "$solver"
+
 # A mistyped setting warns once.
 run 4950 1 FVM_REPORT=maybe "$solver"
 says 'FVM_REPORT is "maybe": use 1 or 0'
@@ -68,8 +72,9 @@ cp "$library" "$work"
 run 4950 1 "LD_PRELOAD=$work/libfvm_cudart.so" "$solver"
 says 'keep it beside'
 
-# It exports what its header declares, some functions of libc, and no name of CUDA's.
-overridden=(__asan_default_options dlopen dlsym exit _Exit _exit quick_exit exec{l,le,lp,v,ve,vp,vpe} fexecve
+# It exports what its header declares, some functions of libc, and no name of CUDA's. Nsight Compute would
+# break if `dlopen` were among them.
+overridden=(__asan_default_options dlsym exit _Exit _exit quick_exit exec{l,le,lp,v,ve,vp,vpe} fexecve
   clock clock_gettime getrusage gettimeofday time times timespec_get pthread_create thrd_create)
 declared=$(grep -oP '^\w.*\b\Kfvm_cudart_\w+(?=\()' "$here/../include/fvm_cudart.h")
 diff <(printf '%s\n' "${overridden[@]}" "$declared" | sort) <(nm --dynamic --defined-only --format=posix "$library" | cut -d' ' -f1 | sort)

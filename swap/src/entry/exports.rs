@@ -30,10 +30,6 @@ extern "C" fn before_a_clock(frame: &Frame, next: &Next) -> Exit {
     pay(Occasion::Clock, frame, next)
 }
 
-extern "C" fn before_a_load(frame: &Frame, next: &Next) -> Exit {
-    pay(Occasion::NewCode, frame, next)
-}
-
 extern "C" fn before_an_exit(frame: &Frame, next: &Next) -> Exit {
     pay(Occasion::Exit(frame.arguments[0] as i32), frame, next)
 }
@@ -85,8 +81,6 @@ overrides! {
     before_a_c11_thread if IS_ALONE, "" => thrd_create;
     // A program's own timers stay true.
     before_a_clock if IS_OWED, "" => clock_gettime gettimeofday clock time times timespec_get getrusage;
-    // A new library's constructor may call the driver unseen.
-    before_a_load if IS_OWED, "" => dlopen;
     // A fault must not be lost with the process.
     before_an_exit if IS_OWED, "" => exit _exit _Exit quick_exit;
     before_an_exec if IS_OWED, "" => execl execle execlp execv execve execvp execvpe fexecve;

@@ -74,7 +74,10 @@ pub fn notes(report: &Report, description: &Description, job: Option<&Job>) -> V
     });
     let unseen = unseen.map(|file| format!("{file} calls the driver or libfvm directly, so its waits are not listed."));
     let notes = [
-        (report.lines.is_empty() && Driver::get().is_none(), "It never loaded a CUDA driver of version 12.0 or later."),
+        (
+            report.lines.is_empty() && Driver::get().is_none(),
+            "It never loaded a CUDA driver of version 12.0 or later, or it ran under Nsight Compute.",
+        ),
         (
             rows.iter().any(|row| row.gain.is_some_and(|gain| gain > 0.0)),
             "A gain is an upper bound if a thread or process other than a DataLoader's paces the loop.",

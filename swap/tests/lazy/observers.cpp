@@ -212,3 +212,15 @@ LAZY_TEST(a_plugin_that_links_the_driver_sees_the_result_though_it_is_loaded_lat
   CHECK_EQ(read(program.result, program.second), kNew);
   check_direct_reads(program, read);
 }
+
+LAZY_TEST(so_does_its_constructor) {
+  Program program;
+  uint32_t value = 0;
+  char addresses[64];
+  snprintf(addresses, sizeof addresses, "%p %p %p", static_cast<void *>(program.result),
+           static_cast<void *>(program.second), static_cast<void *>(&value));
+  setenv("READ_AT_LOAD", addresses, 1);
+  program.produce_lazily();
+  CHECK(dlopen(getenv("DIRECT_PLUGIN"), RTLD_NOW));
+  CHECK_EQ(value, kNew);
+}
