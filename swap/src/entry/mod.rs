@@ -2,11 +2,10 @@
 //!
 //! [`exports`] overrides `dlsym`, and [`lookup`] answers it and `cuGetProcAddress` with [`stubs`]. For a process that is
 //! running already, [`redirect`] writes stubs into one library's imports of the CUDA runtime. Either kind of call then
-//! goes through [`gate`]. Under lazy syncs, [`loads`] also takes the calls of `dlopen`.
+//! goes through [`gate`].
 
 mod exports;
 mod gate;
-mod loads;
 mod lookup;
 mod redirect;
 mod stubs;

@@ -20,7 +20,7 @@ const ALLOCATORS: [&str; 3] = ["libjemalloc", "libtcmalloc", "libmimalloc"];
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Occasion {
     Clock,
-    /// `dlopen`, `dlsym` or `fork`, which may lead to the driver by a way that the swap does not see.
+    /// A library's constructors, `dlsym` or `fork`, which may lead to the driver by a way that the swap does not see.
     NewCode,
     /// The program starts a thread of its own, which could read a clock.
     NewThread,
