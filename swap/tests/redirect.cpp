@@ -138,19 +138,23 @@ PAIR_TEST(once_a_kernel_can_print_a_download_is_left_to_the_runtime_or_ends_with
   CHECK_EQ(standin()->calls("cuEventSynchronize"), reads() - 40);
 }
 
-PAIR_TEST(a_pair_that_is_only_passed_on_asks_the_host_nothing) {
+PAIR_TEST(a_pair_that_is_only_passed_on_asks_neither_the_host_nor_the_driver) {
   static int questions;
   const Framework &framework = redirected(LIBRARY("lazy"), [] { return ++questions, false; });
   uint32_t *words = device_words(7), *pinned = pinned_word(), pageable = 0;
   reinterpret_cast<void (*)()>(driver_symbol("standin_kernel_printf"))();
+  const auto asked = [] { return standin()->calls("cuPointerGetAttributes") + standin()->calls("cuCtxGetId"); };
+  uint64_t asked_before, syncs_before;
   // On a busy machine a wait may be long, and later calls then take the usual way. The harness ends an endless case.
   do {
-    questions = 0, ++pageable;
+    questions = 0, asked_before = asked(), syncs_before = syncs(), ++pageable;
     framework.copy_and_sync(upload(words, &pageable));
     framework.copy_and_sync({words + 1, words, 4, cudaMemcpyDeviceToDevice, nullptr});
     framework.copy_and_sync(download(pinned, words + 1));
     CHECK_EQ(*pinned, pageable);
   } while (questions != 0);
+  CHECK_EQ(asked(), asked_before);
+  CHECK_EQ(syncs() - syncs_before, 3);
 }
 
 PAIR_TEST(once_a_kernel_can_print_a_long_download_among_many_short_ones_is_still_a_read) {
