@@ -13,7 +13,7 @@ use object::elf::{self, DT_JMPREL, DT_PLTRELSZ, DT_RELA, DT_RELASZ, DT_STRTAB, D
 
 use crate::{loader, lock};
 
-/// The relocations that put a symbol's address in a slot.
+/// The relocations that put a symbol's address in a slot. The last is that of a call.
 const SLOT_KINDS: [u32; 3] = if cfg!(target_arch = "x86_64") {
     [elf::R_X86_64_64.0, elf::R_X86_64_GLOB_DAT.0, elf::R_X86_64_JUMP_SLOT.0]
 } else {
@@ -32,6 +32,8 @@ pub struct Object {
 pub struct Import {
     pub name: &'static CStr,
     pub slot: &'static AtomicUsize,
+    /// Whether the loader may leave the slot leading into the object itself, until the first call.
+    pub is_bound_late: bool,
 }
 
 /// Calls `visit` for each loaded object until it returns false. It gets the loader's counts of loads and unloads, and
@@ -167,6 +169,7 @@ impl Object {
                 (symbol.st_shndx == SHN_UNDEF.0 && slot.is_aligned()).then(|| Import {
                     name: CStr::from_ptr((strings + symbol.st_name as usize) as *const _),
                     slot: AtomicUsize::from_ptr(slot),
+                    is_bound_late: relocation.r_info as u32 == SLOT_KINDS[2],
                 })
             }
         })

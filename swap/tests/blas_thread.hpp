@@ -9,10 +9,14 @@
 
 #include "harness.h"
 
-// Loads a library that was built beside the plugin which the environment names.
-inline void *load_mock(const char *file) {
+// The path of a library that was built beside the plugin which the environment names.
+inline std::string path_of_mock(const char *file) {
   const std::string plugin = getenv("DIRECT_PLUGIN");
-  void *library = dlopen((plugin.substr(0, plugin.rfind('/') + 1) + file).c_str(), RTLD_NOW);
+  return plugin.substr(0, plugin.rfind('/') + 1) + file;
+}
+
+inline void *load_mock(const char *file) {
+  void *library = dlopen(path_of_mock(file).c_str(), RTLD_NOW);
   if (!library) FAIL("%s", dlerror());
   return library;
 }

@@ -141,6 +141,24 @@ macro_rules! return_text {
 }
 pub(crate) use return_text;
 
+macro_rules! pass_return_address_if {
+    ($flag:path, $handler:path) => {
+        std::arch::naked_asm!(
+            "hint 34",
+            "adrp x0, {flag}",
+            "ldrb w0, [x0, :lo12:{flag}]",
+            "cbz w0, 2f",
+            "mov x0, x30",
+            "b {handler}",
+            "2:",
+            "ret",
+            flag = sym $flag,
+            handler = sym $handler,
+        )
+    };
+}
+pub(crate) use pass_return_address_if;
+
 #[unsafe(naked)]
 pub(crate) unsafe extern "C" fn find_all(rows: *const Next) {
     naked_asm!(

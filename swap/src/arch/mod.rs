@@ -10,7 +10,9 @@ mod native;
 mod next;
 
 pub use self::next::{LIBC_DLSYM, Next, Table};
-pub(crate) use native::{dlsym_filter, find_all, libc_override, return_text, stub_pool, trampoline};
+pub(crate) use native::{
+    dlsym_filter, find_all, libc_override, pass_return_address_if, return_text, stub_pool, trampoline,
+};
 
 /// The number of stubs in the pool, and the distance from one to the next. The driver has about 900 functions.
 pub const STUBS: usize = 4096;

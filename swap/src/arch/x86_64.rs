@@ -143,6 +143,22 @@ macro_rules! return_text {
 }
 pub(crate) use return_text;
 
+/// The body of a naked function that does nothing unless `$flag` is set, and then gives `$handler` its return address.
+macro_rules! pass_return_address_if {
+    ($flag:path, $handler:path) => {
+        std::arch::naked_asm!(
+            "endbr64",
+            "mov rdi, [rsp]",
+            "cmp byte ptr [rip + {flag}], 0",
+            "jne {handler}",
+            "ret",
+            flag = sym $flag,
+            handler = sym $handler,
+        )
+    };
+}
+pub(crate) use pass_return_address_if;
+
 /// Fills in each row, up to one with a null name. Only libc's `dlsym` has a version, so `dlvsym` finds that one, which then finds the next definition
 /// whether it has a version or not. If the swap was loaded behind libc, each search starts again from the program.
 #[unsafe(naked)]

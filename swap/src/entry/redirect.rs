@@ -139,7 +139,7 @@ struct Wanted {
 }
 
 impl Wanted {
-    fn of(library: &Object, Import { name, slot }: Import) -> Option<Self> {
+    fn of(library: &Object, Import { name, slot, .. }: Import) -> Option<Self> {
         let symbol = name.to_str().ok().filter(|symbol| symbol.starts_with("cuda"))?;
         let function =
             Some(Function::exported_as(symbol)).filter(|function| !matches!(function.role, Role::Opaque(_)))?;

@@ -1,11 +1,9 @@
 //! Lazy syncs: `FVM_LAZY_SYNCS=1` returns from a needless sync at once, and really waits before the host could tell.
 //!
 //! [`rule`] decides and holds the argument for safety, and [`debt`] acts on the device. This file gathers the facts for
-//! the one, and hands its decisions to the other. [`watch`] and [`loads`] cover what the program can see without
-//! calling CUDA.
+//! the one, and hands its decisions to the other. [`watch`] covers what the program can see without calling CUDA.
 
 mod debt;
-mod loads;
 mod rule;
 mod watch;
 
@@ -54,13 +52,6 @@ pub fn is_owed() -> bool {
 
 fn state() -> Option<MutexGuard<'static, State>> {
     is_on().then(|| lock(&STATE)).filter(|_| is_on())
-}
-
-/// Call this as the driver starts.
-pub fn check_that_loads_are_seen(thread: &Thread) {
-    if is_on() && !loads::are_seen() {
-        end(thread, Reason::Profiled, None);
-    }
 }
 
 /// Call this before passing on any call that is not a copy. Returns true if the call is a sync that has been put off.
@@ -205,7 +196,6 @@ fn explain(reason: Reason, cause: Option<&Entry>) -> String {
             let culprit = unseen::culprit().unwrap_or("some code".into());
             return format!("{} can call the driver directly, where fvm cannot see it", culprit.escape_debug());
         }
-        Reason::Profiled => "the program was built for gprof, which hides the loading of libraries from fvm",
         Reason::HostPageTables => "kernels on this device can use any of the host's memory",
         Reason::Printing => "a kernel can print or assert, and its output could be lost (-DNDEBUG removes asserts)",
         Reason::FailedSync => "a sync failed",

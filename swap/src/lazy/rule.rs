@@ -9,7 +9,7 @@
 //!    at the call that sets it up: memory that the host or anyone else shares with the device, host functions, and
 //!    a second thread. So does anything that the swap cannot follow, such as a call that `role.rs` does not list.
 //! 3. **Every call that shows a result pays first**, or is ordered behind the debt and waits for the device itself. So
-//!    does a call that fails, since a fault may be the cause. `watch.rs` adds clocks, `dlsym` and exits.
+//!    does a call that fails, since a fault may be the cause. `watch.rs` adds clocks, new code and exits.
 
 use std::time::Duration;
 
@@ -36,7 +36,6 @@ pub enum Reason {
     SecondContext,
     ContextEnds,
     Unseen,
-    Profiled,
     HostPageTables,
     Printing,
     FailedSync,

@@ -149,7 +149,6 @@ fn pass_on(call: &Call, thread: &Thread, context: Option<Context>) -> Code {
 fn start(call: &Call, thread: &Thread) -> Code {
     lazy::before(call, thread, None);
     company::check_that_threads_are_seen();
-    lazy::check_that_loads_are_seen(thread);
     let code = call.forward();
     // If the program uses `libfvm` itself, this may be that library's own call.
     if code == SUCCESS && !unseen::can(Power::UsesLibfvm) {

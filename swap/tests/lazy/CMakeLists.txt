@@ -6,7 +6,7 @@ endif()
 set(CMAKE_CXX_STANDARD 17)
 set(same "${CMAKE_CURRENT_SOURCE_DIR}/same.sh")
 set(lazily "${fvm_command}" run --lazy-syncs)
-set(cases faults.cpp limits.cpp memory.cpp observers.cpp process.cpp streams.cpp)
+set(cases faults.cpp limits.cpp memory.cpp observers.cpp process.cpp streams.cpp unseen.cpp)
 set(seeds 0 1 2 4 5 6) # Each ends lazy syncs in another way, near its end.
 set(early_seeds 3 7) # These end them at once.
 
@@ -47,6 +47,21 @@ set_tests_properties(
 # They start programs that have no sanitizer's runtime, which an instrumented swap needs.
 set_property(TEST lazy.random.lazy lazy.random.slow lazy.random_ended.lazy lazy.report_says_why_and_where
              APPEND PROPERTY LABELS nosanitize)
+
+# A program's import of dlopen looks different in each of these builds. Its run path must still find the plugin.
+function(late_load build)
+  add_executable(lazy_late_load_${build} late_load.c)
+  target_compile_options(lazy_late_load_${build} PRIVATE ${ARGN})
+  target_link_options(lazy_late_load_${build} PRIVATE ${ARGN} LINKER:-z,lazy,--enable-new-dtags)
+  target_link_libraries(lazy_late_load_${build} PRIVATE cudart_mock13 ${CMAKE_DL_LIBS})
+  set_target_properties(lazy_late_load_${build} PROPERTIES BUILD_RPATH "${CMAKE_CURRENT_BINARY_DIR}/..")
+  add_dependencies(lazy_late_load_${build} cudart_direct)
+  fvm_add_test(lazy.late_load.${build} PROGRAM "${same}" ON lazy ARGS "${fvm_command}" 1 $<TARGET_FILE:lazy_late_load_${build}>)
+  set_property(TEST lazy.late_load.${build}.lazy APPEND PROPERTY LABELS nosanitize)
+endfunction()
+late_load(bound_late -fPIE -pie)
+late_load(bound_at_start -fPIE -pie -fno-plt)
+late_load(at_a_fixed_address -fno-PIE -no-pie)
 
 # On a GPU, with the real runtime.
 set(built "${CMAKE_CURRENT_BINARY_DIR}")

@@ -5,3 +5,4 @@
 #include "observers.cpp"
 #include "process.cpp"
 #include "streams.cpp"
+#include "unseen.cpp"

@@ -1,5 +1,4 @@
-// Others who can look at the device's progress: threads, processes, host functions, clocks and unseen driver calls.
-#include <dlfcn.h>
+// Others who can look at the device's progress: threads, processes, host functions and clocks.
 #include <sys/resource.h>
 #include <sys/time.h>
 #include <sys/times.h>
@@ -170,57 +169,4 @@ LAZY_TEST(timing_events_are_complete_after_the_sync) {
   program.sync(Sync::stream);
   float milliseconds;
   MUST(cudaEventElapsedTime(&milliseconds, start, end));
-}
-
-namespace {
-
-// `read_directly` of ../direct.c.
-using DirectReader = uint32_t (*)(const uint32_t *source, void *stream);
-
-// The executable has that function if it links the driver itself. Otherwise a plugin that does is loaded now.
-DirectReader find_direct_reader() {
-  void *function = dlsym(RTLD_DEFAULT, "read_directly");
-  if (!function) {
-    void *plugin = dlopen(getenv("DIRECT_PLUGIN"), RTLD_NOW);
-    if (!plugin) FAIL("%s", dlerror());
-    function = dlsym(plugin, "read_directly");
-  }
-  return reinterpret_cast<DirectReader>(function);
-}
-
-void check_direct_reads(Program &program, DirectReader read) {
-  for (const Sync kind : {Sync::stream, Sync::device}) {
-    program.reset();
-    program.needless_syncs(100);
-    program.produce(program.result, kind);
-    CHECK_EQ(read(program.result, program.second), kNew);
-  }
-}
-
-}  // namespace
-
-LAZY_TEST(code_that_links_the_driver_sees_the_result) {
-  const auto read = find_direct_reader();
-  Program program;
-  check_direct_reads(program, read);
-}
-
-LAZY_TEST(a_plugin_that_links_the_driver_sees_the_result_though_it_is_loaded_late) {
-  Program program;
-  program.produce_lazily();
-  const auto read = find_direct_reader();
-  CHECK_EQ(read(program.result, program.second), kNew);
-  check_direct_reads(program, read);
-}
-
-LAZY_TEST(so_does_its_constructor) {
-  Program program;
-  uint32_t value = 0;
-  char addresses[64];
-  snprintf(addresses, sizeof addresses, "%p %p %p", static_cast<void *>(program.result),
-           static_cast<void *>(program.second), static_cast<void *>(&value));
-  setenv("READ_AT_LOAD", addresses, 1);
-  program.produce_lazily();
-  CHECK(dlopen(getenv("DIRECT_PLUGIN"), RTLD_NOW));
-  CHECK_EQ(value, kNew);
 }

@@ -1,0 +1,100 @@
+//! Pays for the syncs that were put off before a library is loaded, since its constructor may call the driver unseen.
+//!
+//! The swap cannot simply export a `dlopen`: Nsight Compute exports one too, and programs crash under the two of them.
+//! So it hears of a load in two other ways, and each covers what the other misses.
+//!
+//! - Under lazy syncs, every object's import of `dlopen` is turned to a stub. That misses a pointer to `dlopen` that the
+//!   program has saved or looked up.
+//! - A library's start files call `__gmon_start__` before its constructors. That misses a library without start files.
+
+use std::ffi::CStr;
+use std::mem::MaybeUninit;
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::SeqCst;
+
+use super::stubs::{entry_at, stub_for};
+use crate::call::Entry;
+use crate::elf::{self, Import, Object};
+use crate::lazy::{self, Occasion};
+use crate::role::Function;
+use crate::{arch, lock, unseen};
+
+/// Call this before any sync that may be put off.
+pub fn watch() {
+    /// The loader's counts of loads and unloads when every import had been turned.
+    static WATCHED: Mutex<(u64, u64)> = Mutex::new((0, 0));
+    loop {
+        let mut now = (0, 0);
+        elf::each_object(|changes, _| {
+            now = changes;
+            false
+        });
+        if now == *lock(&WATCHED) {
+            return;
+        }
+        // A load on another thread lists its objects before it fills in their imports. `dladdr` waits for such a load,
+        // and unlike `dlsym` it keeps a pending `dlerror`. So while the counts stay, every import is filled in.
+        // SAFETY: the output is a local.
+        unsafe { libc::dladdr(std::ptr::null(), MaybeUninit::uninit().as_mut_ptr()) };
+        let mut is_settled = true;
+        elf::each_object(|changes, object| {
+            is_settled = changes == now;
+            if is_settled && turn_imports(&object()).is_none() {
+                unseen::note_everything();
+            }
+            is_settled
+        });
+        if is_settled {
+            *lock(&WATCHED) = now;
+        }
+    }
+}
+
+/// Call this only from within [`elf::each_object`].
+fn turn_imports(object: &Object) -> Option<()> {
+    if object.is_the_drivers() || object.is_fvms() {
+        return Some(());
+    }
+    let is_its_own = |address| object.segment_at(address).is_some();
+    // SAFETY: the object stays loaded for now.
+    for Import { name, slot, is_bound_late } in unsafe { object.imports() } {
+        let Some((name, global)) = loading_function(name) else { continue };
+        let original = match slot.load(SeqCst) {
+            bound if bound == 0 || entry_at(bound).is_some() => continue,
+            // If a program that is not position independent takes the function's address, `global` leads to this slot.
+            unbound if is_bound_late && is_its_own(unbound) => Some(global).filter(|&global| !is_its_own(global))?,
+            bound => bound,
+        };
+        let entry = Entry {
+            name: name.into(),
+            function: Function::unknown(name),
+            original,
+            handler: |call| {
+                pay(call.return_address);
+                None
+            },
+        };
+        object.write(slot, stub_for(entry)?).ok()?;
+    }
+    Some(())
+}
+
+/// If `name` is that of a function which loads a library, the definition that the loader would bind an import to.
+fn loading_function(name: &CStr) -> Option<(&'static str, usize)> {
+    let functions = [("dlopen", libc::dlopen as *const () as usize), ("dlmopen", libc::dlmopen as *const () as usize)];
+    functions.into_iter().find(|(known, _)| known.as_bytes() == name.to_bytes())
+}
+
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+extern "C" fn __gmon_start__() {
+    arch::pass_return_address_if!(lazy::IS_OWED, pay)
+}
+
+/// `caller` is in the code that loads a library, or in the library that has been loaded.
+extern "C" fn pay(caller: usize) {
+    // The driver may hold its own locks while it loads a helper.
+    if lazy::is_owed() && !Object::at(caller).is_some_and(|object| object.is_the_drivers()) {
+        lazy::before_libc(Occasion::NewCode, caller);
+    }
+}

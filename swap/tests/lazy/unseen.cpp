@@ -1,0 +1,87 @@
+// Code that links the driver, so that the swap does not see its calls.
+#include <dlfcn.h>
+
+#include <functional>
+#include <string>
+
+#include "../blas_thread.hpp"
+#include "lazy.hpp"
+
+namespace {
+
+// `read_directly` of ../direct.c.
+using DirectReader = uint32_t (*)(const uint32_t *source, void *stream);
+
+// The executable has that function if it links the driver itself. Otherwise a plugin that does is loaded now.
+DirectReader find_direct_reader() {
+  void *function = dlsym(RTLD_DEFAULT, "read_directly");
+  if (!function) {
+    void *plugin = dlopen(getenv("DIRECT_PLUGIN"), RTLD_NOW);
+    if (!plugin) FAIL("%s", dlerror());
+    function = dlsym(plugin, "read_directly");
+  }
+  return reinterpret_cast<DirectReader>(function);
+}
+
+void check_direct_reads(Program &program, DirectReader read) {
+  for (const Sync kind : {Sync::stream, Sync::device}) {
+    program.reset();
+    program.needless_syncs(100);
+    program.produce(program.result, kind);
+    CHECK_EQ(read(program.result, program.second), kNew);
+  }
+}
+
+// `load` loads a plugin whose constructor reads a result, just after the sync for that result has been put off.
+void check_a_read_at_load(const char *file, const std::function<void *(const char *path)> &load) {
+  Program program;
+  uint32_t value = 0;
+  char addresses[64];
+  snprintf(addresses, sizeof addresses, "%p %p %p", static_cast<void *>(program.result),
+           static_cast<void *>(program.second), static_cast<void *>(&value));
+  setenv("READ_AT_LOAD", addresses, 1);
+  const std::string path = path_of_mock(file);
+  program.produce_lazily();
+  if (!load(path.c_str())) FAIL("%s", dlerror());
+  CHECK_EQ(value, kNew);
+}
+
+}  // namespace
+
+LAZY_TEST(code_that_links_the_driver_sees_the_result) {
+  const auto read = find_direct_reader();
+  Program program;
+  check_direct_reads(program, read);
+}
+
+LAZY_TEST(a_plugin_that_links_the_driver_sees_the_result_though_it_is_loaded_late) {
+  Program program;
+  program.produce_lazily();
+  const auto read = find_direct_reader();
+  CHECK_EQ(read(program.result, program.second), kNew);
+  check_direct_reads(program, read);
+}
+
+LAZY_TEST(a_constructor_sees_the_result_though_its_library_has_no_start_files) {
+  check_a_read_at_load("libcudart_direct_bare.so", [](const char *path) { return dlopen(path, RTLD_NOW); });
+}
+
+LAZY_TEST(a_constructor_sees_the_result_though_dlmopen_loads_it) {
+  check_a_read_at_load("libcudart_direct_bare.so",
+                       [](const char *path) { return dlmopen(LM_ID_BASE, path, RTLD_NOW); });
+}
+
+LAZY_TEST(a_constructor_sees_the_result_though_a_saved_pointer_loads_it_with_a_library_of_the_drivers) {
+  void *(*const volatile saved)(const char *, int) = dlopen;
+  check_a_read_at_load("libcudart_direct_with_nvml.so", [&](const char *path) { return saved(path, RTLD_NOW); });
+}
+
+LAZY_TEST(a_pending_dlerror_outlives_syncs_that_are_put_off) {
+  Program program;
+  program.produce_lazily();
+  load_mock("libopenblas.so");
+  CHECK(!dlopen("libabsent.so", RTLD_NOW));
+  program.reset();
+  program.produce_lazily();
+  CHECK(dlerror());
+}
