@@ -16,8 +16,9 @@ int main(void) {
   snprintf(addresses, sizeof addresses, "%p %p %p", result, (void *)reader, (void *)&value);
   setenv("READ_AT_LOAD", addresses, 1);
 
+  // Lazy syncs start after a run of short syncs. Only those of an idle stream are short on a busy machine too.
   for (int step = 0; step < 5000; step++) {
-    if (cudaMemsetAsync(result, 1, sizeof value, writer) || cudaStreamSynchronize(writer)) return 1;
+    if (cudaStreamSynchronize(writer)) return 1;
   }
   // The query pays, so the next sync is not one of those that the limit on syncs in a row lets through.
   if (cudaStreamQuery(writer) || cudaMemsetAsync(result, 7, sizeof value, writer) || cudaStreamSynchronize(writer))
