@@ -45,7 +45,7 @@ def _calling_modules() -> "Iterator[str]":
     """The module of each frame on the stack, from the innermost outwards."""
     frame: FrameType | None = sys._getframe()
     while frame:
-        yield frame.f_globals.get("__name__", "")
+        yield str(frame.f_globals.get("__name__", ""))
         frame = frame.f_back
 
 

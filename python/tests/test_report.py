@@ -181,6 +181,11 @@ ctypes.PyDLL({str(linalg)!r}).solve()
     assert (run.stdout, [row["line"] for row in content["lines"]]) == ("swapped\nFalse\n", [5])
 
 
+def test_code_whose_module_has_no_name_can_import(jobs):
+    jobs.write("train.py", """exec("import decimal; print('imported')", {"__name__": None})""")
+    assert jobs.launch("--report", "train.py").stdout == "imported\n"
+
+
 def test_a_name_that_is_not_utf_8_becomes_valid_text(jobs):
     name = os.fsdecode(b"caf\xe9.py")
     jobs.write(name, TRAIN)

@@ -13,12 +13,28 @@ use object::elf::{self, DT_JMPREL, DT_PLTRELSZ, DT_RELA, DT_RELASZ, DT_STRTAB, D
 
 use crate::{loader, lock};
 
-/// The relocations that put a symbol's address in a slot. The last is that of a call.
-const SLOT_KINDS: [u32; 3] = if cfg!(target_arch = "x86_64") {
-    [elf::R_X86_64_64.0, elf::R_X86_64_GLOB_DAT.0, elf::R_X86_64_JUMP_SLOT.0]
-} else {
-    [elf::R_AARCH64_ABS64.0, elf::R_AARCH64_GLOB_DAT.0, elf::R_AARCH64_JUMP_SLOT.0]
-};
+/// The kinds of place in which the loader puts a symbol's address.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SlotKind {
+    /// A variable of the object's own, which may be constant, or hold something else by now.
+    Variable,
+    /// An entry of the loader's table that is filled in as the object is loaded.
+    BoundAtLoad,
+    /// An entry that may lead into the object itself until the first call.
+    BoundLate,
+}
+
+impl SlotKind {
+    fn of(relocation: &Elf64_Rela) -> Option<Self> {
+        let numbers = if cfg!(target_arch = "x86_64") {
+            [elf::R_X86_64_64, elf::R_X86_64_GLOB_DAT, elf::R_X86_64_JUMP_SLOT]
+        } else {
+            [elf::R_AARCH64_ABS64, elf::R_AARCH64_GLOB_DAT, elf::R_AARCH64_JUMP_SLOT]
+        };
+        let index = numbers.iter().position(|number| number.0 == relocation.r_info as u32)?;
+        Some([Self::Variable, Self::BoundAtLoad, Self::BoundLate][index])
+    }
+}
 
 pub struct Object {
     /// Empty for the program itself.
@@ -32,8 +48,7 @@ pub struct Object {
 pub struct Import {
     pub name: &'static CStr,
     pub slot: &'static AtomicUsize,
-    /// Whether the loader may leave the slot leading into the object itself, until the first call.
-    pub is_bound_late: bool,
+    pub kind: SlotKind,
 }
 
 /// Calls `visit` for each loaded object until it returns false. It gets the loader's counts of loads and unloads, and
@@ -155,13 +170,8 @@ impl Object {
             Some(unsafe { slice::from_raw_parts(address(start)? as *const Elf64_Rela, count) })
         });
         let names = address(DT_SYMTAB).zip(address(DT_STRTAB));
-        let slots = tables
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter(|relocation| SLOT_KINDS.contains(&(relocation.r_info as u32)));
-        slots.filter_map(move |relocation| {
-            let (symbols, strings) = names?;
+        tables.into_iter().flatten().flatten().filter_map(move |relocation| {
+            let (kind, (symbols, strings)) = (SlotKind::of(relocation)?, names?);
             // SAFETY: the loader has read the same symbol, and written the same slot.
             unsafe {
                 let symbol = &*(symbols as *const Elf64_Sym).add((relocation.r_info >> 32) as usize);
@@ -169,7 +179,7 @@ impl Object {
                 (symbol.st_shndx == SHN_UNDEF.0 && slot.is_aligned()).then(|| Import {
                     name: CStr::from_ptr((strings + symbol.st_name as usize) as *const _),
                     slot: AtomicUsize::from_ptr(slot),
-                    is_bound_late: relocation.r_info as u32 == SLOT_KINDS[2],
+                    kind,
                 })
             }
         })

@@ -20,6 +20,11 @@ impl Next {
     pub fn address(&self) -> usize {
         self.address.load(Relaxed)
     }
+
+    /// Call this once its table has been filled in.
+    pub fn if_absent_use(&self, address: usize) {
+        let _ = self.address.compare_exchange(0, address, Relaxed, Relaxed);
+    }
 }
 
 /// The assembly code fills in a whole table at once. A look-up can call `free`, and an allocator's `free` can read a

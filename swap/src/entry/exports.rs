@@ -5,7 +5,7 @@
 //! name, and the two that start a thread note whose it is. The others are here only for lazy syncs, and do nothing but
 //! jump unless a sync is owed.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_int};
 
 use super::lookup;
 use crate::arch::{self, Exit, Frame, Next, Table, dlsym_filter, libc_override, return_text};
@@ -41,7 +41,7 @@ extern "C" fn before_an_exec(frame: &Frame, next: &Next) -> Exit {
 fn before_a_thread(function: usize, next: &Next) -> Exit {
     if company::comes_with(function) {
         company::note();
-        lazy::before_libc(Occasion::NewThread, 0);
+        lazy::before_libc(Occasion::NewCode, 0);
     }
     Exit::jump(next.address())
 }
@@ -74,16 +74,20 @@ macro_rules! overrides {
     };
 }
 
+static NEVER: bool = false;
+
 // Each handler gets every call while its flag is set, and otherwise those that its filter picks.
 overrides! {
     look_up if IS_OWED, dlsym_filter!() => dlsym;
     before_a_posix_thread if IS_ALONE, "" => pthread_create;
     before_a_c11_thread if IS_ALONE, "" => thrd_create;
     // A program's own timers stay true.
-    before_a_clock if IS_OWED, "" => clock_gettime gettimeofday clock time times timespec_get getrusage;
+    before_a_clock if IS_OWED, "" => clock_gettime gettimeofday clock time times timespec_get getrusage ftime;
     // A fault must not be lost with the process.
     before_an_exit if IS_OWED, "" => exit _exit _Exit quick_exit;
-    before_an_exec if IS_OWED, "" => execl execle execlp execv execve execvp execvpe fexecve;
+    before_an_exec if IS_OWED, "" => execl execle execlp execv execve execveat execvp execvpe fexecve;
+    // This one only ever jumps on. `loads.rs` knows from a library's import of it whether the swap sees that library's calls.
+    before_a_clock if NEVER, "" => __cxa_finalize;
 }
 
 /// Finding a definition clears `dlerror` and is not safe in a signal handler, so it is done at the start at the latest.
@@ -91,6 +95,14 @@ extern "C" fn find_every_next() {
     if NEXT.rows[0].address() == 0 {
         arch::fill_in(&NEXT);
     }
+    NEXT.rows[Row::execveat as usize].if_absent_use(not_implemented as *const () as usize);
+}
+
+/// glibc has `execveat` from 2.34 on. Under an older one, a program that looks for that function still finds the swap's.
+extern "C" fn not_implemented() -> c_int {
+    // SAFETY: the location is this thread's own.
+    unsafe { *libc::__errno_location() = libc::ENOSYS };
+    -1
 }
 
 #[used]

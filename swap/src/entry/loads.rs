@@ -6,6 +6,8 @@
 //! - Under lazy syncs, every object's import of `dlopen` is turned to a stub. That misses a pointer to `dlopen` that the
 //!   program has saved or looked up.
 //! - A library's start files call `__gmon_start__` before its constructors. That misses a library without start files.
+//!
+//! Lazy syncs end if an object's imports pass the swap by, since its clocks, loads and exits would not pay.
 
 use std::ffi::CStr;
 use std::mem::MaybeUninit;
@@ -14,13 +16,14 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::stubs::{entry_at, stub_for};
 use crate::call::Entry;
-use crate::elf::{self, Import, Object};
-use crate::lazy::{self, Occasion};
+use crate::elf::{self, Import, Object, SlotKind};
+use crate::lazy::{self, Occasion, Reason};
 use crate::role::Function;
-use crate::{arch, lock, unseen};
+use crate::thread::Thread;
+use crate::{arch, lock, settings};
 
 /// Call this before any sync that may be put off.
-pub fn watch() {
+pub fn watch(thread: &Thread) {
     /// The loader's counts of loads and unloads when every import had been turned.
     static WATCHED: Mutex<(u64, u64)> = Mutex::new((0, 0));
     loop {
@@ -36,33 +39,44 @@ pub fn watch() {
         // and unlike `dlsym` it keeps a pending `dlerror`. So while the counts stay, every import is filled in.
         // SAFETY: the output is a local.
         unsafe { libc::dladdr(std::ptr::null(), MaybeUninit::uninit().as_mut_ptr()) };
-        let mut is_settled = true;
+        let swap = Object::at(watch as *const () as usize);
+        let (mut is_settled, mut sees_all) = (true, true);
         elf::each_object(|changes, object| {
             is_settled = changes == now;
-            if is_settled && turn_imports(&object()).is_none() {
-                unseen::note_everything();
-            }
-            is_settled
+            sees_all = !is_settled || swap.as_ref().and_then(|swap| turn_imports(&object(), swap)).is_some();
+            is_settled && sees_all
         });
+        if !sees_all {
+            return lazy::end(thread, Reason::LibcUnseen, None);
+        }
         if is_settled {
             *lock(&WATCHED) = now;
         }
     }
 }
 
-/// Call this only from within [`elf::each_object`].
-fn turn_imports(object: &Object) -> Option<()> {
+/// Call this only from within [`elf::each_object`]. It gives `None` if the swap cannot see the object's calls of libc.
+fn turn_imports(object: &Object, swap: &Object) -> Option<()> {
     if object.is_the_drivers() || object.is_fvms() {
         return Some(());
     }
     let is_its_own = |address| object.segment_at(address).is_some();
     // SAFETY: the object stays loaded for now.
-    for Import { name, slot, is_bound_late } in unsafe { object.imports() } {
-        let Some((name, global)) = loading_function(name) else { continue };
+    for Import { name, slot, kind } in unsafe { object.imports() }.filter(|import| import.kind != SlotKind::Variable) {
+        // The start files import both. A program for `gprof` has the first itself, and `RTLD_DEEPBIND` finds libc's second.
+        let is_of_the_start_files =
+            kind == SlotKind::BoundAtLoad && [c"__gmon_start__", c"__cxa_finalize"].contains(&name);
+        if is_of_the_start_files && swap.segment_at(slot.load(SeqCst)).is_none() {
+            return None;
+        }
+        // A report only rehearses lazy syncs.
+        let Some((name, global)) = loading_function(name).filter(|_| settings::get().lazy_syncs) else { continue };
         let original = match slot.load(SeqCst) {
             bound if bound == 0 || entry_at(bound).is_some() => continue,
             // If a program that is not position independent takes the function's address, `global` leads to this slot.
-            unbound if is_bound_late && is_its_own(unbound) => Some(global).filter(|&global| !is_its_own(global))?,
+            unbound if kind == SlotKind::BoundLate && is_its_own(unbound) => {
+                Some(global).filter(|&global| !is_its_own(global))?
+            }
             bound => bound,
         };
         let entry = Entry {

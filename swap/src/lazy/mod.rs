@@ -5,6 +5,7 @@
 
 mod debt;
 mod rule;
+mod signals;
 mod watch;
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -196,6 +197,7 @@ fn explain(reason: Reason, cause: Option<&Entry>) -> String {
             let culprit = unseen::culprit().unwrap_or("some code".into());
             return format!("{} can call the driver directly, where fvm cannot see it", culprit.escape_debug());
         }
+        Reason::LibcUnseen => "fvm cannot see all calls of libc, as with RTLD_DEEPBIND or a build for gprof",
         Reason::HostPageTables => "kernels on this device can use any of the host's memory",
         Reason::Printing => "a kernel can print or assert, and its output could be lost (-DNDEBUG removes asserts)",
         Reason::FailedSync => "a sync failed",

@@ -36,6 +36,7 @@ pub enum Reason {
     SecondContext,
     ContextEnds,
     Unseen,
+    LibcUnseen,
     HostPageTables,
     Printing,
     FailedSync,

@@ -2,13 +2,12 @@
 //! thread, or by ending.
 
 use std::ffi::{c_int, c_void};
-use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::debt;
+use super::{debt, signals};
 use crate::elf::Object;
 use crate::process;
 use crate::thread::{self, Thread};
@@ -20,10 +19,8 @@ const ALLOCATORS: [&str; 3] = ["libjemalloc", "libtcmalloc", "libmimalloc"];
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Occasion {
     Clock,
-    /// A library's constructors, `dlsym` or `fork`, which may lead to the driver by a way that the swap does not see.
+    /// A library's constructors, `dlsym`, `fork` or a new thread, which may reach the driver or a clock unseen.
     NewCode,
-    /// The program starts a thread of its own, which could read a clock.
-    NewThread,
     /// The process ends with this status, or is replaced by `exec`, which counts as 0.
     Exit(c_int),
 }
@@ -43,8 +40,6 @@ struct Watch {
     process: u32,
     /// The code of the driver and of the allocator, whose own calls of libc must not pay.
     exempt: Vec<Range<usize>>,
-    /// The signals that the worker had blocked when its first sync was put off.
-    blocked: libc::sigset_t,
     /// The process is exiting without having paid, so the clocks of its exit handlers do not pay either.
     has_given_up: AtomicBool,
 }
@@ -71,14 +66,7 @@ pub fn start(worker: &Thread, account: Account) {
         let objects = Object::all();
         let exempt = objects.iter().filter(|object| object.is_the_drivers() || object.is_named(&ALLOCATORS));
         let exempt = exempt.flat_map(Object::code_and_data).collect();
-        Watch {
-            account,
-            worker: worker.id(),
-            process: std::process::id(),
-            exempt,
-            blocked: blocked_signals(),
-            has_given_up: false.into(),
-        }
+        Watch { account, worker: worker.id(), process: std::process::id(), exempt, has_given_up: false.into() }
     });
 }
 
@@ -105,34 +93,9 @@ impl Watch {
             (Occasion::Exit(status), _) if status & 0xff != 0 => self.has_given_up.store(true, Relaxed),
             (Occasion::Exit(_), false) => self.has_given_up.store(!debt::glance(), Relaxed),
 
-            // Programs often block signals before they start a thread, which would look like a handler.
-            (Occasion::NewThread, _) => _ = (self.account.pay)(thread),
-            (_, true) if self.is_in_a_signal_handler() => {}
+            (_, true) if signals::is_in_a_handler() => {}
             (Occasion::Exit(_), true) => (self.account.stop)(thread),
             _ => _ = (self.account.pay)(thread),
         }
-    }
-
-    /// A handler may have interrupted code that holds a lock which the driver's wait needs. The sign of a running
-    /// handler is that its signal is newly blocked.
-    fn is_in_a_signal_handler(&self) -> bool {
-        let blocked = blocked_signals();
-        // SAFETY: both sets are initialised, and a null action only asks.
-        (1..=libc::SIGRTMAX()).any(|signal| unsafe {
-            let mut action = MaybeUninit::<libc::sigaction>::zeroed().assume_init();
-            libc::sigismember(&blocked, signal) == 1
-                && libc::sigismember(&self.blocked, signal) == 0
-                && libc::sigaction(signal, ptr::null(), &mut action) == 0
-                && ![libc::SIG_DFL, libc::SIG_IGN].contains(&action.sa_sigaction)
-        })
-    }
-}
-
-fn blocked_signals() -> libc::sigset_t {
-    let mut blocked = MaybeUninit::zeroed();
-    // SAFETY: a null set only asks, and zeros are an empty set.
-    unsafe {
-        libc::pthread_sigmask(libc::SIG_BLOCK, ptr::null(), blocked.as_mut_ptr());
-        blocked.assume_init()
     }
 }

@@ -1,5 +1,6 @@
 // A kernel faults, and the program checks only the sync behind it. However the program goes on, it must fail, and the
 // error must be named: by the program under stock, and by the swap if that sync was put off.
+#include <fcntl.h>
 #include <sys/wait.h>
 
 #include <string>
@@ -73,6 +74,13 @@ TEST_WITH(ON_CUDA | UNOPENED, a_fault_is_not_hidden_by_an_exit_on_a_librarys_own
   check_that_it_fails([] { BlasThread([] { exit(EXIT_SUCCESS); }); });
 }
 FAULT_TEST(a_fault_is_not_hidden_by_exec, execlp("true", "true", nullptr))
+#if __GLIBC_PREREQ(2, 34)
+FAULT_TEST(a_fault_is_not_hidden_by_execveat, {
+  char name[] = "true", *arguments[] = {name, nullptr};
+  execveat(AT_FDCWD, "/bin/true", arguments, environ, 0);
+})
+#endif
+FAULT_TEST(a_fault_is_not_hidden_by_blocking_a_signal_that_has_a_handler, block_a_handled_signal())
 FAULT_TEST(a_fault_is_not_hidden_by_a_reset, cudaDeviceReset())
 
 FAULT_TEST(a_fault_is_not_hidden_by_more_syncs, for (int i = 0; i < 100; ++i) cudaDeviceSynchronize())

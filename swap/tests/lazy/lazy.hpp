@@ -2,6 +2,7 @@
 // without the swap too. With FVM_LAZY_SYNCS set, it also checks that the sync which it is about was really put off.
 #pragma once
 
+#include <signal.h>
 #include <unistd.h>
 
 #include "runtime.hpp"
@@ -24,6 +25,15 @@ inline uint32_t download(const uint32_t *source, cudaStream_t stream) {
   MUST(cudaMemcpyAsync(&value, source, sizeof value, cudaMemcpyDeviceToHost, stream));
   MUST(cudaStreamSynchronize(stream));
   return value;
+}
+
+// The thread's mask is then as it would be inside that signal's handler.
+inline void block_a_handled_signal() {
+  signal(SIGUSR1, [](int) {});
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGUSR1);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
 }
 
 enum class Sync { stream, device };

@@ -1,6 +1,8 @@
 // Others who can look at the device's progress: threads, processes, host functions and clocks.
+#include <dlfcn.h>
 #include <sys/resource.h>
 #include <sys/time.h>
+#include <sys/timeb.h>
 #include <sys/times.h>
 #include <sys/wait.h>
 
@@ -149,12 +151,16 @@ LAZY_TEST(every_clock_is_read_after_the_kernel) {
   static timeval value;
   static tms ticks;
   static rusage usage;
+  static timeb milliseconds;
+  // It is looked up, since glibc's header marks it as deprecated.
+  static const auto old_clock = reinterpret_cast<int (*)(timeb *)>(dlsym(RTLD_DEFAULT, "ftime"));
   const std::pair<const char *, void (*)()> clocks[] = {{"clock_gettime", [] { clock_gettime(CLOCK_REALTIME, &spec); }},
                                                         {"gettimeofday", [] { gettimeofday(&value, nullptr); }},
                                                         {"clock", [] { clock(); }},
                                                         {"time", [] { time(nullptr); }},
                                                         {"times", [] { times(&ticks); }},
                                                         {"timespec_get", [] { timespec_get(&spec, TIME_UTC); }},
+                                                        {"ftime", [] { old_clock(&milliseconds); }},
                                                         {"getrusage", [] { getrusage(RUSAGE_SELF, &usage); }}};
   Program program;
   for (const auto &[name, read_clock] : clocks) check_that_it_waits(program, name, read_clock);

@@ -85,3 +85,23 @@ LAZY_TEST(a_pending_dlerror_outlives_syncs_that_are_put_off) {
   program.produce_lazily();
   CHECK(dlerror());
 }
+
+LAZY_TEST(a_variable_that_held_dlopen_keeps_what_the_program_put_there) {
+  void **opener = static_cast<void **>(dlsym(load_mock("libplain_plugin.so"), "opener"));
+  *opener = opener;
+  Program program;
+  program.produce_lazily();
+  CHECK(*opener == opener);
+}
+
+LAZY_TEST(the_clock_of_a_plugin_that_is_bound_deeply_includes_the_kernel) {
+  if (test_is_sanitized()) test_skip("a sanitizer refuses RTLD_DEEPBIND");
+  Program program;
+  void *plugin = dlopen(path_of_mock("libplain_plugin.so").c_str(), RTLD_LAZY | RTLD_DEEPBIND);
+  if (!plugin) FAIL("%s", dlerror());
+  const auto read_a_clock = reinterpret_cast<void (*)()>(dlsym(plugin, "read_a_clock"));
+  program.settle();
+  program.produce(program.result);
+  read_a_clock();
+  CHECK(program.may_have_ended());
+}

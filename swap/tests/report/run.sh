@@ -68,6 +68,11 @@ cc -xc -shared -fPIC -o libpthread-old.so - -ldl <<<'
 # shellcheck disable=SC2016 # The inner shell expands them.
 run 0 --report sh -c 'LD_PRELOAD=./libpthread-old.so:$LD_PRELOAD exec "$0" syncs' "$program"
 says "lazy syncs would never start because the program started a second thread"
+# Nor where it cannot see libraries load, as in a program that was built with -pg.
+cc -xc -shared -fPIC -o gprof.so - <<<'void __gmon_start__(void) {}'
+# shellcheck disable=SC2016 # The inner shell expands them.
+run 0 --report sh -c 'LD_PRELOAD=./gprof.so:$LD_PRELOAD exec "$0" syncs' "$program"
+says "lazy syncs would never start because fvm cannot see all calls of libc"
 run 0 --report --lazy-syncs "$program" syncs
 says "^Lazy syncs put off most syncs of the first row"
 omits "Remove it"
