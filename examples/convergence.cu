@@ -12,7 +12,14 @@ static float read_before(const float *d_error, cudaStream_t stream) {
   return error;
 }
 
-static float read_after(const float *d_error, cudaStream_t stream) { return fvm::read(d_error, stream); }
+static float read_after(const float *d_error, cudaStream_t stream) {
+  try {
+    return fvm::read(d_error, stream);
+  } catch (const fvm::Error &error) {
+    if (!error.can_fall_back()) throw;
+    return read_before(d_error, stream);  // fvm has declined, as it does under an old driver.
+  }
+}
 
 constexpr int COUNT = 4096;
 constexpr float TOLERANCE = 1e-6f;
@@ -61,7 +68,8 @@ int main() {
   skip_without_gpu();
   Solver solver;
   // This lets fvm read with a kernel. That is safe here, because no kernel of this program waits for the host.
-  fvm::prepare_with(FVM_PREPARE_KERNEL_READS);
+  // A failure does no harm, so this uses the C function, which does not throw.
+  fvm_prepare_with({FVM_DEVICE_CUDA, FVM_DEVICE_ID_CURRENT}, FVM_PREPARE_KERNEL_READS);
   const int steps = solver.solve(read_before);
   compare("A whole solve", steps,
           {{"before", [&] { return solver.solve(read_before); }}, {"after", [&] { return solver.solve(read_after); }}});

@@ -702,8 +702,9 @@ fvm_status fvm_stream_create(struct fvm_vm *vm,
 // This call changes how the stream's tensors are read. From now on a read waits for all the work on the CUDA stream,
 // as on an adopted stream, so that it sees what you have launched. It no longer overtakes unrelated ops.
 //
-// Ops on other streams still wait only for ops. To order them after a kernel that you launched yourself, submit an op
-// on this stream that lists the tensor in its `writes`.
+// An op or a copy on another stream waits for all that work too, if it uses one of this stream's tensors. Submitting
+// it records an event on this stream, so do not begin a graph capture here on another thread at the same time. CUDA
+// allows no such event during a capture, and the op then waits only for this stream's ops.
 fvm_status fvm_stream_native(struct fvm_stream *stream, void **out);
 
 // Waits until every op that was submitted to the stream so far has been launched. That means that the op's callback
@@ -746,16 +747,18 @@ fvm_status fvm_tensor_create(struct fvm_stream *stream,
 // It waits for no other CUDA stream. If another stream produces the value, first make this stream wait for that one,
 // for example with `cudaStreamWaitEvent`.
 //
-// On an adopted stream you may keep the tensor and read it any number of times. Each read waits for everything on that
-// stream, so it sees what you have launched there since. In every other case fvm must be told when you write the
-// memory yourself, by an op that lists the tensor in its `writes`. Submit that op before you read the tensor on a
-// stream that fvm created, and before an op on another stream uses the tensor.
+// On an adopted stream you may keep the tensor and use it any number of times. Each read of it, and each op that lists
+// it, waits for everything on that stream, so it sees what you have launched there since. `fvm_stream_native` has the
+// details, which hold for both kinds of stream. If you write the memory on any other stream, even that of another
+// tensor of the same memory, tell fvm by an op on that stream which lists the tensor in its `writes`.
 //
 // Tensors whose memory overlaps are ordered with each other and share the poison of a failed op, just as the views of
 // one tensor do. This holds across streams and VMs, and also if you wrap an address that `fvm_tensor_describe` gave.
-// There is one exception, which lets an op's callback use a second VM on the op's tensors. While the callback runs,
-// the second VM does not wait for the first in calls on the callback's own thread, nor in any thread's calls on a
-// tensor that the callback's thread wrapped. So wrap the memory in the callback, and give helper threads the tensor.
+//
+// An op's callback may use a second VM on the op's tensors. That VM then waits for what came before the op, but not
+// for the op itself or for later ones, so let its work finish before the callback returns. This holds for calls on the
+// callback's own thread, and for any thread's calls on a tensor that the callback's thread wrapped. On CUDA, the
+// callback's calls first wait for its stream. So wrap the memory in the callback, and give helper threads the tensor.
 // A helper's own wrap looks like that of any other reader, and its uses wait for the op until their timeout.
 //
 // `deleter` may be null. fvm calls it with `context` once the tensor and its views have been released and every use of

@@ -163,23 +163,36 @@ extern "C" fn begin() {
     }
 }
 
-/// Call before starting a worker. It arranges for `exit` to pause the workers before the host's static objects and the
-/// driver are destroyed.
-pub fn watch(on_device: bool) {
+/// Call whenever this thread gives a worker something to do. If it is the main thread, its `exit` then pauses the workers
+/// before any exit handler runs, however late that was registered.
+#[inline]
+pub fn watch_from_this_thread() {
     struct MainThread;
     impl Drop for MainThread {
         fn drop(&mut self) {
             begin();
         }
     }
-    // The main thread's thread-locals are destroyed only by `exit`, and before any exit handler runs, however late that
-    // was registered. This would not work on another thread, whose thread-locals are also destroyed when the thread
-    // ends.
-    thread_local!(static MAIN_THREAD: MainThread = const { MainThread });
-    // SAFETY: no precondition.
-    if unsafe { libc::getpid() } == rustix::thread::gettid().as_raw_nonzero().get() && !IS_FORKED.load(Relaxed) {
-        let _it_is_being_destroyed = MAIN_THREAD.try_with(|_| ());
+    #[cold]
+    fn watch_if_main() {
+        // The main thread's thread-locals are destroyed only by `exit`, as its first step. This would not work on
+        // another thread, whose thread-locals are also destroyed when the thread ends.
+        thread_local!(static MAIN_THREAD: MainThread = const { MainThread });
+        // SAFETY: no precondition.
+        if unsafe { libc::getpid() } == rustix::thread::gettid().as_raw_nonzero().get() && !IS_FORKED.load(Relaxed) {
+            let _it_is_being_destroyed = MAIN_THREAD.try_with(|_| ());
+        }
     }
+    thread_local!(static HAS_LOOKED: Cell<bool> = const { Cell::new(false) });
+    if !HAS_LOOKED.replace(true) {
+        watch_if_main();
+    }
+}
+
+/// Call before starting a worker. It arranges for `exit` to pause the workers before the host's static objects and the
+/// driver are destroyed.
+pub fn watch(on_device: bool) {
+    watch_from_this_thread();
     // Exit handlers run in reverse order of registration. The handler of the first CPU stream may be older than the
     // driver's, so the first CUDA stream registers another.
     static REGISTERED: [AtomicBool; 2] = [const { AtomicBool::new(false) }; 2];

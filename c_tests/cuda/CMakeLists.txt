@@ -1,6 +1,7 @@
 # The tests that concern CUDA alone. They run on each mode of the stand-in driver, and unchanged on a GPU.
 set(groups as_stock bad_pointers batch capture contexts devices driver_facts fast_path faults interrupted large launch_queue load long_waits many_pending
-           missing_driver pending read receive snapshots transports vm_capture vm_item vm_green vm_memory vm_release vm_streams)
+           missing_driver pending read receive snapshots transports vm_capture vm_item vm_green vm_memory vm_release vm_streams
+           vm_unticketed)
 list(TRANSFORM groups APPEND .c OUTPUT_VARIABLE sources)
 fvm_test_program(cuda_tests fixture.c choosing.c failing_calls.c process.c ${sources})
 target_compile_definitions(cuda_tests PRIVATE _GNU_SOURCE)

@@ -3,9 +3,9 @@
 //
 // - A failure in clean-up is silent, since the result is already right or nobody is left to tell. Clean-up is putting
 //   back the thread's context or capture mode, and freeing or destroying something, which then leaks.
+//   Entering a context counts as clean-up from the strided read on, since that read frees its temporary.
 // - So is the failure of a call that fvm can do without. Two ask whether an earlier context has gone, and fvm then
-// makes
-//   sure in another way. A worker also enters its context ahead of its ops, each of which enters it again.
+//   makes sure in another way. A worker also enters its context ahead of its ops, each of which enters it again.
 #include <stdio.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>

@@ -218,18 +218,3 @@ TEST_WITH(ON_CUDA | BOTH_STREAM_KINDS, so_does_a_large_read) {
   CHECK_EQ(values[WORDS - 1], 9);
   END_VM(vm, stream, tensor);
 }
-
-TEST_WITH(ON_CUDA | BOTH_STREAM_KINDS, a_consumer_does_not_wait_for_what_the_host_launches_behind_its_producer) {
-  fvm_vm *vm = new_vm();
-  fvm_stream *producer = vm_stream(vm, test_device), *consumer = vm_stream(vm, test_device);
-  fvm_tensor *term = new_scalar(producer), *sum = new_scalar(consumer);
-  CHECK_OK(submit_store(producer, term, 40, 0));
-  CUstream native = native_of(producer);
-  CHECK_OK(fvm_stream_flush(producer));
-  gate closed = close_gate(native);
-  CHECK_OK(submit_add(consumer, sum, term, 2));
-  CHECK_EQ(item(sum), 42);
-  open_gate(closed);
-  fvm_stream_release(producer);
-  END_VM(vm, consumer, term, sum);
-}

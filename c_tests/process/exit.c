@@ -120,6 +120,16 @@ EXIT_TEST(0, nor_during_a_handler_that_was_registered_after_the_stream_was_made)
   exit(EXIT_SUCCESS);
 }
 
+static void start_on_this_thread(void *unused) { (void)unused, start(); }
+
+EXIT_TEST(ON_CPU, nor_if_another_thread_made_the_stream) {
+  join(spawn(start_on_this_thread, NULL));
+  atexit(let_the_op_end);
+  hold_a_write_of_x();
+  RUN(stream, .runs = &late_runs);
+  exit(EXIT_SUCCESS);
+}
+
 static fvm_tensor *y;
 
 static void read_y(void) {

@@ -14,10 +14,13 @@ static _Atomic int64_t now;
 static _Thread_local int64_t tick;
 static _Thread_local bool is_the_cases_thread;
 static atomic_int readings_by_the_case;
+// One thread may have a time of its own, which only its own readings advance.
+static _Atomic int64_t separate_now;
+static _Thread_local _Atomic int64_t *threads_now = &now;
 
 int clock_gettime(clockid_t clock, struct timespec *time) {
   if (!now || clock != CLOCK_MONOTONIC || is_the_drivers()) return (int)syscall(SYS_clock_gettime, clock, time);
-  const int64_t reading = now += tick;
+  const int64_t reading = *threads_now += tick;
   readings_by_the_case += is_the_cases_thread;
   *time = (struct timespec){reading / SECOND, reading % SECOND};
   return 0;
@@ -119,7 +122,9 @@ TEST_WITH(ON_CPU | ISOLATED, an_op_and_its_read_need_no_yield_no_sleep_and_no_wa
 }
 
 static int32_t let_the_workers_time_pass(const fvm_op_call *call) {
-  tick = MICROSECOND;
+  separate_now = now;
+  threads_now = &separate_now;
+  tick = MICROSECOND / 10;
   return do_nothing(call);
 }
 
@@ -134,6 +139,9 @@ TEST_WITH(ON_STANDIN | ISOLATED, a_reader_that_spins_for_an_op_brings_its_worker
   CHECK_OK(fvm_submit(stream, OP(.run = let_the_workers_time_pass)));
   await_idle_worker(stream);
   const fvm_counters before = counters();
+  const int64_t asleep_at = separate_now;
   CHECK_ITEM_ERROR(x, OPTIONS(.policy = FVM_WAIT_SPIN, .timeout_ns = 2 * MILLISECOND), FVM_ERR_TIMEOUT, "");
   CHECK_GE(GROWTH(before, wake_ups), 1);
+  // A worker that went straight back to sleep would read its clock only a few times.
+  AWAIT(separate_now - asleep_at >= 200 * MICROSECOND);
 }

@@ -6,7 +6,7 @@
 #include "fixture.h"
 #include "own_heap.h"
 
-enum { WORDS = 6000, ROWS = WORDS / 2, STREAMS = 4, PENDINGS = 4, KINDS = 24 };
+enum { WORDS = 6000, ROWS = WORDS / 2, STREAMS = 4, PENDINGS = 4, KINDS = 26 };
 
 // Default queues would take so much of the heap that they could hide a leak.
 enum { QUEUE = 16 };
@@ -64,6 +64,17 @@ static fvm_tensor *import(fvm_stream *owner, uint32_t *word) {
   fvm_tensor *made = NULL;
   owed_deletions++;
   CHECK_OK(fvm_tensor_from_dlpack(owner, source, &made));
+  return made;
+}
+
+static void delete_legacy_import(legacy *self) { note_deletion(NULL), free(self); }
+
+static fvm_tensor *import_legacy(fvm_stream *owner, uint32_t *word) {
+  legacy *source = malloc(sizeof *source);
+  *source = (legacy){{word, test_device.type, 0, 0, FVM_DTYPE_UINT, 32, 1, NULL, NULL, 0}, NULL, delete_legacy_import};
+  fvm_tensor *made = NULL;
+  owed_deletions++;
+  CHECK_OK(fvm_tensor_from_dlpack_legacy(owner, source, &made));
   return made;
 }
 
@@ -179,8 +190,17 @@ static void call_level_1(uint32_t kind) {
       CHECK_OK(fvm_receive(test_device, native, 4, index % 2 * FVM_RECEIVE_WRITTEN_ONCE, produce, device_words + index,
                            NULL, &word));
       break;
+    case 6:
+      CHECK_OK(fvm_read_scalar(test_device, native, words + index, U32, U32, NULL, &word));
+      break;
+    case 7: {
+      const fvm_tensor_info scalar = {.data = device_words + index, .device = test_device, .dtype = U32};
+      CHECK_OK(fvm_read_scalar_dltensor(&scalar, native, U32, NULL, &word));
+      break;
+    }
     default:
       CHECK_OK(fvm_prepare(test_device));
+      CHECK_OK(fvm_prepare_with(test_device, FVM_PREPARE_KERNEL_BATCHES));
       CHECK_OK(fvm_wait_until(is_true, NULL, NULL));
       CHECK_OK(fvm_convert(U32, &index, U32, &word));
       CHECK_ERROR(fvm_read(test_device, native, NULL, 4, &second), FVM_ERR_INVALID_ARGUMENT, "");
@@ -234,7 +254,7 @@ static void take_step(uint32_t kind) {
       CHECK_WORD(temporary = wrap(q->stream, p->memory + pick(4), 1), p->value);
       break;
     case 12:
-      RUN(q->stream, .reads = temporary = import(q->stream, p->memory + pick(4)));
+      RUN(q->stream, .reads = temporary = (pick(2) ? import : import_legacy)(q->stream, p->memory + pick(4)));
       break;
     case 13:
       RUN(p->stream, .out = temporary = make(p->stream, 1), .failure = "as planned");

@@ -87,8 +87,9 @@ pub unsafe extern "C" fn fvm_stream_create(
 /// This call changes how the stream's tensors are read. From now on a read waits for all the work on the CUDA stream,
 /// as on an adopted stream, so that it sees what you have launched. It no longer overtakes unrelated ops.
 ///
-/// Ops on other streams still wait only for ops. To order them after a kernel that you launched yourself, submit an op
-/// on this stream that lists the tensor in its `writes`.
+/// An op or a copy on another stream waits for all that work too, if it uses one of this stream's tensors. Submitting
+/// it records an event on this stream, so do not begin a graph capture here on another thread at the same time. CUDA
+/// allows no such event during a capture, and the op then waits only for this stream's ops.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_stream_native(stream: *mut fvm_stream, out: *mut *mut c_void) -> Status {
     // SAFETY: the header's contract.

@@ -61,16 +61,18 @@ pub unsafe extern "C" fn fvm_tensor_create(
 /// It waits for no other CUDA stream. If another stream produces the value, first make this stream wait for that one,
 /// for example with `cudaStreamWaitEvent`.
 ///
-/// On an adopted stream you may keep the tensor and read it any number of times. Each read waits for everything on that
-/// stream, so it sees what you have launched there since. In every other case fvm must be told when you write the
-/// memory yourself, by an op that lists the tensor in its `writes`. Submit that op before you read the tensor on a
-/// stream that fvm created, and before an op on another stream uses the tensor.
+/// On an adopted stream you may keep the tensor and use it any number of times. Each read of it, and each op that lists
+/// it, waits for everything on that stream, so it sees what you have launched there since. `fvm_stream_native` has the
+/// details, which hold for both kinds of stream. If you write the memory on any other stream, even that of another
+/// tensor of the same memory, tell fvm by an op on that stream which lists the tensor in its `writes`.
 ///
 /// Tensors whose memory overlaps are ordered with each other and share the poison of a failed op, just as the views of
 /// one tensor do. This holds across streams and VMs, and also if you wrap an address that `fvm_tensor_describe` gave.
-/// There is one exception, which lets an op's callback use a second VM on the op's tensors. While the callback runs,
-/// the second VM does not wait for the first in calls on the callback's own thread, nor in any thread's calls on a
-/// tensor that the callback's thread wrapped. So wrap the memory in the callback, and give helper threads the tensor.
+///
+/// An op's callback may use a second VM on the op's tensors. That VM then waits for what came before the op, but not
+/// for the op itself or for later ones, so let its work finish before the callback returns. This holds for calls on the
+/// callback's own thread, and for any thread's calls on a tensor that the callback's thread wrapped. On CUDA, the
+/// callback's calls first wait for its stream. So wrap the memory in the callback, and give helper threads the tensor.
 /// A helper's own wrap looks like that of any other reader, and its uses wait for the op until their timeout.
 ///
 /// `deleter` may be null. fvm calls it with `context` once the tensor and its views have been released and every use of

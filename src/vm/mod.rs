@@ -16,6 +16,8 @@
 
 mod exec {
     pub mod executor;
+    pub mod exposed;
+    pub mod nested;
     pub mod op;
     pub mod prefetch;
     pub mod queue;

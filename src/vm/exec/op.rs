@@ -14,8 +14,8 @@ use crate::error::{FVM_ERR_OP_FAILED, Result, catch_panic};
 use crate::trace;
 use crate::vm::memory::transfer::Transfer;
 use crate::vm::memory::view::View;
-use crate::vm::order::aliases::hull;
-use crate::vm::order::callback::{self, OpCall, Run};
+use crate::vm::order::aliases::{hull, overlap};
+use crate::vm::order::callback::{self, OpCall, Run, Running};
 use crate::vm::order::name::Name;
 use crate::vm::order::timeline::Timeline;
 use crate::wait::Waiter;
@@ -74,6 +74,8 @@ pub enum Body {
     /// The host's callback. If the op has a `release_args`, its arguments are kept in the graveyard, at this address.
     Callback(Run, Option<*mut c_void>),
     Builtin(Transfer),
+    /// It has no operands and does nothing. Its ticket stands for all that is on the stream before it.
+    Marker,
 }
 
 // SAFETY: kept arguments are this op's alone until it has finished.
@@ -161,9 +163,12 @@ impl Op {
                         writes: writes.as_ptr().cast(),
                         args: kept_args.unwrap_or(self.args.as_mut_ptr().cast()),
                     };
+                    let lists = &|bytes: &_| views.iter().any(|view| overlap(&view.storage.addresses(), bytes));
+                    let op = Running { vm: timeline.core.id(), stream: timeline.id, native: timeline.native(), lists };
                     // SAFETY: by the contract above, and a view starts with its description.
-                    unsafe { callback::call(timeline.core.id(), run, call) }
+                    unsafe { callback::call(op, run, call) }
                 }
+                Body::Marker => Ok(()),
                 // SAFETY: by the contract above.
                 Body::Builtin(transfer) => unsafe { transfer.run(timeline.target(), reads, writes[0], waiter) },
             };

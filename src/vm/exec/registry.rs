@@ -58,6 +58,11 @@ impl Registry {
             .inspect_err(|_| own.into_iter().for_each(|own| unsafe { own.destroy() }))
     }
 
+    /// The executor of a stream that still has a tensor.
+    pub fn executor_of(&self, timeline: &Timeline) -> Result<Arc<Executor>> {
+        Ok(self.executors.ro(&self.core.step()?.key)[&timeline.id].clone())
+    }
+
     /// # Safety
     /// Call once, when nothing can be submitted or freed on it any more, and every ticket has ended.
     pub unsafe fn retire(&self, executor: &Executor) {

@@ -7,6 +7,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::executor::{Executor, Runner};
+use super::nested::wait_for_enclosing_ops;
 use super::op::{Body, Op, Operands, Submission};
 use super::queue::Claim;
 use super::turn::{Turn, wait_for_turn};
@@ -78,6 +79,8 @@ pub fn obstacle_to_caller(timeline: &Timeline, _step: &Step) -> Option<Obstacle>
 /// One instruction's attempts at a booking.
 pub struct Request<'a> {
     operands: Operands<'a>,
+    /// Tickets of other streams that it depends on, besides those of its operands.
+    after: &'a [Ticket],
     /// A caller that launches its own instruction waits for the dependencies before it takes a ticket, so that a
     /// timeout leaves nothing behind. It does that only once, or a busy writer could starve it. It waits for any
     /// dependencies that were added meanwhile during its turn.
@@ -89,7 +92,7 @@ pub struct Request<'a> {
 impl<'a> Request<'a> {
     #[inline]
     pub fn new(operands: Operands<'a>) -> Self {
-        Self { operands, has_waited: false, rounds_lost: 0, reserved: None }
+        Self { operands, after: &[], has_waited: false, rounds_lost: 0, reserved: None }
     }
 
     /// Books the instruction in one atomic step. If that meets an obstacle, nothing has been changed.
@@ -112,6 +115,7 @@ impl<'a> Request<'a> {
         };
         let (ticket, mut dependencies) = (timeline.submitted() + 1, Tickets::new());
         timeline.submitted.store(ticket, Relaxed);
+        self.after.iter().for_each(|earlier| depend(&mut dependencies, earlier));
         for view in self.operands.reads {
             view.storage.uses.add_read(step, timeline, ticket, &mut dependencies);
         }
@@ -133,6 +137,7 @@ impl<'a> Request<'a> {
                 depend(&mut dependencies, ticket);
             }
         };
+        self.after.iter().for_each(&mut note);
         self.operands.reads.iter().for_each(|view| view.storage.uses.before_read(step, &mut note));
         self.operands.writes.iter().for_each(|view| view.storage.uses.before_write(step, &mut note));
         dependencies
@@ -197,20 +202,28 @@ impl Drop for Request<'_> {
 }
 
 /// Waits for room, books an op, and then queues it or runs it. Returns its ticket. After an error, the op will never
-/// run.
+/// run. It also depends on the tickets in `after`, which are of other streams.
 ///
 /// # Safety
-/// The body suits the operands.
+/// The body suits the operands, which belong to the executor's VM. `runner` is a worker only if the executor's is.
 #[inline]
-pub unsafe fn submit(executor: &Executor, submission: &Submission, body: Body, waiter: &mut Waiter) -> Result<u64> {
+pub unsafe fn submit(
+    executor: &Executor,
+    runner: Runner,
+    submission: &Submission,
+    body: Body,
+    after: &[Ticket],
+    waiter: &mut Waiter,
+) -> Result<u64> {
     let (timeline, operands) = (&executor.timeline, submission.operands);
-    operands.reads.iter().chain(operands.writes).try_for_each(|view| view.check_vm(&timeline.core))?;
-    let enter = || if executor.runner == Runner::Caller { timeline.enter() } else { Ok(None) };
+    [operands.reads, operands.writes].into_iter().try_for_each(|views| wait_for_enclosing_ops(views, waiter))?;
+    let enter = || if runner == Runner::Caller { timeline.enter() } else { Ok(None) };
     let _current = enter()?;
     let mut request = Request::new(operands);
+    request.after = after;
     let booking = loop {
         let mut step = timeline.core.step()?;
-        match request.try_book(executor, &mut step, executor.runner) {
+        match request.try_book(executor, &mut step, runner) {
             Ok(booking) => {
                 executor.tail.rw(&mut step.key).last_op = timeline.submitted();
                 break booking;

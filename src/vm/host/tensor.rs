@@ -12,6 +12,7 @@ use crate::device::{Memory, Source};
 use crate::error::{FVM_ERR_OUT_OF_MEMORY, Result};
 use crate::scalar::{DType, Scalar};
 use crate::trace;
+use crate::vm::exec::nested::wait_for_enclosing_ops;
 use crate::vm::exec::op::Effect;
 use crate::vm::memory::layout::Layout;
 use crate::vm::memory::storage::{Deleter, Storage};
@@ -103,10 +104,13 @@ impl Tensor {
         // SAFETY: by the contract above, and the storage is just what the layout reaches.
         let view =
             unsafe { View::new(Storage::borrow(stream.timeline(), bytes, memory, read_only), data, dtype, layout) };
-        let tensor = Self::first_write(stream, view, "wrap", &mut Waiter::new(&stream.vm.core.settings))?;
+        let waiter = &mut Waiter::new(&stream.vm.core.settings);
+        let tensor = Self::first_write(stream, view, "wrap", waiter)?;
         // Publish the storage only now, so that the ordering op above never waits for the uses of another tensor of the
         // same memory.
         tensor.storage.publish_wrapped();
+        // A callback may give the tensor to a helper thread, which could not tell what to wait for.
+        wait_for_enclosing_ops(&[&tensor], waiter)?;
         deleter.into_iter().for_each(|deleter| tensor.storage.set_deleter(deleter));
         Ok(tensor)
     }

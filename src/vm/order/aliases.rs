@@ -34,13 +34,16 @@ impl Use {
     ///
     /// An op may run a second VM on its own operands while its callback waits, and that VM must not wait for the op in
     /// turn. fvm knows that a call is part of a callback if it is made on the callback's thread, or through a tensor
-    /// that the callback wrapped.
+    /// that the callback wrapped. `exec/nested.rs` then waits for the uses that came before the op.
     fn precedes(&self, storage: &Sharer) -> bool {
-        let vm = self.ticket.on.core.id();
-        let is_part_of_callback = || {
-            callback::is_running_for(vm) || storage.wrapped_in.iter().any(|scope| scope.vm == vm && scope.is_running())
+        let (vm, stream) = (self.ticket.on.core.id(), self.ticket.on.id);
+        let may_wait_for_the_caller = || {
+            callback::scopes(&storage.bytes)
+                .iter()
+                .chain(&storage.wrapped_in)
+                .any(|scope| scope.may_hold_up(vm, stream))
         };
-        overlap(&self.bytes, &storage.bytes) && (vm == storage.vm || !is_part_of_callback())
+        overlap(&self.bytes, &storage.bytes) && (vm == storage.vm || !may_wait_for_the_caller())
     }
 }
 

@@ -4,11 +4,12 @@
 
 use std::cell::{Cell, OnceCell};
 use std::ffi::c_void;
+use std::ops::Range;
 use std::ptr;
 use std::sync::{Arc, Weak};
 
 use super::name::decode;
-use crate::device::Device;
+use crate::device::{Device, cuda};
 use crate::error::{Error, FVM_ERR_OP_FAILED, Result};
 use crate::scalar::DType;
 
@@ -52,20 +53,32 @@ pub type Run = unsafe extern "C" fn(*const OpCall) -> i32;
 /// Tells one VM from another: the address of its core.
 pub type VmId = usize;
 
+/// The op that a callback belongs to.
+pub struct Running<'a> {
+    pub vm: VmId,
+    /// The id of its stream's timeline.
+    pub stream: u64,
+    pub native: Option<&'a cuda::Stream>,
+    /// Whether one of its operands overlaps these addresses.
+    pub lists: &'a dyn Fn(&Range<usize>) -> bool,
+}
+
 /// A callback that is running on this thread. Inline ops can nest.
-struct Frame {
-    vm: VmId,
+struct Frame<'a> {
+    op: Running<'a>,
     call: OpCall,
     message: Cell<Option<String>>,
-    outer: *const Frame,
+    outer: *const Frame<'static>,
     /// Made if a [`Scope`] is asked for, and dropped when the callback returns.
     alive: OnceCell<Arc<()>>,
 }
 
-/// One run of a callback, which any thread can ask about.
+/// One run of a callback, as it concerns some memory. Any thread can ask about it.
 #[derive(Clone)]
 pub struct Scope {
-    pub vm: VmId,
+    vm: VmId,
+    stream: u64,
+    lists_the_memory: bool,
     alive: Weak<()>,
 }
 
@@ -75,21 +88,38 @@ impl Scope {
     }
 
     pub fn is(&self, other: &Self) -> bool {
-        self.alive.ptr_eq(&other.alive)
+        self.alive.ptr_eq(&other.alive) && self.lists_the_memory == other.lists_the_memory
+    }
+
+    /// Whether a use of the memory on this stream of this VM may be the callback's own op, or be waiting for that op.
+    pub fn may_hold_up(&self, vm: VmId, stream: u64) -> bool {
+        self.vm == vm && (self.lists_the_memory || self.stream == stream) && self.is_running()
     }
 }
 
-/// The callbacks that are running on this thread.
-pub fn scopes() -> Vec<Scope> {
-    let mut scopes = Vec::new();
-    find_frame(|frame| {
-        scopes.push(Scope { vm: frame.vm, alive: Arc::downgrade(frame.alive.get_or_init(Arc::default)) });
-        None::<()>
-    });
-    scopes
+/// The callbacks that are running on this thread, as they concern the memory at `addresses`.
+pub fn scopes(addresses: &Range<usize>) -> Vec<Scope> {
+    collect(|Frame { op, alive, .. }| {
+        let alive = Arc::downgrade(alive.get_or_init(Arc::default));
+        Some(Scope { vm: op.vm, stream: op.stream, lists_the_memory: (op.lists)(addresses), alive })
+    })
 }
 
-thread_local!(static INNERMOST: Cell<*const Frame> = const { Cell::new(ptr::null()) });
+/// The CUDA streams of this thread's callbacks, other than those of `vm`.
+pub fn native_streams_outside(vm: VmId) -> Vec<cuda::Stream> {
+    collect(|frame| frame.op.native.copied().filter(|_| frame.op.vm != vm))
+}
+
+thread_local!(static INNERMOST: Cell<*const Frame<'static>> = const { Cell::new(ptr::null()) });
+
+fn collect<T>(mut pick: impl FnMut(&Frame) -> Option<T>) -> Vec<T> {
+    let mut picked = Vec::new();
+    find_frame(|frame| {
+        picked.extend(pick(frame));
+        None::<()>
+    });
+    picked
+}
 
 fn find_frame<T>(visit: impl FnMut(&Frame) -> Option<T>) -> Option<T> {
     // SAFETY: each frame is on this thread's stack, below the caller, until `call` unlinks it.
@@ -102,7 +132,11 @@ pub fn is_running() -> bool {
 
 #[inline]
 pub fn is_running_for(vm: VmId) -> bool {
-    find_frame(|frame| (frame.vm == vm).then_some(())).is_some()
+    find_frame(|frame| (frame.op.vm == vm).then_some(())).is_some()
+}
+
+pub fn is_running_on(stream: u64) -> bool {
+    find_frame(|frame| (frame.op.stream == stream).then_some(())).is_some()
 }
 
 /// Implements `fvm_op_fail`. If `call` is not running on this thread, it is ignored and never dereferenced.
@@ -115,9 +149,9 @@ pub fn explain_failure(call: *const OpCall, message: &[u8]) {
 /// # Safety
 /// `run` is the host's callback, and `call` holds what the header promises it.
 #[inline]
-pub unsafe fn call(vm: VmId, run: Run, call: OpCall) -> Result<()> {
-    let frame = Frame { vm, call, message: Cell::new(None), outer: INNERMOST.get(), alive: OnceCell::new() };
-    INNERMOST.set(&frame);
+pub unsafe fn call(op: Running, run: Run, call: OpCall) -> Result<()> {
+    let frame = Frame { op, call, message: Cell::new(None), outer: INNERMOST.get(), alive: OnceCell::new() };
+    INNERMOST.set((&raw const frame).cast());
     // SAFETY: by the contract above.
     let code = unsafe { run(&frame.call) };
     INNERMOST.set(frame.outer);

@@ -52,6 +52,10 @@ impl Uses {
         self.record.ro(&step.key).all()
     }
 
+    pub fn is_shared(&self, step: &Step) -> bool {
+        self.record.ro(&step.key).alias.is_some()
+    }
+
     /// Visits the writes that a read must wait for. There are several only if the memory has other storages too.
     #[inline]
     pub fn before_read<'a>(&'a self, step: &'a Step, mut visit: impl FnMut(&'a Ticket)) {

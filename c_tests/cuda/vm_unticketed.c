@@ -1,0 +1,128 @@
+// Work that no ticket covers is still waited for: the host's own launches, and the ops before a callback that uses a
+// second VM.
+#include "fixture.h"
+
+enum { SLOW = 5 * MILLISECOND };
+
+static void check_consumers_of(fvm_vm *vm, fvm_stream *producer, CUstream native) {
+  fvm_stream *consumer = vm_stream(vm, test_device);
+  uint32_t *word = new_word(0);
+  fvm_tensor *term = wrap_word(producer, word), *sum = new_scalar(consumer);
+  CHECK_OK(fvm_stream_synchronize(producer));
+
+  store(native, word, 40, SLOW);
+  CHECK_OK(submit_add(consumer, sum, term, 2));
+  CHECK_EQ(item(sum), 42);
+
+  store(native, word, 7, SLOW);
+  CHECK_OK(fvm_tensor_copy(sum, term));
+  CHECK_EQ(item(sum), 7);
+
+  store(native, word, 9, SLOW);
+  CHECK_OK(submit_store(consumer, term, 10, 0));
+  CHECK_OK(fvm_stream_synchronize(consumer));
+  CHECK_EQ(item(term), 10);
+  fvm_tensor_release(term), fvm_tensor_release(sum), fvm_stream_release(consumer);
+}
+
+TEST_WITH(ON_CUDA | BOTH_STREAM_KINDS, an_op_on_another_stream_follows_what_the_host_launched_on_its_operands) {
+  CUstream own = new_stream();
+  fvm_vm *vm = new_vm();
+  fvm_stream *made = vm_stream(vm, test_device), *adopted = adopt(vm, own);
+  check_consumers_of(vm, made, native_of(made));
+  check_consumers_of(vm, adopted, own);
+  fvm_stream_release(adopted);
+  END_VM(vm, made, NULL);
+  end_stream(own);
+}
+
+TEST_WITH(ON_CUDA, the_hosts_stream_does_not_wait_for_its_consumers_and_stays_flushed) {
+  fvm_vm *vm = new_vm();
+  fvm_stream *producer = vm_stream(vm, test_device), *consumer = vm_stream(vm, test_device);
+  fvm_tensor *term = new_scalar(producer), *sum = new_scalar(consumer);
+  CUstream native = native_of(producer);
+  host_gate opened = false;
+  CHECK_OK(submit_store(producer, term, 40, 0));
+  CHECK_OK(submit_host_gate(consumer, sum, &opened));
+  for (uint32_t round = 0; round < 20; round++) {
+    CHECK_OK(fvm_stream_synchronize(producer));
+    CHECK_OK(submit_add(consumer, sum, term, 2));
+  }
+  begin_capture(native);
+  opened = true;
+  CHECK_EQ(item(sum), 42);
+  end_capture(native);
+  fvm_stream_release(producer);
+  END_VM(vm, consumer, term, sum);
+}
+
+static struct {
+  fvm_stream *stream;
+  fvm_tensor *term, *sum;
+  uint32_t seen;
+} inner;
+
+static int32_t submit_the_sum(const fvm_op_call *call) {
+  (void)call;
+  return submit_add(inner.stream, inner.sum, inner.term, 2);
+}
+
+TEST_WITH(ON_CUDA, an_op_that_a_callback_of_the_hosts_stream_submits_follows_that_stream_too) {
+  CUstream own = new_stream();
+  uint32_t *word = new_word(0);
+  fvm_vm *vm = new_vm();
+  fvm_stream *adopted = adopt(vm, own);
+  inner.stream = vm_stream(vm, test_device);
+  inner.term = wrap_word(adopted, word), inner.sum = new_scalar(inner.stream);
+  store(own, word, 40, SLOW);
+  CHECK_OK(fvm_submit(adopted, &(fvm_op){sizeof(fvm_op), .run = submit_the_sum}));
+  CHECK_EQ(item(inner.sum), 42);
+  fvm_stream_release(adopted);
+  END_VM(vm, inner.stream, inner.term, inner.sum);
+  end_stream(own);
+}
+
+static void read_the_term(void *unused) { (void)unused, inner.seen = item(inner.term); }
+
+static int32_t read_an_older_wrap(const fvm_op_call *call) {
+  read_the_term(call->args);
+  return 0;
+}
+
+static int32_t copy_an_older_wrap(const fvm_op_call *call) {
+  (void)call;
+  CHECK_OK(fvm_tensor_copy(inner.sum, inner.term));
+  inner.seen = item(inner.sum);
+  return 0;
+}
+
+static int32_t wrap_for_a_helper_thread(const fvm_op_call *call) {
+  fvm_tensor_release(inner.term);
+  inner.term = wrap_word(inner.stream, call->reads[0]->data);
+  join(spawn(read_the_term, NULL));
+  return 0;
+}
+
+TEST_WITH(ON_CUDA | BOTH_STREAM_KINDS, a_second_vm_in_a_callback_sees_the_writes_before_that_op) {
+  int32_t (*const callbacks[])(const fvm_op_call *) = {read_an_older_wrap, copy_an_older_wrap,
+                                                       wrap_for_a_helper_thread};
+  uint32_t *words[] = {new_word(0), new_word_in(PINNED_MEMORY, 0)}, value = 0;
+  fvm_vm *vm = new_vm(), *second_vm = new_vm();
+  fvm_stream *streams[] = {vm_stream(vm, test_device), vm_stream(vm, test_device)};
+  inner.stream = vm_stream(second_vm, test_device), inner.sum = new_scalar(inner.stream);
+  for (size_t w = 0; w < COUNT(words); w++) {
+    fvm_tensor *x = wrap_word(streams[0], words[w]);
+    inner.term = wrap_word(inner.stream, words[w]);
+    for (size_t i = 0; i < COUNT(streams) * COUNT(callbacks); i++) {
+      CHECK_OK(submit_store(streams[i % COUNT(streams)], x, ++value, SLOW));
+      const fvm_op op = {sizeof op, .run = callbacks[i / COUNT(streams)], .reads = &x, .read_count = 1};
+      CHECK_OK(fvm_submit(streams[0], &op));
+      CHECK_OK(fvm_stream_synchronize(streams[0]));
+      CHECK_EQ(inner.seen, value);
+    }
+    fvm_tensor_release(x), fvm_tensor_release(inner.term);
+  }
+  END_VM(second_vm, inner.stream, inner.sum);
+  fvm_stream_release(streams[1]);
+  END_VM(vm, streams[0], NULL);
+}
