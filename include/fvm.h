@@ -482,8 +482,9 @@ const char *fvm_status_name(fvm_status status);
 //     else if (status != FVM_OK) fail(fvm_last_error());
 //
 // It is true for `FVM_ERR_INVALID_ARGUMENT`, `FVM_ERR_UNSUPPORTED`, `FVM_ERR_OUT_OF_MEMORY`, `FVM_ERR_NO_DEVICE`,
-// `FVM_ERR_CAPTURING` and `FVM_ERR_FORKED`. These cover a driver that is too old, a mistyped `FVM_` variable, and a
-// failure to pin memory. A read that meets such a problem after it has enqueued work returns `FVM_ERR_DEVICE` instead.
+// `FVM_ERR_CAPTURING` and `FVM_ERR_FORKED`. These cover a driver that is too old, a bad value in an `FVM_` variable,
+// and a failure to pin memory. A read that meets such a problem after it has enqueued work returns
+// `FVM_ERR_DEVICE` instead.
 //
 // This holds for `fvm_receive`, and for every read that takes a `native_stream`. After `fvm_wait_until`, true means
 // that you can run your own waiting loop. After `fvm_tensor_item` on an adopted stream, your own copy is correct only
@@ -759,7 +760,9 @@ fvm_status fvm_tensor_create(struct fvm_stream *stream,
 // for the op itself or for later ones, so let its work finish before the callback returns. This holds for calls on the
 // callback's own thread, and for any thread's calls on a tensor that the callback's thread wrapped. On CUDA, the
 // callback's calls first wait for its stream. So wrap the memory in the callback, and give helper threads the tensor.
-// A helper's own wrap looks like that of any other reader, and its uses wait for the op until their timeout.
+// A helper's own wrap looks like that of any other reader, and its uses wait for the op until their timeout. If the
+// callback uses memory that its op does not list, and the first VM has a conflicting use of it that is not launched
+// yet, the call gives `FVM_ERR_WOULD_DEADLOCK`.
 //
 // `deleter` may be null. fvm calls it with `context` once the tensor and its views have been released and every use of
 // them has finished. The memory must stay valid until then. If this call fails, it never calls `deleter`.

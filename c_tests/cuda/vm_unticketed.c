@@ -56,6 +56,23 @@ TEST_WITH(ON_CUDA, the_hosts_stream_does_not_wait_for_its_consumers_and_stays_fl
   END_VM(vm, consumer, term, sum);
 }
 
+TEST_WITH(ON_CUDA, a_submit_to_a_worker_waits_for_neither_a_turn_nor_room_on_the_hosts_stream) {
+  fvm_vm *vm = new_vm();
+  fvm_stream *producer, *consumer = vm_stream(vm, test_device);
+  CHECK_OK(fvm_stream_create(vm, test_device, &(fvm_stream_options){sizeof(fvm_stream_options), .queue_capacity = 1},
+                             &producer));
+  fvm_tensor *term = new_scalar(producer), *sum = new_scalar(consumer), *other = new_scalar(producer);
+  host_gate opened = false;
+  CHECK(native_of(producer));
+  CHECK_OK(submit_store(producer, term, 40, 0));
+  CHECK_OK(submit_host_gate(producer, other, &opened));
+  for (int i = 0; i < 300; i++) CHECK_OK(submit_add(consumer, sum, term, 2));
+  CHECK_EQ(item(sum), 42);
+  opened = true;
+  fvm_stream_release(producer);
+  END_VM(vm, consumer, term, sum, other);
+}
+
 static struct {
   fvm_stream *stream;
   fvm_tensor *term, *sum;
@@ -67,7 +84,7 @@ static int32_t submit_the_sum(const fvm_op_call *call) {
   return submit_add(inner.stream, inner.sum, inner.term, 2);
 }
 
-TEST_WITH(ON_CUDA, an_op_that_a_callback_of_the_hosts_stream_submits_follows_that_stream_too) {
+TEST_WITH(ON_CUDA | BOTH_STREAM_KINDS, an_op_that_a_callback_of_the_hosts_stream_submits_follows_that_stream_too) {
   CUstream own = new_stream();
   uint32_t *word = new_word(0);
   fvm_vm *vm = new_vm();
@@ -103,6 +120,13 @@ static int32_t wrap_for_a_helper_thread(const fvm_op_call *call) {
   return 0;
 }
 
+static void check_what_is_seen(fvm_stream *stream, int32_t (*run)(const fvm_op_call *), fvm_tensor *input,
+                               uint32_t value) {
+  CHECK_OK(fvm_submit(stream, &(fvm_op){sizeof(fvm_op), .run = run, .reads = &input, .read_count = input != NULL}));
+  CHECK_OK(fvm_stream_synchronize(stream));
+  CHECK_EQ(inner.seen, value);
+}
+
 TEST_WITH(ON_CUDA | BOTH_STREAM_KINDS, a_second_vm_in_a_callback_sees_the_writes_before_that_op) {
   int32_t (*const callbacks[])(const fvm_op_call *) = {read_an_older_wrap, copy_an_older_wrap,
                                                        wrap_for_a_helper_thread};
@@ -115,13 +139,20 @@ TEST_WITH(ON_CUDA | BOTH_STREAM_KINDS, a_second_vm_in_a_callback_sees_the_writes
     inner.term = wrap_word(inner.stream, words[w]);
     for (size_t i = 0; i < COUNT(streams) * COUNT(callbacks); i++) {
       CHECK_OK(submit_store(streams[i % COUNT(streams)], x, ++value, SLOW));
-      const fvm_op op = {sizeof op, .run = callbacks[i / COUNT(streams)], .reads = &x, .read_count = 1};
-      CHECK_OK(fvm_submit(streams[0], &op));
-      CHECK_OK(fvm_stream_synchronize(streams[0]));
-      CHECK_EQ(inner.seen, value);
+      check_what_is_seen(streams[0], callbacks[i / COUNT(streams)], x, value);
     }
+    // A write that has been launched is waited for even if the op does not list the memory.
+    CHECK_OK(submit_store(streams[1], x, ++value, SLOW));
+    CHECK_OK(fvm_stream_flush(streams[1]));
+    check_what_is_seen(streams[0], read_an_older_wrap, NULL, value);
     fvm_tensor_release(x), fvm_tensor_release(inner.term);
   }
+  // The host has never asked for this tensor's address.
+  fvm_tensor *own = new_scalar(streams[0]);
+  inner.term = NULL;
+  CHECK_OK(submit_store(streams[1], own, ++value, SLOW));
+  check_what_is_seen(streams[0], wrap_for_a_helper_thread, own, value);
+  fvm_tensor_release(own), fvm_tensor_release(inner.term);
   END_VM(second_vm, inner.stream, inner.sum);
   fvm_stream_release(streams[1]);
   END_VM(vm, streams[0], NULL);

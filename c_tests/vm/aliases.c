@@ -236,22 +236,25 @@ VM_TEST_WITH(ON_CPU | BOTH_STREAM_KINDS, an_op_can_run_another_vm_on_its_own_ope
   CHECK_OK(fvm_vm_destroy(other_vm));
 }
 
-static int32_t submit_a_copy_in_another_vm(const fvm_op_call *call) {
-  fvm_tensor **tensors = call->args;
-  return fvm_tensor_copy(tensors[0], tensors[1]);
+static int32_t read_in_another_vm(const fvm_op_call *call) {
+  uint32_t word = UNTOUCHED;
+  const fvm_status status = fvm_tensor_item(*(fvm_tensor **)call->args, U32, NULL, &word);
+  CHECK_EQ(word, status == FVM_OK ? 7 : UNTOUCHED);
+  return status == FVM_OK ? 0 : (fvm_op_fail(call, fvm_last_error()), status);
 }
 
-VM_TEST_WITH(ON_CPU, that_vm_still_waits_for_writes_of_memory_that_the_op_does_not_list) {
+VM_TEST_WITH(ON_CPU, that_vm_is_refused_memory_that_the_op_does_not_list_until_its_write_is_launched) {
   uint32_t *word = new_zeros();
-  fvm_stream *inner = open_other_vm(), *caller = new_stream(CPU, 0);
-  fvm_tensor *tensors[] = {wrap(inner, new_zeros(), 1), wrap(inner, word, 1)};
+  fvm_stream *caller = new_stream(CPU, 0);
+  fvm_tensor *inner = wrap(open_other_vm(), word, 1);
   gate *slow = new_gate();
   RUN(stream, .out = wrap(stream, word, 1), .plus = 7, .gate = slow);
-  CHECK_OK(fvm_submit(caller, OP(.run = submit_a_copy_in_another_vm, .args = tensors, .args_size = sizeof tensors)));
-  CHECK_OK(fvm_stream_synchronize(caller));
-  CHECK_BLOCKED(tensors[0]);
+  CHECK_OK(fvm_submit(caller, OP(.run = read_in_another_vm, .args = &inner, .args_size = sizeof inner)));
+  CHECK_ERROR(fvm_stream_synchronize(caller), FVM_ERR_OP_FAILED, "list the tensor");
   open_gate(slow);
-  CHECK_WORD(tensors[0], 7);
+  CHECK_OK(fvm_stream_synchronize(stream));
+  CHECK_OK(fvm_submit(caller, OP(.run = read_in_another_vm, .args = &inner, .args_size = sizeof inner)));
+  CHECK_OK(fvm_stream_synchronize(caller));
   CHECK_OK(fvm_vm_destroy(other_vm));
 }
 

@@ -84,8 +84,9 @@ pub extern "C" fn fvm_status_name(status: Status) -> *const c_char {
 ///     else if (status != FVM_OK) fail(fvm_last_error());
 ///
 /// It is true for `FVM_ERR_INVALID_ARGUMENT`, `FVM_ERR_UNSUPPORTED`, `FVM_ERR_OUT_OF_MEMORY`, `FVM_ERR_NO_DEVICE`,
-/// `FVM_ERR_CAPTURING` and `FVM_ERR_FORKED`. These cover a driver that is too old, a mistyped `FVM_` variable, and a
-/// failure to pin memory. A read that meets such a problem after it has enqueued work returns `FVM_ERR_DEVICE` instead.
+/// `FVM_ERR_CAPTURING` and `FVM_ERR_FORKED`. These cover a driver that is too old, a bad value in an `FVM_` variable,
+/// and a failure to pin memory. A read that meets such a problem after it has enqueued work returns
+/// `FVM_ERR_DEVICE` instead.
 ///
 /// This holds for `fvm_receive`, and for every read that takes a `native_stream`. After `fvm_wait_until`, true means
 /// that you can run your own waiting loop. After `fvm_tensor_item` on an adopted stream, your own copy is correct only

@@ -73,7 +73,9 @@ pub unsafe extern "C" fn fvm_tensor_create(
 /// for the op itself or for later ones, so let its work finish before the callback returns. This holds for calls on the
 /// callback's own thread, and for any thread's calls on a tensor that the callback's thread wrapped. On CUDA, the
 /// callback's calls first wait for its stream. So wrap the memory in the callback, and give helper threads the tensor.
-/// A helper's own wrap looks like that of any other reader, and its uses wait for the op until their timeout.
+/// A helper's own wrap looks like that of any other reader, and its uses wait for the op until their timeout. If the
+/// callback uses memory that its op does not list, and the first VM has a conflicting use of it that is not launched
+/// yet, the call gives `FVM_ERR_WOULD_DEADLOCK`.
 ///
 /// `deleter` may be null. fvm calls it with `context` once the tensor and its views have been released and every use of
 /// them has finished. The memory must stay valid until then. If this call fails, it never calls `deleter`.

@@ -16,7 +16,6 @@
 
 mod exec {
     pub mod executor;
-    pub mod exposed;
     pub mod nested;
     pub mod op;
     pub mod prefetch;

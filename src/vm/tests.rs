@@ -42,8 +42,7 @@ fn an_op_that_panics_on_a_worker_poisons_its_output_and_the_stream_lives_on() {
         let operands = Operands { reads: &[], writes: &[&view] };
         for (transfer, poison) in [(Transfer::Copy(Path::OnHost), Some(FVM_ERR_INTERNAL)), (Transfer::Nothing, None)] {
             let submission = Submission { name: b"", operands, args: &[], effect: Effect::Overwrites };
-            let ticket =
-                request::submit(&executor, executor.runner, &submission, Body::Builtin(transfer), &[], waiter).unwrap();
+            let ticket = request::submit(&executor, &submission, Body::Builtin(transfer), waiter).unwrap();
             executor.timeline.wait_finished(ticket, waiter).unwrap();
             assert_eq!(storage.check_poison().err().map(|error| error.status()), poison);
         }

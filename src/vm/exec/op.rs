@@ -74,8 +74,6 @@ pub enum Body {
     /// The host's callback. If the op has a `release_args`, its arguments are kept in the graveyard, at this address.
     Callback(Run, Option<*mut c_void>),
     Builtin(Transfer),
-    /// It has no operands and does nothing. Its ticket stands for all that is on the stream before it.
-    Marker,
 }
 
 // SAFETY: kept arguments are this op's alone until it has finished.
@@ -164,11 +162,10 @@ impl Op {
                         args: kept_args.unwrap_or(self.args.as_mut_ptr().cast()),
                     };
                     let lists = &|bytes: &_| views.iter().any(|view| overlap(&view.storage.addresses(), bytes));
-                    let op = Running { vm: timeline.core.id(), stream: timeline.id, native: timeline.native(), lists };
+                    let op = Running { vm: timeline.core.id(), native: timeline.native(), lists };
                     // SAFETY: by the contract above, and a view starts with its description.
                     unsafe { callback::call(op, run, call) }
                 }
-                Body::Marker => Ok(()),
                 // SAFETY: by the contract above.
                 Body::Builtin(transfer) => unsafe { transfer.run(timeline.target(), reads, writes[0], waiter) },
             };

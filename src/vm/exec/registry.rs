@@ -58,11 +58,6 @@ impl Registry {
             .inspect_err(|_| own.into_iter().for_each(|own| unsafe { own.destroy() }))
     }
 
-    /// The executor of a stream that still has a tensor.
-    pub fn executor_of(&self, timeline: &Timeline) -> Result<Arc<Executor>> {
-        Ok(self.executors.ro(&self.core.step()?.key)[&timeline.id].clone())
-    }
-
     /// # Safety
     /// Call once, when nothing can be submitted or freed on it any more, and every ticket has ended.
     pub unsafe fn retire(&self, executor: &Executor) {
@@ -89,7 +84,7 @@ impl Registry {
         finished?;
         let exited = waiter.until(Watch::condition(), |_| self.join_exited().then_some(()));
         exited.map_err(|stop| stop.error("the VM's workers to exit"))?;
-        timelines.try_for_each(|timeline| timeline.fault())
+        timelines.try_for_each(|timeline| timeline.any_fault())
     }
 
     /// Gives up on the ops that have not started. The host may now reuse their memory, and destroy their contexts.

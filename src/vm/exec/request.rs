@@ -4,6 +4,7 @@
 //! the use of every operand and claims a queue cell in one step, under the VM's lock. So an instruction depends only on
 //! instructions that were booked before it, and dependencies cannot form a cycle.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::executor::{Executor, Runner};
@@ -79,7 +80,7 @@ pub fn obstacle_to_caller(timeline: &Timeline, _step: &Step) -> Option<Obstacle>
 /// One instruction's attempts at a booking.
 pub struct Request<'a> {
     operands: Operands<'a>,
-    /// Tickets of other streams that it depends on, besides those of its operands.
+    /// Tickets that it depends on besides those of its operands. They have been launched.
     after: &'a [Ticket],
     /// A caller that launches its own instruction waits for the dependencies before it takes a ticket, so that a
     /// timeout leaves nothing behind. It does that only once, or a busy writer could starve it. It waits for any
@@ -202,28 +203,31 @@ impl Drop for Request<'_> {
 }
 
 /// Waits for room, books an op, and then queues it or runs it. Returns its ticket. After an error, the op will never
-/// run. It also depends on the tickets in `after`, which are of other streams.
+/// run.
 ///
 /// # Safety
-/// The body suits the operands, which belong to the executor's VM. `runner` is a worker only if the executor's is.
+/// The body suits the operands, which are tensors' views.
 #[inline]
-pub unsafe fn submit(
-    executor: &Executor,
-    runner: Runner,
-    submission: &Submission,
-    body: Body,
-    after: &[Ticket],
-    waiter: &mut Waiter,
-) -> Result<u64> {
+pub unsafe fn submit(executor: &Executor, submission: &Submission, body: Body, waiter: &mut Waiter) -> Result<u64> {
     let (timeline, operands) = (&executor.timeline, submission.operands);
-    [operands.reads, operands.writes].into_iter().try_for_each(|views| wait_for_enclosing_ops(views, waiter))?;
-    let enter = || if runner == Runner::Caller { timeline.enter() } else { Ok(None) };
+    let (mut hosts_work, mut last_marked) = (Tickets::new(), None);
+    for view in operands.reads.iter().chain(operands.writes) {
+        view.check_vm(&timeline.core)?;
+        // The host may have launched work that uses the operand, on the stream that it was made on.
+        let home = &view.storage.home;
+        if !Arc::ptr_eq(home, timeline) && home.is_exposed() && last_marked.replace(home.id) != Some(home.id) {
+            home.mark_the_hosts_work()?.iter().for_each(|mark| depend(&mut hosts_work, mark));
+        }
+    }
+    wait_for_enclosing_ops(operands.reads, false, waiter)?;
+    wait_for_enclosing_ops(operands.writes, true, waiter)?;
+    let enter = || if executor.runner == Runner::Caller { timeline.enter() } else { Ok(None) };
     let _current = enter()?;
     let mut request = Request::new(operands);
-    request.after = after;
+    request.after = &hosts_work;
     let booking = loop {
         let mut step = timeline.core.step()?;
-        match request.try_book(executor, &mut step, runner) {
+        match request.try_book(executor, &mut step, executor.runner) {
             Ok(booking) => {
                 executor.tail.rw(&mut step.key).last_op = timeline.submitted();
                 break booking;

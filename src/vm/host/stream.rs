@@ -18,7 +18,6 @@ use crate::exit;
 use crate::read::Access;
 use crate::sync::lock;
 use crate::vm::exec::executor::{Executor, Runner};
-use crate::vm::exec::exposed;
 use crate::vm::exec::op::{Body, Effect, Operands, Submission};
 use crate::vm::exec::registry::Registry;
 use crate::vm::exec::request;
@@ -151,11 +150,11 @@ impl Stream {
         // SAFETY: by the contract above. Kept arguments stay in the graveyard until the op has finished.
         self.submitting(submission.operands.writes, |waiter| unsafe {
             let Some(release) = release_args else {
-                return self.enqueue(submission, Body::Callback(run, None), waiter).map(drop);
+                return request::submit(&self.lanes.home, submission, Body::Callback(run, None), waiter).map(drop);
             };
             let args = Buffer::copy_of(submission.args)?;
             let (address, submission) = (args.data().cast(), Submission { args: &[], ..*submission });
-            let number = self.enqueue(&submission, Body::Callback(run, Some(address)), waiter)?;
+            let number = request::submit(&self.lanes.home, &submission, Body::Callback(run, Some(address)), waiter)?;
             let (needs, deleter) = (
                 smallvec![(Need::Finished, Ticket { on: self.timeline().clone(), number })],
                 Deleter::new(release, address),
@@ -179,23 +178,7 @@ impl Stream {
         let operands = Operands { reads: src.as_slice(), writes: &[dst] };
         let submission = Submission { name: name.as_bytes(), operands, args: &[], effect };
         // SAFETY: by the contract above.
-        unsafe { self.enqueue(&submission, Body::Builtin(transfer), waiter) }.map(drop)
-    }
-
-    /// # Safety
-    /// The body suits the operands, which are tensors' views.
-    #[inline]
-    unsafe fn enqueue(&self, submission: &Submission, body: Body, waiter: &mut Waiter) -> Result<u64> {
-        let mut after = Vec::new();
-        for view in submission.operands.reads.iter().chain(submission.operands.writes) {
-            view.check_vm(&self.vm.core)?;
-            let home = &view.storage.home;
-            if !Arc::ptr_eq(home, self.timeline()) && home.is_exposed() {
-                exposed::add_marker(&self.vm.registry, home, &mut after, waiter)?;
-            }
-        }
-        // SAFETY: by the contract above, and their VM has been checked.
-        unsafe { request::submit(&self.lanes.home, self.lanes.home.runner, submission, body, &after, waiter) }
+        unsafe { request::submit(&self.lanes.home, &submission, Body::Builtin(transfer), waiter) }.map(drop)
     }
 
     /// Waits until all that has been submitted is launched, and returns the last ticket.
@@ -247,7 +230,7 @@ impl Stream {
         // Wait for the reads on the lanes too, so that the deleters of released tensors can run afterwards.
         let mut lanes = self.lanes.iter().map(|lane| &lane.timeline);
         lanes.try_for_each(|lane| lane.wait_finished(lane.submitted(), waiter).and_then(|()| lane.fault()))?;
-        home.fault()
+        home.any_fault()
     }
 
     pub fn release(self: Arc<Self>) {

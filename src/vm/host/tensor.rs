@@ -110,7 +110,7 @@ impl Tensor {
         // same memory.
         tensor.storage.publish_wrapped();
         // A callback may give the tensor to a helper thread, which could not tell what to wait for.
-        wait_for_enclosing_ops(&[&tensor], waiter)?;
+        wait_for_enclosing_ops(&[&tensor], false, waiter)?;
         deleter.into_iter().for_each(|deleter| tensor.storage.set_deleter(deleter));
         Ok(tensor)
     }

@@ -34,16 +34,13 @@ impl Use {
     ///
     /// An op may run a second VM on its own operands while its callback waits, and that VM must not wait for the op in
     /// turn. fvm knows that a call is part of a callback if it is made on the callback's thread, or through a tensor
-    /// that the callback wrapped. `exec/nested.rs` then waits for the uses that came before the op.
+    /// that the callback wrapped. `exec/nested.rs` orders such a call behind the uses that came before the op.
     fn precedes(&self, storage: &Sharer) -> bool {
-        let (vm, stream) = (self.ticket.on.core.id(), self.ticket.on.id);
-        let may_wait_for_the_caller = || {
-            callback::scopes(&storage.bytes)
-                .iter()
-                .chain(&storage.wrapped_in)
-                .any(|scope| scope.may_hold_up(vm, stream))
+        let vm = self.ticket.on.core.id();
+        let is_part_of_callback = || {
+            callback::is_running_for(vm) || storage.wrapped_in.iter().any(|scope| scope.vm == vm && scope.is_running())
         };
-        overlap(&self.bytes, &storage.bytes) && (vm == storage.vm || !may_wait_for_the_caller())
+        overlap(&self.bytes, &storage.bytes) && (vm == storage.vm || !is_part_of_callback())
     }
 }
 
@@ -94,6 +91,13 @@ impl SharedUses {
         let key = step.shared_key();
         let conflicts = move |earlier: &&Use| (is_write || earlier.is_write) && earlier.precedes(storage);
         self.current().ro(key).iter().filter(conflicts).map(|earlier| &earlier.ticket)
+    }
+
+    /// Like [`Self::before`], but with the uses that a call inside a callback passes over.
+    pub fn conflicts(&self, step: &Step, storage: &Sharer, is_write: bool) -> Vec<Ticket> {
+        let key = step.shared_key();
+        let conflicts = |other: &&Use| (is_write || other.is_write) && overlap(&other.bytes, &storage.bytes);
+        self.current().ro(key).iter().filter(conflicts).map(|other| other.ticket.clone()).collect()
     }
 
     /// Records an instruction that waits for all the tickets that [`Self::before`] gave. A write then replaces the uses

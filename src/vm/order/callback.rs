@@ -56,8 +56,6 @@ pub type VmId = usize;
 /// The op that a callback belongs to.
 pub struct Running<'a> {
     pub vm: VmId,
-    /// The id of its stream's timeline.
-    pub stream: u64,
     pub native: Option<&'a cuda::Stream>,
     /// Whether one of its operands overlaps these addresses.
     pub lists: &'a dyn Fn(&Range<usize>) -> bool,
@@ -73,12 +71,10 @@ struct Frame<'a> {
     alive: OnceCell<Arc<()>>,
 }
 
-/// One run of a callback, as it concerns some memory. Any thread can ask about it.
+/// One run of a callback, which any thread can ask about.
 #[derive(Clone)]
 pub struct Scope {
-    vm: VmId,
-    stream: u64,
-    lists_the_memory: bool,
+    pub vm: VmId,
     alive: Weak<()>,
 }
 
@@ -88,38 +84,31 @@ impl Scope {
     }
 
     pub fn is(&self, other: &Self) -> bool {
-        self.alive.ptr_eq(&other.alive) && self.lists_the_memory == other.lists_the_memory
-    }
-
-    /// Whether a use of the memory on this stream of this VM may be the callback's own op, or be waiting for that op.
-    pub fn may_hold_up(&self, vm: VmId, stream: u64) -> bool {
-        self.vm == vm && (self.lists_the_memory || self.stream == stream) && self.is_running()
+        self.alive.ptr_eq(&other.alive)
     }
 }
 
-/// The callbacks that are running on this thread, as they concern the memory at `addresses`.
-pub fn scopes(addresses: &Range<usize>) -> Vec<Scope> {
-    collect(|Frame { op, alive, .. }| {
-        let alive = Arc::downgrade(alive.get_or_init(Arc::default));
-        Some(Scope { vm: op.vm, stream: op.stream, lists_the_memory: (op.lists)(addresses), alive })
-    })
+/// The callbacks that are running on this thread.
+pub fn scopes() -> Vec<Scope> {
+    let mut scopes = Vec::new();
+    find_frame(|frame| {
+        scopes.push(Scope { vm: frame.op.vm, alive: Arc::downgrade(frame.alive.get_or_init(Arc::default)) });
+        None::<()>
+    });
+    scopes
 }
 
-/// The CUDA streams of this thread's callbacks, other than those of `vm`.
-pub fn native_streams_outside(vm: VmId) -> Vec<cuda::Stream> {
-    collect(|frame| frame.op.native.copied().filter(|_| frame.op.vm != vm))
+/// The VM and the CUDA stream of each callback on this thread whose op has an operand at `addresses`.
+pub fn ops_that_list(addresses: &Range<usize>) -> Vec<(VmId, Option<cuda::Stream>)> {
+    let mut ops = Vec::new();
+    find_frame(|Frame { op, .. }| {
+        ops.extend((op.lists)(addresses).then(|| (op.vm, op.native.copied())));
+        None::<()>
+    });
+    ops
 }
 
 thread_local!(static INNERMOST: Cell<*const Frame<'static>> = const { Cell::new(ptr::null()) });
-
-fn collect<T>(mut pick: impl FnMut(&Frame) -> Option<T>) -> Vec<T> {
-    let mut picked = Vec::new();
-    find_frame(|frame| {
-        picked.extend(pick(frame));
-        None::<()>
-    });
-    picked
-}
 
 fn find_frame<T>(visit: impl FnMut(&Frame) -> Option<T>) -> Option<T> {
     // SAFETY: each frame is on this thread's stack, below the caller, until `call` unlinks it.
@@ -133,10 +122,6 @@ pub fn is_running() -> bool {
 #[inline]
 pub fn is_running_for(vm: VmId) -> bool {
     find_frame(|frame| (frame.op.vm == vm).then_some(())).is_some()
-}
-
-pub fn is_running_on(stream: u64) -> bool {
-    find_frame(|frame| (frame.op.stream == stream).then_some(())).is_some()
 }
 
 /// Implements `fvm_op_fail`. If `call` is not running on this thread, it is ignored and never dereferenced.

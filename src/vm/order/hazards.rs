@@ -52,10 +52,6 @@ impl Uses {
         self.record.ro(&step.key).all()
     }
 
-    pub fn is_shared(&self, step: &Step) -> bool {
-        self.record.ro(&step.key).alias.is_some()
-    }
-
     /// Visits the writes that a read must wait for. There are several only if the memory has other storages too.
     #[inline]
     pub fn before_read<'a>(&'a self, step: &'a Step, mut visit: impl FnMut(&'a Ticket)) {
@@ -70,6 +66,12 @@ impl Uses {
         let record = self.record.ro(&step.key);
         record.all().for_each(&mut visit);
         record.alias.iter().for_each(|alias| alias.before(step, true, &mut visit));
+    }
+
+    /// The uses in any VM that a read conflicts with, or a write. There are none unless the memory has other storages.
+    pub fn shared_conflicts(&self, step: &Step, is_write: bool) -> Vec<Ticket> {
+        let alias = self.record.ro(&step.key).alias.as_ref();
+        alias.map_or(Vec::new(), |alias| alias.shared.conflicts(step, &alias.storage, is_write))
     }
 
     /// One of the writes that a read must wait for, unless all are known to have finished.

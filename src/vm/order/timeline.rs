@@ -6,7 +6,7 @@
 use std::fmt::Write;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
@@ -52,6 +52,8 @@ pub struct Timeline {
     pub failure: Mutex<Option<Error>>,
     /// See [`Self::is_exposed`].
     exposed: AtomicBool,
+    /// The timeline of [`Self::mark_the_hosts_work`], and a lock that keeps its events in the order of their tickets.
+    hosts_work: OnceLock<(Arc<Timeline>, Mutex<()>)>,
     /// The last ticket that was submitted during a capture which the host began after a flush, as it should. The worker
     /// waits for such a capture without a limit.
     pub awaits_capture: AtomicU64,
@@ -126,6 +128,7 @@ impl Timeline {
             launched,
             failure,
             exposed: (access == Access::Shared).into(),
+            hosts_work: OnceLock::new(),
             awaits_capture,
             captured_since,
             orphan,
@@ -158,6 +161,27 @@ impl Timeline {
             self.exposed.store(true, Relaxed);
             self.mark_launched(self.launched.get());
         }
+    }
+
+    /// Records an event behind all that is on an exposed stream now, and returns a launched ticket for it. The ticket is
+    /// on a second timeline of the same native stream, so it needs no turn here and no room in the queue. There is none
+    /// during a graph capture, where the event would become part of the graph.
+    ///
+    /// The caller must hold a tensor of this stream, which keeps the host from destroying an adopted one.
+    #[cold]
+    pub fn mark_the_hosts_work(&self) -> Result<Option<Ticket>> {
+        let _current = match self.enter() {
+            Err(error) if error.status() == FVM_ERR_CAPTURING => return Ok(None),
+            entered => entered?,
+        };
+        let second = || Self::new(&self.core, self.name, self.native().copied(), Access::Shared);
+        let (on, marking) = self.hosts_work.get_or_init(|| (second().into(), Mutex::default()));
+        let _alone = lock(marking);
+        let number = on.submitted.fetch_add(1, Relaxed) + 1;
+        on.note_start(number, Some(&Name::new(b"the host's own work")), 0..0, &[]);
+        on.events.iter().try_for_each(|events| events.marks.record(&events.native, number))?;
+        on.launched.advance(number);
+        Ok(Some(Ticket { on: on.clone(), number }))
     }
 
     /// Makes sure that a launched ticket has an event behind it. On an adopted stream, every ticket got its event
@@ -203,6 +227,11 @@ impl Timeline {
     #[inline]
     pub fn fault(&self) -> Result<()> {
         self.events.as_ref().map_or(Ok(()), Events::fault)
+    }
+
+    /// Like [`Self::fault`], but it includes a fault that was met in asking about the host's work.
+    pub fn any_fault(&self) -> Result<()> {
+        self.fault().and(self.hosts_work.get().map_or(Ok(()), |(hosts_work, _)| hosts_work.fault()))
     }
 
     pub fn note_failure(&self, error: Error) {

@@ -117,7 +117,7 @@ pub unsafe fn value(lanes: &Lanes, view: &View, waiter: &mut Waiter) -> Result<S
     // If the host has the native stream, it may have launched a write that has no ticket, so a plain load could be
     // stale.
     if view.is_on_host() && !lanes.home.timeline.is_exposed() {
-        wait_for_enclosing_ops(&[view], waiter)?;
+        wait_for_enclosing_ops(&[view], false, waiter)?;
         // SAFETY: by the contract above.
         let mut loaded = unsafe { load(view)? };
         // Wait only once, since a busy writer could keep the value unfinished for ever. After that the read takes a

@@ -52,7 +52,7 @@ impl Lanes {
     /// Books a read of views that were made on the home stream, and returns the stream that it was booked on.
     #[inline]
     pub fn book(&self, views: &[&View], kind: ReadKind, waiter: &mut Waiter) -> Result<(&Arc<Timeline>, Booking<'_>)> {
-        wait_for_enclosing_ops(views, waiter)?;
+        wait_for_enclosing_ops(views, false, waiter)?;
         let mut request = Request::new(Operands { reads: views, writes: &[] });
         // Two rounds are enough to wait for a write's launch and then for its end. More would let a busy writer starve
         // the read.
