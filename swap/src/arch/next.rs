@@ -22,8 +22,8 @@ impl Next {
     }
 
     /// Call this once its table has been filled in.
-    pub fn if_absent_use(&self, address: usize) {
-        let _ = self.address.compare_exchange(0, address, Relaxed, Relaxed);
+    pub fn set(&self, address: usize) {
+        self.address.store(address, Relaxed);
     }
 }
 

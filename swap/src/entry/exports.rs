@@ -3,15 +3,15 @@
 //!
 //! Each jumps on to the next definition, which is another preloaded library's or libc's. `dlsym` first looks at the
 //! name, and the two that start a thread note whose it is. The others are here only for lazy syncs, and do nothing but
-//! jump unless a sync is owed.
+//! jump until a sync has been put off.
 
 use std::ffi::{CStr, c_char, c_int};
 
 use super::lookup;
 use crate::arch::{self, Exit, Frame, Next, Table, dlsym_filter, libc_override, return_text};
 use crate::company::{self, IS_ALONE};
-use crate::lazy::{self, IS_OWED, Occasion};
-use crate::loader::Handle;
+use crate::lazy::{self, IS_MASK_KNOWN, IS_OWED, Occasion};
+use crate::loader::{self, Handle};
 
 extern "C" fn look_up(frame: &Frame, next: &Next) -> Exit {
     lazy::before_libc(Occasion::NewCode, frame.return_address);
@@ -28,6 +28,10 @@ fn pay(occasion: Occasion, frame: &Frame, next: &Next) -> Exit {
 
 extern "C" fn before_a_clock(frame: &Frame, next: &Next) -> Exit {
     pay(Occasion::Clock, frame, next)
+}
+
+extern "C" fn before_a_mask(frame: &Frame, next: &Next) -> Exit {
+    pay(Occasion::NewMask, frame, next)
 }
 
 extern "C" fn before_an_exit(frame: &Frame, next: &Next) -> Exit {
@@ -83,6 +87,8 @@ overrides! {
     before_a_c11_thread if IS_ALONE, "" => thrd_create;
     // A program's own timers stay true.
     before_a_clock if IS_OWED, "" => clock_gettime gettimeofday clock time times timespec_get getrusage ftime;
+    // A signal that the program blocks must not look like a running handler.
+    before_a_mask if IS_MASK_KNOWN, "" => sigprocmask pthread_sigmask;
     // A fault must not be lost with the process.
     before_an_exit if IS_OWED, "" => exit _exit _Exit quick_exit;
     before_an_exec if IS_OWED, "" => execl execle execlp execv execve execveat execvp execvpe fexecve;
@@ -95,7 +101,10 @@ extern "C" fn find_every_next() {
     if NEXT.rows[0].address() == 0 {
         arch::fill_in(&NEXT);
     }
-    NEXT.rows[Row::execveat as usize].if_absent_use(not_implemented as *const () as usize);
+    // SAFETY: the scope is a constant of `dlsym`'s.
+    if unsafe { loader::function::<usize>(libc::RTLD_NEXT, c"execveat") }.is_none() {
+        NEXT.rows[Row::execveat as usize].set(not_implemented as *const () as usize);
+    }
 }
 
 /// glibc has `execveat` from 2.34 on. Under an older one, a program that looks for that function still finds the swap's.

@@ -21,6 +21,8 @@ pub enum Occasion {
     Clock,
     /// A library's constructors, `dlsym`, `fork` or a new thread, which may reach the driver or a clock unseen.
     NewCode,
+    /// The program changes which signals the thread blocks.
+    NewMask,
     /// The process ends with this status, or is replaced by `exec`, which counts as 0.
     Exit(c_int),
 }
@@ -57,6 +59,7 @@ pub fn start(worker: &Thread, account: Account) {
     extern "C" fn at_exit(status: c_int, _: *mut c_void) {
         before(Occasion::Exit(status), 0);
     }
+    signals::note_the_mask();
     WATCH.get_or_init(|| {
         // SAFETY: `-z nodelete` keeps the handlers mapped. CUDA has registered its own by now, so they run later.
         unsafe {
@@ -87,13 +90,17 @@ impl Watch {
     fn settle(&self, thread: &Thread, occasion: Occasion) {
         match (occasion, thread.id() == self.worker) {
             // The program is alone, so this is a library's thread, or a signal's handler that runs on one.
-            (Occasion::Clock, false) => {}
+            (Occasion::Clock | Occasion::NewMask, false) => {}
             _ if self.process != std::process::id() || self.has_given_up.load(Relaxed) => {}
             // The process fails in any case, and may be giving up on a kernel that never ends.
             (Occasion::Exit(status), _) if status & 0xff != 0 => self.has_given_up.store(true, Relaxed),
             (Occasion::Exit(_), false) => self.has_given_up.store(!debt::glance(), Relaxed),
 
             (_, true) if signals::is_in_a_handler() => {}
+            (Occasion::NewMask, true) => {
+                (self.account.pay)(thread);
+                signals::IS_MASK_KNOWN.store(false, Relaxed);
+            }
             (Occasion::Exit(_), true) => (self.account.stop)(thread),
             _ => _ = (self.account.pay)(thread),
         }

@@ -48,13 +48,8 @@ GIVING_UP(a_signal_handler_reads_a_clock_and_ends_the_process, 0, {
   signal(SIGTERM, [](int) { _exit(time(nullptr) == 0); });
   raise(SIGTERM);
 })
-GIVING_UP(so_does_one_on_a_stack_of_its_own, 0, {
-  static char room[1 << 16];
-  const stack_t stack = {room, 0, sizeof room};
-  struct sigaction action = {};
-  action.sa_handler = [](int) { _exit(time(nullptr) == 0); };
-  action.sa_flags = SA_ONSTACK;
-  CHECK(sigaltstack(&stack, nullptr) == 0 && sigaction(SIGTERM, &action, nullptr) == 0);
+GIVING_UP(so_does_one_that_first_blocks_another_signal, 0, {
+  signal(SIGTERM, [](int) { block_a_handled_signal(), _exit(time(nullptr) == 0); });
   raise(SIGTERM);
 })
 
