@@ -50,7 +50,7 @@ need_cmake() {
 configure() {
   need_cmake
   cmake -S "$root" -B "$1" --log-level=WARNING "-DFVM_PREBUILT_LIBRARY=$FVM_PREBUILT_LIBRARY" \
-    "-DFVM_CARGO_TARGET_DIR=$target" "${@:2}" >&2
+    "-DFVM_CARGO_TARGET_DIR=$target" -DFVM_BUILD_PROGRAMS=ON "${@:2}" >&2
 }
 
 # build_and_run FOLDER TARGET [ARGUMENT]... leaves standard output to the program.

@@ -256,6 +256,7 @@ def test_what_if_is_understood_as_people_type_it(jobs, option):
         (["--report-for=0"], "a number of seconds"),
         (["--reprot"], "Did you mean --report?"),
         (["--epochs", "3"], "after the program's name"),
+        (["--lazy-syncs"], "an option of `fvm run`"),
     ],
     ids=str,
 )

@@ -78,22 +78,20 @@ pub const REPORT: Variable<bool> = switch("FVM_REPORT");
 /// Python reads this one, in `_fvm_startup.py`, before any library is loaded. It is here to be checked.
 pub const TORCH: Variable<bool> = switch("FVM_TORCH");
 
-/// Returns each variable of this process that has a bad value. A new variable must be added to this list.
-pub fn bad_values() -> impl Iterator<Item = BadValue> {
+/// Returns the name of each variable, with its value in this process if that is bad. A new variable must be added here.
+pub fn check_all() -> [(&'static str, Option<BadValue>); 10] {
     [
-        WAIT.get().err(),
-        ROUTE.get().err(),
-        TRANSPORT.get().err(),
-        TIMEOUT.get().err(),
-        WORKER_ONLINE.get().err(),
-        UPLOADS.get().err(),
-        SWAP.get().err(),
-        LAZY_SYNCS.get().err(),
-        REPORT.get().err(),
-        TORCH.get().err(),
+        WAIT.check(),
+        ROUTE.check(),
+        TRANSPORT.check(),
+        TIMEOUT.check(),
+        WORKER_ONLINE.check(),
+        UPLOADS.check(),
+        SWAP.check(),
+        LAZY_SYNCS.check(),
+        REPORT.check(),
+        TORCH.check(),
     ]
-    .into_iter()
-    .flatten()
 }
 
 /// An environment variable whose value is a `T`.
@@ -112,6 +110,10 @@ impl<T> Variable<T> {
     /// Reads the variable from the environment. One that is unset or empty gives `None`.
     pub fn get(&self) -> Result<Option<T>, BadValue> {
         self.parse(&std::env::var_os(self.name).unwrap_or_default().to_string_lossy())
+    }
+
+    fn check(&self) -> (&'static str, Option<BadValue>) {
+        (self.name, self.get().err())
     }
 
     fn parse(&self, value: &str) -> Result<Option<T>, BadValue> {

@@ -66,8 +66,10 @@ pub fn checked_file(name: &Path) -> io::Result<PathBuf> {
     if name.extension().is_some_and(|extension| extension == "py") || name.as_os_str().as_bytes().ends_with(b"/") {
         return Err(io::Error::other("it is named like a program or a folder, and not like FILE.json"));
     }
-    // `--report-file ./solver input` must not replace the program.
-    if fs::metadata(&path).is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0)
+    // `--report-file ./solver input` must not replace the program, and `--report-file python x.py` lacks its file.
+    let is_a_program = |path: &Path| fs::metadata(path).is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0);
+    let folders = env::var_os("PATH").filter(|_| !name.as_os_str().as_bytes().contains(&b'/')).unwrap_or_default();
+    if (is_a_program(&path) || env::split_paths(&folders).any(|folder| is_a_program(&folder.join(name))))
         && !name.to_string_lossy().ends_with(".json")
         && !path.starts_with("/dev")
     {

@@ -58,6 +58,8 @@ def spelled_right(word: str) -> list[str]:
         return [word]
     option = _OPTIONS.get(re.sub("[-_]", "", name.lower()))
     if not option:
+        if name == "--lazy-syncs":
+            sys.exit("fvm: --lazy-syncs is an option of `fvm run`, and PyTorch cannot gain from it.")
         close = difflib.get_close_matches(name, _OPTIONS.values(), n=1, cutoff=0.7)
         advice = f"Did you mean {close[0]}?" if close else "The program's own options go after the program's name."
         sys.exit(f"fvm: there is no option {name!r}. {advice}")

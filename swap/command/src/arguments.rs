@@ -60,7 +60,11 @@ fn parse_run(mut parser: Parser) -> Result<Request, Failure> {
             Some(Value(program)) => {
                 return Ok(Request::Run(Run { options, program, arguments: parser.raw_args()?.collect() }));
             }
-            Some(option) => return Err(option.unexpected().into()),
+            // The only options of one letter are above, so this is a word with one hyphen, as in `-report`.
+            Some(Short(first)) => match parser.optional_value() {
+                Some(rest) => options.take(format!("{first}{}", rest.display()), &mut parser)?,
+                None => return Err(Short(first).unexpected().into()),
+            },
             None => return Err(misuse("no program was given")),
         }
     }

@@ -20,12 +20,23 @@ pub fn prepare(options: &Options) -> Result<(), Failure> {
         set(fvm_common::settings::REPORT.name, "1");
         set(fvm_common::settings::report::JOB, job.value());
     }
-    // The swap itself could only warn, perhaps long after the start.
-    if let Some(bad) = fvm_common::settings::bad_values().next() {
-        return Err(Failure::own(bad.to_string()));
-    }
+    check_variables()?;
     preload(&library::find()?)?;
     let_address_sanitizer_start();
+    Ok(())
+}
+
+/// The swap itself could only warn of a bad value, perhaps long after the start. Other tools use the prefix `FVM_` too,
+/// so an unknown name is refused only if it is one slip away from a known one.
+fn check_variables() -> Result<(), Failure> {
+    for (name, bad) in fvm_common::settings::check_all() {
+        let is_a_slip = |typed: &String| typed.starts_with("FVM_") && strsim::damerau_levenshtein(typed, name) == 1;
+        if let Some(bad) = bad {
+            return Err(Failure::own(bad.to_string()));
+        } else if let Some(typed) = env::vars_os().flat_map(|(typed, _)| typed.into_string()).find(is_a_slip) {
+            return Err(Failure::own(format!("there is no variable {typed:?}. Did you mean {name}?")));
+        }
+    }
     Ok(())
 }
 

@@ -179,6 +179,10 @@ test_a_mistake_on_the_command_line_gives_125() {
   fails 125 '"./solver" is not a command' "$fvm" ./solver
   fails 125 "'--lazy-sync'. Did you mean --lazy-syncs?" "$fvm" run --lazy-sync true
   fails 125 "Did you mean --report-file?" "$fvm" run --reprot-file out.json true
+  fails 125 "Did you mean --report?" "$fvm" run -reprot true
+  fails 125 "'-q'" "$fvm" run -q true
+  equal 1 "$("$fvm" run -lazy-syncs printenv FVM_LAZY_SYNCS)"
+  fails 125 '"env" cannot be written: it is a program' "$fvm" run --report-file env true
   fails 125 "'--quiet'. Type \`fvm run [" "$fvm" run --quiet true
   fails 125 "'--lazy-syncs': \"0\"" "$fvm" run --lazy-syncs=0 true
   fails 125 "'--lazy-syncs' before \`run\`" "$fvm" --lazy-syncs run true
@@ -190,6 +194,12 @@ test_a_bad_value_in_any_variable_gives_125() {
     fails 125 "$name is \"maybe\": use " env "$name=maybe" "$fvm" run echo ran
   done
   FVM_SWAP=" Off" FVM_LAZY_SYNCS=yes FVM_WAIT=SPIN FVM_ROUTE='' "$fvm" run true
+}
+
+test_a_slip_in_a_variables_name_gives_125_and_other_names_pass() {
+  fails 125 '"FVM_LAZY_SYNC". Did you mean FVM_LAZY_SYNCS?' env FVM_LAZY_SYNC=1 "$fvm" run true
+  fails 125 "Did you mean FVM_WAIT?" env FVM_WIAT=spin "$fvm" run true
+  FVM_HOME=/ JVM_SWAP=1 "$fvm" run true
 }
 
 test_help_and_version() {

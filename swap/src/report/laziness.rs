@@ -64,7 +64,7 @@ pub fn explain<'a>(
         return Vec::from_iter(why.filter(|_| loop_syncs).map(|why| format!("lazy syncs {outcome} because {why}")));
     }
     let outcome = if put_off == 0 { "never started" } else { "ended" };
-    let why = why.or((put_off == 0).then(|| "the program made no long run of short syncs.".into()));
+    let why = why.or((put_off == 0).then(|| "fvm saw no long run of short syncs.".into()));
     let mut lines = vec![format!("lazy syncs put off {put_off} of {syncs} syncs.")];
     lines.extend(why.map(|why| format!("lazy syncs {outcome} because {why}")));
     lines
