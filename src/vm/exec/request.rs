@@ -4,7 +4,6 @@
 //! the use of every operand and claims a queue cell in one step, under the VM's lock. So an instruction depends only on
 //! instructions that were booked before it, and dependencies cannot form a cycle.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::executor::{Executor, Runner};
@@ -14,6 +13,8 @@ use super::queue::Claim;
 use super::turn::{Turn, wait_for_turn};
 use super::worker::{Instruction, Work};
 use crate::error::Result;
+use crate::vm::memory::view::View;
+use crate::vm::order::callback;
 use crate::vm::order::core::Step;
 use crate::vm::order::hazards::depend;
 use crate::vm::order::timeline::{Ticket, Tickets, Timeline};
@@ -202,6 +203,27 @@ impl Drop for Request<'_> {
     }
 }
 
+/// Whether the host may have launched work that uses `view`, on a stream other than `consumer`.
+#[inline]
+fn is_the_hosts_too(view: &View, consumer: &Timeline) -> bool {
+    !std::ptr::eq(&*view.storage.home, consumer) && view.storage.home.is_exposed()
+}
+
+/// Waits for the ops whose callbacks are making this call, and returns tickets for the host's own work on the operands.
+#[cold]
+fn follow_unticketed_work(consumer: &Timeline, operands: Operands, waiter: &mut Waiter) -> Result<Tickets> {
+    wait_for_enclosing_ops(operands.reads, false, waiter)?;
+    wait_for_enclosing_ops(operands.writes, true, waiter)?;
+    let (mut marks, mut last_marked) = (Tickets::new(), None);
+    for view in operands.reads.iter().chain(operands.writes).filter(|view| is_the_hosts_too(view, consumer)) {
+        let home = &view.storage.home;
+        if last_marked.replace(home.id) != Some(home.id) {
+            home.mark_the_hosts_work()?.iter().for_each(|mark| depend(&mut marks, mark));
+        }
+    }
+    Ok(marks)
+}
+
 /// Waits for room, books an op, and then queues it or runs it. Returns its ticket. After an error, the op will never
 /// run.
 ///
@@ -210,21 +232,21 @@ impl Drop for Request<'_> {
 #[inline]
 pub unsafe fn submit(executor: &Executor, submission: &Submission, body: Body, waiter: &mut Waiter) -> Result<u64> {
     let (timeline, operands) = (&executor.timeline, submission.operands);
-    let (mut hosts_work, mut last_marked) = (Tickets::new(), None);
-    for view in operands.reads.iter().chain(operands.writes) {
-        view.check_vm(&timeline.core)?;
-        // The host may have launched work that uses the operand, on the stream that it was made on.
-        let home = &view.storage.home;
-        if !Arc::ptr_eq(home, timeline) && home.is_exposed() && last_marked.replace(home.id) != Some(home.id) {
-            home.mark_the_hosts_work()?.iter().for_each(|mark| depend(&mut hosts_work, mark));
+    let mut has_unticketed_work = callback::is_running();
+    for views in [operands.reads, operands.writes] {
+        for view in views {
+            view.check_vm(&timeline.core)?;
+            has_unticketed_work |= is_the_hosts_too(view, timeline);
         }
     }
-    wait_for_enclosing_ops(operands.reads, false, waiter)?;
-    wait_for_enclosing_ops(operands.writes, true, waiter)?;
+    let hosts_work;
+    let mut request = Request::new(operands);
+    if has_unticketed_work {
+        hosts_work = follow_unticketed_work(timeline, operands, waiter)?;
+        request.after = &hosts_work;
+    }
     let enter = || if executor.runner == Runner::Caller { timeline.enter() } else { Ok(None) };
     let _current = enter()?;
-    let mut request = Request::new(operands);
-    request.after = &hosts_work;
     let booking = loop {
         let mut step = timeline.core.step()?;
         match request.try_book(executor, &mut step, executor.runner) {
