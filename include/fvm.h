@@ -758,7 +758,7 @@ fvm_status fvm_tensor_create(struct fvm_stream *stream,
 //
 // An op's callback may use a second VM on the op's tensors. That VM then waits for what came before the op, but not
 // for the op itself or for later ones, so let its work finish before the callback returns. This holds for calls on the
-// callback's own thread, and for any thread's calls on a tensor that the callback's thread wrapped. On CUDA, the
+// callback's own thread, and for any thread's calls on an operand that the callback's thread wrapped. On CUDA, the
 // callback's calls first wait for its stream. So wrap the memory in the callback, and give helper threads the tensor.
 // A helper's own wrap looks like that of any other reader, and its uses wait for the op until their timeout. If the
 // callback uses memory that its op does not list, and the first VM has a conflicting use of it that is not launched
@@ -856,7 +856,7 @@ void fvm_tensor_release(struct fvm_tensor *tensor);
 //
 // After its first rounds, a loop of ops allocates no memory if each op has at most 8 tensors, at most 64 bytes of
 // arguments and no `release_args`, each op depends on at most two other streams, and each tensor is used on at most
-// two streams.
+// two streams. A stream that was adopted, or whose handle was taken, counts twice as one that an op depends on.
 fvm_status fvm_submit(struct fvm_stream *stream, const struct fvm_op *op);
 
 // Records why the running op failed. Call it only in that op's callback. It copies `message` and returns -1, so a

@@ -73,6 +73,25 @@ TEST_WITH(ON_CUDA, a_submit_to_a_worker_waits_for_neither_a_turn_nor_room_on_the
   END_VM(vm, consumer, term, sum, other);
 }
 
+TEST_WITH(ON_CUDA, a_timeout_behind_the_hosts_stream_names_the_op_that_is_stuck_there) {
+  fvm_vm *vm = new_vm();
+  fvm_stream *producer = vm_stream(vm, test_device), *consumer = vm_stream(vm, test_device);
+  fvm_tensor *term = new_scalar(producer), *sum = new_scalar(consumer);
+  CHECK(native_of(producer));
+  CHECK_OK(submit_store(producer, term, 40, 0));
+  CHECK_OK(submit_add(consumer, sum, term, 2));
+  CHECK_OK(fvm_stream_synchronize(consumer));
+  gate closed = submit_oldest_gate(producer);
+  CHECK_OK(submit_add(consumer, sum, term, 3));
+  CHECK_OK(fvm_stream_flush(consumer));
+  const fvm_read_options *briefly = OPTIONS(.timeout_ns = 20 * MILLISECOND);
+  CHECK_ERROR(fvm_tensor_item(sum, WORD, briefly, &(uint32_t){0}), FVM_ERR_TIMEOUT, "op 'gate'");
+  open_gate(closed);
+  CHECK_EQ(item(sum), 43);
+  fvm_stream_release(producer);
+  END_VM(vm, consumer, term, sum);
+}
+
 static struct {
   fvm_stream *stream;
   fvm_tensor *term, *sum;

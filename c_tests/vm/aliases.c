@@ -258,6 +258,45 @@ VM_TEST_WITH(ON_CPU, that_vm_is_refused_memory_that_the_op_does_not_list_until_i
   CHECK_OK(fvm_vm_destroy(other_vm));
 }
 
+VM_TEST_WITH(ON_CPU, listing_one_part_of_that_memory_does_not_excuse_the_rest) {
+  uint32_t *words = new_zeros();
+  fvm_stream *caller = new_stream(CPU, 0);
+  fvm_tensor *inner = new_element(wrap(open_other_vm(), words, 2), 1), *listed = wrap(caller, words, 1);
+  gate *slow = new_gate();
+  RUN(stream, .out = wrap(stream, words + 1, 1), .plus = 7, .gate = slow);
+  CHECK_OK(fvm_submit(caller, OP(.run = read_in_another_vm, .reads = &listed, .read_count = 1, .args = &inner,
+                                 .args_size = sizeof inner)));
+  CHECK_ERROR(fvm_stream_synchronize(caller), FVM_ERR_OP_FAILED, "list the tensor");
+  open_gate(slow);
+  CHECK_OK(fvm_vm_destroy(other_vm));
+}
+
+static fvm_tensor *wrapped_in_callback;
+
+static void fill_with_nine(void *tensor) { CHECK_OK(fvm_tensor_fill(tensor, &(uint32_t){9}, 4)); }
+
+static int32_t have_a_helper_fill(const fvm_op_call *call) {
+  void **args = call->args;
+  join(spawn(fill_with_nine, wrapped_in_callback = wrap(args[0], args[1], 1)));
+  return 0;
+}
+
+VM_TEST_WITH(ON_CPU, a_helpers_write_of_memory_that_the_op_does_not_list_waits_for_an_earlier_read) {
+  uint32_t *word = new_zeros();
+  void *args[] = {open_other_vm(), word};
+  fvm_stream *caller = new_stream(CPU, 0);
+  fvm_tensor *seen = ready_word(stream, 1);
+  gate *slow = new_gate();
+  RUN(stream, .out = seen, .a = wrap(stream, word, 1), .gate = slow);
+  CHECK_OK(fvm_submit(caller, OP(.run = have_a_helper_fill, .args = args, .args_size = sizeof args)));
+  CHECK_OK(fvm_stream_synchronize(caller));
+  CHECK_BLOCKED(wrapped_in_callback);
+  open_gate(slow);
+  CHECK_WORD(seen, 0);
+  CHECK_WORD(wrapped_in_callback, 9);
+  CHECK_OK(fvm_vm_destroy(other_vm));
+}
+
 static fvm_stream *inner_streams[2];
 static int depth;
 static int32_t delegate(const fvm_op_call *call);

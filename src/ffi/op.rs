@@ -58,7 +58,7 @@ pub struct fvm_op {
 ///
 /// After its first rounds, a loop of ops allocates no memory if each op has at most 8 tensors, at most 64 bytes of
 /// arguments and no `release_args`, each op depends on at most two other streams, and each tensor is used on at most
-/// two streams.
+/// two streams. A stream that was adopted, or whose handle was taken, counts twice as one that an op depends on.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fvm_submit(stream: *mut fvm_stream, op: *const fvm_op) -> Status {
     // SAFETY: the header's contract, and a tensor's handle is a `Tensor`.

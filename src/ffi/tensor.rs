@@ -71,7 +71,7 @@ pub unsafe extern "C" fn fvm_tensor_create(
 ///
 /// An op's callback may use a second VM on the op's tensors. That VM then waits for what came before the op, but not
 /// for the op itself or for later ones, so let its work finish before the callback returns. This holds for calls on the
-/// callback's own thread, and for any thread's calls on a tensor that the callback's thread wrapped. On CUDA, the
+/// callback's own thread, and for any thread's calls on an operand that the callback's thread wrapped. On CUDA, the
 /// callback's calls first wait for its stream. So wrap the memory in the callback, and give helper threads the tensor.
 /// A helper's own wrap looks like that of any other reader, and its uses wait for the op until their timeout. If the
 /// callback uses memory that its op does not list, and the first VM has a conflicting use of it that is not launched

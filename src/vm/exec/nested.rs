@@ -4,11 +4,10 @@
 //! thread waits here for those that cannot be, and refuses a use that it cannot order.
 
 use crate::error::Result;
-use crate::read::TargetStream;
 use crate::vm::memory::view::View;
+use crate::vm::order::aliases::Use;
 use crate::vm::order::callback;
-use crate::vm::order::timeline::Ticket;
-use crate::wait::{Waiter, Watch};
+use crate::wait::{Subject, Waiter, Watch};
 
 /// Call this before reading `views`, or before writing them. It does nothing outside a callback of another VM.
 #[inline]
@@ -18,28 +17,29 @@ pub fn wait_for_enclosing_ops(views: &[&View], is_write: bool, waiter: &mut Wait
 
 #[cold]
 fn wait(view: &View, is_write: bool, waiter: &mut Waiter) -> Result<()> {
-    let core = &view.storage.home.core;
-    let listing = callback::ops_that_list(&view.storage.addresses());
+    let (core, addresses) = (&view.storage.home.core, view.storage.addresses());
     // The op follows the earlier uses of its operands. On CUDA they may still be running, but its stream waits for them.
-    for native in listing.iter().filter(|(vm, _)| *vm != core.id()).flat_map(|(_, native)| native) {
-        let _current = native.enter()?;
-        TargetStream::of_host(native).barrier(waiter)?;
-    }
+    let failure = callback::find_op(|op| {
+        let target = op.stream.filter(|_| op.vm != core.id() && (op.lists)(&addresses))?;
+        target.stream.enter().and_then(|_current| target.barrier(waiter)).err()
+    });
+    failure.map_or(Ok(()), Err)?;
 
-    let is_unordered = |other: &Ticket| {
-        let vm = other.on.core.id();
-        vm != core.id() && callback::is_running_for(vm) && !listing.iter().any(|&(listed_in, _)| listed_in == vm)
+    let is_unordered = |other: &Use| {
+        let vm = other.ticket.on.core.id();
+        let is_listed = || callback::find_op(|op| (op.vm == vm && (op.lists)(&other.bytes)).then_some(())).is_some();
+        vm != core.id() && callback::is_running_for(vm) && !is_listed()
     };
     let conflicts = view.storage.uses.shared_conflicts(&core.step_even_if_closed(), is_write);
-    for other in conflicts.into_iter().filter(is_unordered) {
-        let stream = &other.on.name;
+    for Use { ticket, .. } in conflicts.into_iter().filter(is_unordered) {
+        let (on, stream) = (&*ticket.on, &ticket.on.name);
         ensure!(
-            other.is_known_launched(),
+            ticket.is_known_launched(),
             FVM_ERR_WOULD_DEADLOCK,
             "stream '{stream}' of this callback's own VM has yet to use this memory, and may be waiting for the callback: list the tensor in the callback's op"
         );
-        let ended = waiter.until(Watch::device(), |_| other.on.poll(other.number));
-        ended.map_err(|stop| stop.error(&format!("stream '{stream}'")))??;
+        let ended = waiter.until(Watch { subject: Some(on), ..Watch::device() }, |_| on.poll(ticket.number));
+        ended.map_err(|stop| stop.error(&on.describe()))??;
     }
     Ok(())
 }

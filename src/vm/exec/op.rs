@@ -162,7 +162,7 @@ impl Op {
                         args: kept_args.unwrap_or(self.args.as_mut_ptr().cast()),
                     };
                     let lists = &|bytes: &_| views.iter().any(|view| overlap(&view.storage.addresses(), bytes));
-                    let op = Running { vm: timeline.core.id(), native: timeline.native(), lists };
+                    let op = Running { vm: timeline.core.id(), stream: timeline.target(), lists };
                     // SAFETY: by the contract above, and a view starts with its description.
                     unsafe { callback::call(op, run, call) }
                 }

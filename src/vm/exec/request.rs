@@ -218,6 +218,8 @@ fn follow_unticketed_work(consumer: &Timeline, operands: Operands, waiter: &mut 
     for view in operands.reads.iter().chain(operands.writes).filter(|view| is_the_hosts_too(view, consumer)) {
         let home = &view.storage.home;
         if last_marked.replace(home.id) != Some(home.id) {
+            // The mark covers the stream's launched ops too. But only through their ticket can a wait see them advance.
+            depend(&mut marks, &Ticket { on: home.clone(), number: home.launched.get() });
             home.mark_the_hosts_work()?.iter().for_each(|mark| depend(&mut marks, mark));
         }
     }

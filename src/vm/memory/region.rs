@@ -257,7 +257,7 @@ impl Members {
     fn welcome(self, new: &Region) -> Self {
         let mut all = self.into_aliases();
         all.pass_poison_to(new);
-        let wrapped_in = all.enclosing_callbacks(new.home.core.id());
+        let wrapped_in = all.enclosing_callbacks(new);
         all.add(Member(new), wrapped_in);
         Self::Many(all)
     }
@@ -320,11 +320,12 @@ impl Aliases {
         }
     }
 
-    /// The callbacks that a wrap in `vm`, made now by this thread, is a part of. They are this thread's own, and those
-    /// that wrapped the memory in a VM whose op this thread is running.
-    fn enclosing_callbacks(&mut self, vm: VmId) -> Vec<Scope> {
+    /// The callbacks that the wrap `new`, made now by this thread, is a part of. They are this thread's own whose ops
+    /// list the memory, and those that wrapped the memory in a VM whose op this thread is running.
+    fn enclosing_callbacks(&mut self, new: &Region) -> Vec<Scope> {
+        let vm = new.home.core.id();
         self.nested.retain(|(_, scope)| scope.is_running());
-        let mut scopes = callback::scopes();
+        let mut scopes = callback::scopes(&new.addresses());
         scopes.extend(
             self.nested.iter().filter(|(inner, _)| callback::is_running_for(*inner)).map(|(_, scope)| scope.clone()),
         );

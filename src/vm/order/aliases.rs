@@ -94,10 +94,10 @@ impl SharedUses {
     }
 
     /// Like [`Self::before`], but with the uses that a call inside a callback passes over.
-    pub fn conflicts(&self, step: &Step, storage: &Sharer, is_write: bool) -> Vec<Ticket> {
+    pub fn conflicts(&self, step: &Step, storage: &Sharer, is_write: bool) -> Vec<Use> {
         let key = step.shared_key();
         let conflicts = |other: &&Use| (is_write || other.is_write) && overlap(&other.bytes, &storage.bytes);
-        self.current().ro(key).iter().filter(conflicts).map(|other| other.ticket.clone()).collect()
+        self.current().ro(key).iter().filter(conflicts).cloned().collect()
     }
 
     /// Records an instruction that waits for all the tickets that [`Self::before`] gave. A write then replaces the uses

@@ -9,8 +9,9 @@ use std::ptr;
 use std::sync::{Arc, Weak};
 
 use super::name::decode;
-use crate::device::{Device, cuda};
+use crate::device::Device;
 use crate::error::{Error, FVM_ERR_OP_FAILED, Result};
+use crate::read::TargetStream;
 use crate::scalar::DType;
 
 /// The most bytes of an op's failure message that are kept.
@@ -56,7 +57,8 @@ pub type VmId = usize;
 /// The op that a callback belongs to.
 pub struct Running<'a> {
     pub vm: VmId,
-    pub native: Option<&'a cuda::Stream>,
+    /// `None` on the CPU.
+    pub stream: Option<TargetStream<'a>>,
     /// Whether one of its operands overlaps these addresses.
     pub lists: &'a dyn Fn(&Range<usize>) -> bool,
 }
@@ -88,24 +90,20 @@ impl Scope {
     }
 }
 
-/// The callbacks that are running on this thread.
-pub fn scopes() -> Vec<Scope> {
+/// The callbacks that are running on this thread, and whose ops have an operand at `addresses`.
+pub fn scopes(addresses: &Range<usize>) -> Vec<Scope> {
     let mut scopes = Vec::new();
-    find_frame(|frame| {
-        scopes.push(Scope { vm: frame.op.vm, alive: Arc::downgrade(frame.alive.get_or_init(Arc::default)) });
+    find_frame(|Frame { op, alive, .. }| {
+        let scope = || Scope { vm: op.vm, alive: Arc::downgrade(alive.get_or_init(Arc::default)) };
+        scopes.extend((op.lists)(addresses).then(scope));
         None::<()>
     });
     scopes
 }
 
-/// The VM and the CUDA stream of each callback on this thread whose op has an operand at `addresses`.
-pub fn ops_that_list(addresses: &Range<usize>) -> Vec<(VmId, Option<cuda::Stream>)> {
-    let mut ops = Vec::new();
-    find_frame(|Frame { op, .. }| {
-        ops.extend((op.lists)(addresses).then(|| (op.vm, op.native.copied())));
-        None::<()>
-    });
-    ops
+/// Visits the ops whose callbacks are running on this thread, until `visit` gives something.
+pub fn find_op<T>(mut visit: impl FnMut(&Running) -> Option<T>) -> Option<T> {
+    find_frame(|frame| visit(&frame.op))
 }
 
 thread_local!(static INNERMOST: Cell<*const Frame<'static>> = const { Cell::new(ptr::null()) });

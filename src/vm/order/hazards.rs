@@ -69,7 +69,7 @@ impl Uses {
     }
 
     /// The uses in any VM that a read conflicts with, or a write. There are none unless the memory has other storages.
-    pub fn shared_conflicts(&self, step: &Step, is_write: bool) -> Vec<Ticket> {
+    pub fn shared_conflicts(&self, step: &Step, is_write: bool) -> Vec<Use> {
         let alias = self.record.ro(&step.key).alias.as_ref();
         alias.map_or(Vec::new(), |alias| alias.shared.conflicts(step, &alias.storage, is_write))
     }

@@ -20,6 +20,7 @@ use crate::vm::exec::registry::Registry;
 use crate::vm::exec::request::{Booking, Request, obstacle_to_caller};
 use crate::vm::exec::turn::wait_for_turn;
 use crate::vm::memory::view::View;
+use crate::vm::order::callback;
 use crate::vm::order::core::Step;
 use crate::vm::order::name::Name;
 use crate::vm::order::timeline::{Ticket, Timeline};
@@ -57,7 +58,7 @@ impl Lanes {
         // Two rounds are enough to wait for a write's launch and then for its end. More would let a busy writer starve
         // the read.
         let mut patience = if kind == ReadKind::Pending { 1 } else { 2 };
-        let mut has_waited = false;
+        let mut has_waited = callback::is_running();
         loop {
             let mut step = self.registry.core.step()?;
             let (facts, is_ahead) = self.facts(&step, views, kind, patience > 0);

@@ -3,14 +3,14 @@
 //!
 //! Each jumps on to the next definition, which is another preloaded library's or libc's. `dlsym` first looks at the
 //! name, and the two that start a thread note whose it is. The others are here only for lazy syncs, and do nothing but
-//! jump until a sync has been put off.
+//! jump unless a sync is owed.
 
 use std::ffi::{CStr, c_char, c_int};
 
 use super::lookup;
 use crate::arch::{self, Exit, Frame, Next, Table, dlsym_filter, libc_override, return_text};
 use crate::company::{self, IS_ALONE};
-use crate::lazy::{self, IS_MASK_KNOWN, IS_OWED, Occasion};
+use crate::lazy::{self, IS_OWED, Occasion};
 use crate::loader::{self, Handle};
 
 extern "C" fn look_up(frame: &Frame, next: &Next) -> Exit {
@@ -45,7 +45,7 @@ extern "C" fn before_an_exec(frame: &Frame, next: &Next) -> Exit {
 fn before_a_thread(function: usize, next: &Next) -> Exit {
     if company::comes_with(function) {
         company::note();
-        lazy::before_libc(Occasion::NewCode, 0);
+        lazy::before_libc(Occasion::NewThread, 0);
     }
     Exit::jump(next.address())
 }
@@ -88,7 +88,7 @@ overrides! {
     // A program's own timers stay true.
     before_a_clock if IS_OWED, "" => clock_gettime gettimeofday clock time times timespec_get getrusage ftime;
     // A signal that the program blocks must not look like a running handler.
-    before_a_mask if IS_MASK_KNOWN, "" => sigprocmask pthread_sigmask;
+    before_a_mask if IS_OWED, "" => sigprocmask pthread_sigmask sighold sigblock sigsetmask;
     // A fault must not be lost with the process.
     before_an_exit if IS_OWED, "" => exit _exit _Exit quick_exit;
     before_an_exec if IS_OWED, "" => execl execle execlp execv execve execveat execvp execvpe fexecve;

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use fvm_common::threads::without_cancellation;
 
+use super::signals;
 use crate::context::Context;
 use crate::driver::{Code, DEINITIALIZED, Event, NOT_READY, SUCCESS, Stream};
 use crate::ease::{self, Target};
@@ -43,7 +44,9 @@ impl Debt {
         if is_marked {
             self.followers.clear();
             self.followers.push(last);
-            IS_OWED.store(true, Release);
+            if !IS_OWED.swap(true, Release) {
+                signals::note_the_mask();
+            }
         }
         is_marked
     }

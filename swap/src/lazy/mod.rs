@@ -17,7 +17,6 @@ use self::debt::Debt;
 pub use self::debt::IS_OWED;
 pub use self::rule::{Ends, Reason};
 use self::rule::{Facts, History, ORDERLY_ATTRIBUTES, Step};
-pub use self::signals::IS_MASK_KNOWN;
 use self::watch::Account;
 pub use self::watch::{Occasion, before as before_libc};
 use crate::call::{Call, Entry};

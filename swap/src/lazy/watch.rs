@@ -19,12 +19,16 @@ const ALLOCATORS: [&str; 3] = ["libjemalloc", "libtcmalloc", "libmimalloc"];
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Occasion {
     Clock,
-    /// A library's constructors, `dlsym`, `fork` or a new thread, which may reach the driver or a clock unseen.
+    /// A library's constructors, `dlsym` or `fork`, which may lead to the driver by a way that the swap does not see.
     NewCode,
+    /// The program starts a thread of its own, which could read a clock.
+    NewThread,
     /// The program changes which signals the thread blocks.
     NewMask,
     /// The process ends with this status, or is replaced by `exec`, which counts as 0.
     Exit(c_int),
+    /// `exit` is running its handlers, and those of CUDA come next.
+    Teardown,
 }
 
 /// What `lazy/mod.rs` does for this file.
@@ -58,8 +62,8 @@ pub fn start(worker: &Thread, account: Account) {
     }
     extern "C" fn at_exit(status: c_int, _: *mut c_void) {
         before(Occasion::Exit(status), 0);
+        before(Occasion::Teardown, 0);
     }
-    signals::note_the_mask();
     WATCH.get_or_init(|| {
         // SAFETY: `-z nodelete` keeps the handlers mapped. CUDA has registered its own by now, so they run later.
         unsafe {
@@ -94,13 +98,12 @@ impl Watch {
             _ if self.process != std::process::id() || self.has_given_up.load(Relaxed) => {}
             // The process fails in any case, and may be giving up on a kernel that never ends.
             (Occasion::Exit(status), _) if status & 0xff != 0 => self.has_given_up.store(true, Relaxed),
-            (Occasion::Exit(_), false) => self.has_given_up.store(!debt::glance(), Relaxed),
+            // A debt outlasts `Exit` on the worker only in a signal's handler, or after a `longjmp` out of one.
+            (Occasion::Exit(_), false) | (Occasion::Teardown, _) => self.has_given_up.store(!debt::glance(), Relaxed),
 
-            (_, true) if signals::is_in_a_handler() => {}
-            (Occasion::NewMask, true) => {
-                (self.account.pay)(thread);
-                signals::IS_MASK_KNOWN.store(false, Relaxed);
-            }
+            // No handler may start a thread.
+            (Occasion::NewThread, _) => _ = (self.account.pay)(thread),
+            (_, true) if debt::IS_OWED.load(Relaxed) && signals::is_in_a_handler() => {}
             (Occasion::Exit(_), true) => (self.account.stop)(thread),
             _ => _ = (self.account.pay)(thread),
         }

@@ -81,6 +81,10 @@ FAULT_TEST(a_fault_is_not_hidden_by_execveat, {
 })
 #endif
 FAULT_TEST(a_fault_is_not_hidden_by_blocking_a_signal_that_has_a_handler, block_a_handled_signal())
+FAULT_TEST(a_fault_is_not_hidden_by_an_exit_in_a_signal_handler, {
+  signal(SIGTERM, [](int) { exit(EXIT_SUCCESS); });
+  raise(SIGTERM);
+})
 FAULT_TEST(a_fault_is_not_hidden_by_a_reset, cudaDeviceReset())
 
 FAULT_TEST(a_fault_is_not_hidden_by_more_syncs, for (int i = 0; i < 100; ++i) cudaDeviceSynchronize())

@@ -48,6 +48,10 @@ GIVING_UP(a_signal_handler_reads_a_clock_and_ends_the_process, 0, {
   signal(SIGTERM, [](int) { _exit(time(nullptr) == 0); });
   raise(SIGTERM);
 })
+GIVING_UP(so_does_one_that_has_restored_the_default_action, 0, {
+  signal(SIGTERM, [](int number) { signal(number, SIG_DFL), _exit(time(nullptr) == 0); });
+  raise(SIGTERM);
+})
 GIVING_UP(so_does_one_that_first_blocks_another_signal, 0, {
   signal(SIGTERM, [](int) { block_a_handled_signal(), _exit(time(nullptr) == 0); });
   raise(SIGTERM);

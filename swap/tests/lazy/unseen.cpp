@@ -63,6 +63,7 @@ LAZY_TEST(a_plugin_that_links_the_driver_sees_the_result_though_it_is_loaded_lat
 }
 
 LAZY_TEST(a_constructor_sees_the_result_though_its_library_has_no_start_files) {
+  if (test_is_sanitized()) test_skip("a sanitizer calls dlopen through a pointer that it has looked up");
   check_a_read_at_load("libcudart_direct_bare.so", [](const char *path) { return dlopen(path, RTLD_NOW); });
 }
 
