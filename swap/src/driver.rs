@@ -3,6 +3,7 @@
 //! A stream, event or context is an integer here. Each that is passed in is either the swap's own, or one that the
 //! program is handing to the driver or has not destroyed yet.
 
+use std::borrow::Cow;
 use std::ptr;
 use std::sync::OnceLock;
 
@@ -79,8 +80,8 @@ impl Driver {
         self.library as Handle
     }
 
-    pub fn error_name(&self, code: Code) -> String {
-        self.cuda.names.of(code).map_or_else(|| format!("error {code}"), Into::into)
+    pub fn error_name(&self, code: Code) -> Cow<'_, str> {
+        self.cuda.names.of(code).unwrap_or(Cow::Borrowed("an error that the driver cannot name"))
     }
 
     pub fn uses_host_page_tables(&self, ordinal: i32) -> bool {

@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use fvm_common::settings::{LAZY_SYNCS, REPORT, SWAP, TRANSPORT, Transport, UPLOADS, Uploads, Variable};
+use smallvec::SmallVec;
 
 pub struct Settings {
     /// If this is off, calls are at most timed for the report.
@@ -43,9 +44,11 @@ pub fn uploads_wait() -> bool {
     uploads != Ok(Some(Uploads::NoWait))
 }
 
-/// Unlike `eprintln`, this does not mind a closed standard error.
+/// Unlike `eprintln`, this does not mind a closed standard error. It writes the line in one piece, and keeps a short one
+/// off the heap, since it may run in a signal's handler.
 pub fn say(message: impl Display) {
-    let _ = io::stderr().write_all(format!("fvm: {message}\n").as_bytes());
+    let mut line = SmallVec::<[u8; 512]>::new();
+    let _ = writeln!(line, "fvm: {message}").and_then(|()| io::stderr().write_all(&line));
 }
 
 /// A bad value counts as off, which is the safe choice for every switch.
