@@ -69,7 +69,7 @@ int main() {
   Solver solver;
   // This lets fvm read with a kernel. That is safe here, because no kernel of this program waits for the host.
   // A failure does no harm, so this uses the C function, which does not throw.
-  fvm_prepare_with({FVM_DEVICE_CUDA, FVM_DEVICE_ID_CURRENT}, FVM_PREPARE_KERNEL_READS);
+  fvm_prepare_with(fvm::cuda(), FVM_PREPARE_KERNEL_READS);
   const int steps = solver.solve(read_before);
   compare("A whole solve", steps,
           {{"before", [&] { return solver.solve(read_before); }}, {"after", [&] { return solver.solve(read_after); }}});

@@ -75,7 +75,7 @@ pub fn each_object<F: FnMut((u64, u64), &dyn Fn() -> Object) -> bool>(mut visit:
 
 /// The swap's own file, with symbolic links followed. The program may have changed its folder since it was loaded.
 pub fn own_file() -> Option<PathBuf> {
-    let own = Object::at(own_file as *const () as usize)?;
+    let own = Object::own()?;
     let mut folder = [0u8; libc::PATH_MAX as usize];
     // SAFETY: the handle is open, and the buffer has room for any path.
     unsafe { libc::dlinfo(loader::loaded(&own.path)?, libc::RTLD_DI_ORIGIN, folder.as_mut_ptr().cast()) };
@@ -95,6 +95,11 @@ impl Object {
 
     pub fn at(address: usize) -> Option<Self> {
         Self::all().into_iter().find(|object| object.segment_at(address).is_some())
+    }
+
+    /// The swap itself.
+    pub fn own() -> Option<Self> {
+        Self::at(Self::own as *const () as usize)
     }
 
     /// The object that `dlopen` gave this handle for.

@@ -30,17 +30,17 @@ impl Use {
         self.is_write == other.is_write && self.ticket.is_on(&other.ticket.on)
     }
 
-    /// Whether an instruction that uses `storage` comes after this use.
+    /// Whether an instruction that uses `storage` comes after this use, which overlaps it.
     ///
     /// An op may run a second VM on its own operands while its callback waits, and that VM must not wait for the op in
-    /// turn. fvm knows that a call is part of a callback if it is made on the callback's thread, or through a tensor
+    /// turn. fvm knows that a call is part of a callback if it is made on the callback's thread, or through an operand
     /// that the callback wrapped. `exec/nested.rs` orders such a call behind the uses that came before the op.
     fn precedes(&self, storage: &Sharer) -> bool {
         let vm = self.ticket.on.core.id();
         let is_part_of_callback = || {
             callback::is_running_for(vm) || storage.wrapped_in.iter().any(|scope| scope.vm == vm && scope.is_running())
         };
-        overlap(&self.bytes, &storage.bytes) && (vm == storage.vm || !is_part_of_callback())
+        vm == storage.vm || !is_part_of_callback()
     }
 }
 
@@ -87,17 +87,22 @@ impl SharedUses {
         storage: &'a Sharer,
         is_write: bool,
     ) -> impl Iterator<Item = &'a Ticket> {
-        // Take the lock first, because `moved_to` is set under it.
-        let key = step.shared_key();
-        let conflicts = move |earlier: &&Use| (is_write || earlier.is_write) && earlier.precedes(storage);
-        self.current().ro(key).iter().filter(conflicts).map(|earlier| &earlier.ticket)
+        self.conflicts(step, storage, is_write)
+            .filter(|earlier| earlier.precedes(storage))
+            .map(|earlier| &earlier.ticket)
     }
 
-    /// Like [`Self::before`], but with the uses that a call inside a callback passes over.
-    pub fn conflicts(&self, step: &Step, storage: &Sharer, is_write: bool) -> Vec<Use> {
+    /// The uses that a read of `storage` conflicts with, or a write. A call inside a callback may pass over some of them.
+    pub fn conflicts<'a>(
+        &'a self,
+        step: &'a Step,
+        storage: &'a Sharer,
+        is_write: bool,
+    ) -> impl Iterator<Item = &'a Use> {
+        // Take the lock first, because `moved_to` is set under it.
         let key = step.shared_key();
-        let conflicts = |other: &&Use| (is_write || other.is_write) && overlap(&other.bytes, &storage.bytes);
-        self.current().ro(key).iter().filter(conflicts).cloned().collect()
+        let conflicts = move |other: &&Use| (is_write || other.is_write) && overlap(&other.bytes, &storage.bytes);
+        self.current().ro(key).iter().filter(conflicts)
     }
 
     /// Records an instruction that waits for all the tickets that [`Self::before`] gave. A write then replaces the uses

@@ -71,7 +71,7 @@ impl Uses {
     /// The uses in any VM that a read conflicts with, or a write. There are none unless the memory has other storages.
     pub fn shared_conflicts(&self, step: &Step, is_write: bool) -> Vec<Use> {
         let alias = self.record.ro(&step.key).alias.as_ref();
-        alias.map_or(Vec::new(), |alias| alias.shared.conflicts(step, &alias.storage, is_write))
+        alias.into_iter().flat_map(|alias| alias.shared.conflicts(step, &alias.storage, is_write)).cloned().collect()
     }
 
     /// One of the writes that a read must wait for, unless all are known to have finished.

@@ -29,11 +29,12 @@ pub fn prepare(options: &Options) -> Result<(), Failure> {
 /// The swap itself could only warn of a bad value, perhaps long after the start. Other tools use the prefix `FVM_` too,
 /// so an unknown name is refused only if it is one slip away from a known one.
 fn check_variables() -> Result<(), Failure> {
+    let names = env::vars_os().flat_map(|(name, _)| name.into_string());
+    let typed: Vec<_> = names.filter(|name| name.starts_with("FVM_")).collect();
     for (name, bad) in fvm_common::settings::check_all() {
-        let is_a_slip = |typed: &String| typed.starts_with("FVM_") && strsim::damerau_levenshtein(typed, name) == 1;
         if let Some(bad) = bad {
             return Err(Failure::own(bad.to_string()));
-        } else if let Some(typed) = env::vars_os().flat_map(|(typed, _)| typed.into_string()).find(is_a_slip) {
+        } else if let Some(typed) = typed.iter().find(|typed| strsim::damerau_levenshtein(typed, name) == 1) {
             return Err(Failure::own(format!("there is no variable {typed:?}. Did you mean {name}?")));
         }
     }

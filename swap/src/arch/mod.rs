@@ -1,7 +1,7 @@
 //! The swap's assembly code, which does three things that Rust cannot.
 //!
 //! - It takes a call whose signature is unknown, and later jumps on with the registers and the stack as they were.
-//! - It leaves the caller's return address in place, which `dlsym` uses to tell who is asking.
+//! - It leaves the caller's return address in place, which `dlsym` and `dlopen` use to tell who is asking.
 //! - It runs before a sanitizer has started, when neither instrumented code nor `strcmp` works yet.
 
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]

@@ -39,7 +39,7 @@ pub fn watch(thread: &Thread) {
         // and unlike `dlsym` it keeps a pending `dlerror`. So while the counts stay, every import is filled in.
         // SAFETY: the output is a local.
         unsafe { libc::dladdr(std::ptr::null(), MaybeUninit::uninit().as_mut_ptr()) };
-        let swap = Object::at(watch as *const () as usize);
+        let swap = Object::own();
         let (mut is_settled, mut sees_all) = (true, true);
         elf::each_object(|changes, object| {
             is_settled = changes == now;

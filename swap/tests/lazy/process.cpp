@@ -57,7 +57,16 @@ GIVING_UP(so_does_one_that_first_blocks_another_signal, 0, {
   raise(SIGTERM);
 })
 
-LAZY_TEST(a_clock_waits_on_a_thread_that_has_blocked_a_signal) {
+LAZY_TEST(a_clock_waits_on_a_thread_that_has_blocked_a_signal_without_a_handler) {
+  Program program;
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGUSR1);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  check_that_it_waits(program, "a clock", [] { time(nullptr); });
+}
+
+LAZY_TEST(a_clock_waits_on_a_thread_that_has_blocked_a_signal_with_a_handler) {
   Program program;
   block_a_handled_signal();
   check_that_it_waits(program, "a clock", [] { time(nullptr); });
