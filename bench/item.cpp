@@ -72,8 +72,8 @@ Section compare(Section section, GpuWays &gpu, const std::function<Case(const Wa
   add_against_first(section, timing(gpu.read));
   for (const auto &[way, target, against_read] : entries) {
     section.cases.push_back(timing(way));
-    section.rows.push_back({figure::ratio, way.name, gpu.pinned.name, target});
-    if (against_read) section.rows.push_back({figure::ratio, way.name, gpu.read.name, against_read});
+    section.rows.push_back({figure::loop_ratio, way.name, gpu.pinned.name, target});
+    if (against_read) section.rows.push_back({figure::loop_ratio, way.name, gpu.read.name, against_read});
   }
   return section;
 }

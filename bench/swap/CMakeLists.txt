@@ -8,7 +8,7 @@ add_dependencies(swap_bench fvm_library)
 
 find_package(Python3 3.10 QUIET COMPONENTS Interpreter)
 set(compare "${Python3_EXECUTABLE}" "${CMAKE_CURRENT_SOURCE_DIR}/compare.py" --fvm "${fvm_command}"
-            --loops "${CMAKE_CURRENT_BINARY_DIR}/swap_loops" --rounds 1 --length 2)
+            --loops "${CMAKE_CURRENT_BINARY_DIR}/swap_loops" --starts 1 --rounds 2 --length 5)
 if(Python3_FOUND)
   add_test(NAME bench.swap.start COMMAND ${compare} start)
   set_tests_properties(bench.swap.start PROPERTIES LABELS cpu PASS_REGULAR_EXPRESSION "adds .* ms")

@@ -1,8 +1,9 @@
 """Times unchanged CUDA programs without fvm and under `fvm run`, and prints a table in Markdown.
 
-Each round runs every program once in each way, and each way has its own processes. A figure is the median, over the
-rounds, of the ratio within a round. Stock is run twice, and its ratio to itself shows the noise. Every run must give
-the same values.
+Each way of running a program has a process of its own. The processes take turns of a few milliseconds, so that a change
+in the machine's speed affects them all alike. In a round, each takes one turn. A figure is the median, over the rounds,
+of the ratio within a round. Stock is run twice, and its ratio to itself shows the noise. Every way must give the same
+values.
 """
 
 import argparse
@@ -17,7 +18,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
-from statistics import median
+from random import Random
+from statistics import median, quantiles
+from subprocess import PIPE
 
 NATIVE = {
     "reads": "kernels with a small copy to the host after each",
@@ -51,50 +54,54 @@ class Sample:
 
 # For each loop and way, one sample from each round.
 Samples = dict[str, dict[str, list[Sample]]]
-# Each line that a program has printed, after the way that it was run.
-Lines = Iterator[tuple[str, str]]
 
 
 def turns(ways: Ways, rounds: int) -> Iterator[str]:
-    """Every other round goes backwards, so that a drift in the machine's speed favours no way."""
-    for number in range(rounds):
-        yield from reversed(ways) if number % 2 else ways
+    """The order changes in each round, so that no way always follows the same one."""
+    shuffler = Random(0)
+    for _ in range(rounds):
+        yield from shuffler.sample(list(ways), len(ways))
 
 
-def in_new_processes(program: list[str], ways: Ways, rounds: int) -> Lines:
-    for way in turns(ways, rounds):
-        run = subprocess.run([*ways[way], *program], stdout=subprocess.PIPE, text=True)
-        if run.returncode:
-            sys.exit(f"{' '.join(run.args)} ended with status {run.returncode}")
-        yield from ((way, line) for line in run.stdout.splitlines())
+def take_turns(program: list[str], ways: Ways, rounds: int) -> Iterator[tuple[str, str, Sample]]:
+    """Starts the program once in each way, and yields each sample after its loop and its way.
 
+    A program prints a loop's name when that loop is ready. It then answers each line that is not empty by timing the
+    loop. The answer has the microseconds for a step, the share of a core that the process used, and a digest of the
+    values. An empty line makes it go on to its next loop, or end.
+    """
 
-def in_lasting_processes(script: Path, ways: Ways, rounds: int) -> Lines:
-    """PyTorch starts too slowly for a new process in each round. whole.py describes what is asked and answered."""
+    def tell(way: str, line: str) -> None:
+        print(line, file=processes[way].stdin, flush=True)
 
-    def answer(way: str) -> str:
-        output = processes[way].stdout
-        return (output and output.readline().strip()) or sys.exit(f"{script.name} failed under '{way}'")
+    def hear(way: str) -> str:
+        process = processes[way]
+        line = process.stdout.readline().strip() if process.stdout else ""
+        if not line and process.wait():
+            sys.exit(f"{' '.join([*ways[way], *program])} ended with status {process.returncode}")
+        return line
 
     with ExitStack() as stack:
         processes = {
-            way: stack.enter_context(
-                subprocess.Popen([*words, script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-            )
+            way: stack.enter_context(subprocess.Popen([*words, *program], stdin=PIPE, stdout=PIPE, text=True))
             for way, words in ways.items()
         }
-        (count,) = {int(answer(way)) for way in ways}
-        for number, way in product(range(count), turns(ways, rounds)):
-            print(number, file=processes[way].stdin, flush=True)
-            yield way, answer(way)
+        while loop := {way: hear(way) for way in ways}[STOCK]:
+            for way in turns(ways, rounds):
+                tell(way, "time")
+                microseconds, cores, values = hear(way).split()
+                yield loop, way, Sample(float(microseconds), float(cores), values)
+            for way in ways:
+                tell(way, "")
 
 
-def sample(lines: Lines) -> Samples:
+def sample(program: list[str], ways: Ways, starts: int, rounds: int) -> Samples:
     samples: Samples = defaultdict(lambda: defaultdict(list))
-    for way, line in lines:
-        loop, microseconds, cores, values = line.split("\t")
-        samples[loop][way].append(Sample(float(microseconds), float(cores), values))
-        if values != samples[loop][STOCK][0].values:
+    for _ in range(starts):
+        for loop, way, one in take_turns(program, ways, rounds):
+            samples[loop][way].append(one)
+    for (loop, runs), way in product(samples.items(), ways):
+        if [run.values for run in runs[way]] != [run.values for run in runs[STOCK]]:
             sys.exit(f"{loop}: the values under '{way}' differ from those of stock")
     return samples
 
@@ -103,19 +110,20 @@ def cell(own: list[Sample], stock: list[Sample]) -> str:
     ratios = [one.microseconds / other.microseconds for one, other in zip(own, stock, strict=True)]
     text = f"{median(ratios):.3f}"
     if len(ratios) > 1:
-        text += f" ({min(ratios):.2f} to {max(ratios):.2f})"
+        low, _, high = quantiles(ratios, method="inclusive")
+        text += f" ({low:.2f} to {high:.2f})"
     cores, stock_cores = (median(run.cores for run in runs) for runs in (own, stock))
     if abs(cores - stock_cores) > 0.2:
         text += f", on {cores:.2f} of a core against {stock_cores:.2f}"
     return text
 
 
-def print_table(programs: list[Lines], ways: Ways, rounds: int) -> None:
+def print_table(programs: list[list[str]], ways: Ways, starts: int, rounds: int) -> None:
     others = [way for way in ways if way != STOCK]
-    print(f"A whole loop's time as a ratio to stock: the median of {rounds} rounds, and their range.\n")
+    print(f"A whole loop's time as a ratio to stock: the median of {starts * rounds} rounds, and their quartiles.\n")
     print(f"| a step of | stock, µs | {' | '.join(others)} |\n|---|{'--:|' * len(ways)}")
     for program in programs:
-        for loop, runs in sample(program).items():
+        for loop, runs in sample(program, ways, starts, rounds).items():
             cells = " | ".join(cell(runs[way], runs[STOCK]) for way in others)
             print(f"| {loop} | {median(run.microseconds for run in runs[STOCK]):.1f} | {cells} |", flush=True)
     print("\nEvery run gave the same values.")
@@ -146,7 +154,8 @@ def parse_options() -> argparse.Namespace:
     )
     parser.add_argument("--fvm", required=True, help=argparse.SUPPRESS)
     parser.add_argument("--loops", required=True, help=argparse.SUPPRESS)
-    parser.add_argument("--rounds", type=positive, default=9, metavar="N", help="runs in each way (default: 9)")
+    parser.add_argument("--starts", type=positive, default=3, metavar="N", help="processes for each way (default: 3)")
+    parser.add_argument("--rounds", type=positive, default=15, metavar="N", help="turns of each process (default: 15)")
     parser.add_argument(
         "--length",
         type=positive,
@@ -187,7 +196,7 @@ def main() -> None:
             "with `--lazy-syncs`": [options.fvm, "run", "--lazy-syncs"],
             "stock again": [],
         }
-        print_table([in_new_processes(program, ways, options.rounds) for program in programs], ways, options.rounds)
+        print_table(programs, ways, options.starts, options.rounds)
     if "programs" in groups:
         ways = {
             STOCK: [sys.executable],
@@ -196,7 +205,7 @@ def main() -> None:
             "stock again": [sys.executable],
         }
         script = Path(__file__).parents[1] / "pytorch/whole.py"
-        print_table([in_lasting_processes(script, ways, options.rounds)], ways, options.rounds)
+        print_table([[str(script)]], ways, options.starts, options.rounds)
     if "start" in groups:
         print_start(options.fvm, 2 * options.length)
 

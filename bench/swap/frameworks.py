@@ -1,4 +1,4 @@
-"""frameworks.py PERCENT cupy|jax|torch: runs a framework's loop, and prints a line like those of swap_loops."""
+"""frameworks.py PERCENT cupy|jax|torch: times a framework's loop in each turn that compare.py asks for."""
 
 import hashlib
 import os
@@ -9,12 +9,16 @@ from collections.abc import Callable
 
 def measure(name: str, steps: int, run: Callable[[int], bytes]) -> None:
     """Times `run(steps)`, which returns its result, after a warm-up."""
-    run(max(1, steps // 5))
-    start, cpu_start = time.perf_counter(), time.process_time()
-    result = run(steps)
-    seconds = time.perf_counter() - start
-    cores = (time.process_time() - cpu_start) / seconds
-    print(name, seconds * 1e6 / steps, cores, hashlib.sha256(result).hexdigest(), sep="\t")
+    run(steps)
+    print(name, flush=True)
+    while input():
+        # The swap goes by a thread's last eight long waits, so even a loop of few steps warms up for that many.
+        run(max(8, steps // 4))
+        start, cpu_start = time.perf_counter(), time.process_time()
+        result = run(steps)
+        seconds = time.perf_counter() - start
+        cores = (time.process_time() - cpu_start) / seconds
+        print(seconds * 1e6 / steps, cores, hashlib.sha256(result).hexdigest(), flush=True)
 
 
 def cupy_loop(percent: int) -> None:
@@ -31,7 +35,7 @@ def cupy_loop(percent: int) -> None:
     def solve(steps: int) -> bytes:
         return bytes(cg(matrix, target, maxiter=steps)[0].get().tobytes())
 
-    measure("an iteration of CuPy's `cg`", 20 * percent, solve)
+    measure("an iteration of CuPy's `cg`", percent, solve)
 
 
 def jax_loop(percent: int) -> None:
@@ -40,7 +44,7 @@ def jax_loop(percent: int) -> None:
 
     # The host reads the loop's condition from the device in each iteration.
     loop = jax.jit(lambda limit: jax.lax.while_loop(lambda x: x < limit, lambda x: x + 1.0, 0.0))
-    measure("a JAX loop with a tiny body", 200 * percent, lambda steps: repr(float(loop(float(steps)))).encode())
+    measure("a JAX loop with a tiny body", 10 * percent, lambda steps: repr(float(loop(float(steps)))).encode())
 
 
 def torch_loop(percent: int) -> None:
@@ -52,8 +56,7 @@ def torch_loop(percent: int) -> None:
             torch.cuda.synchronize()
         return b""
 
-    wait(8)  # The swap goes by a thread's last eight long waits.
-    measure("a long kernel and `torch.cuda.synchronize()`", max(1, percent // 5), wait)
+    measure("a long kernel and `torch.cuda.synchronize()`", max(1, percent // 25), wait)
 
 
 if __name__ == "__main__":

@@ -17,9 +17,9 @@ void thrust_loops() {
   const auto add = [](const auto &one, const auto &other, auto &sum) {
     thrust::transform(one.begin(), one.end(), other.begin(), sum.begin(), thrust::plus<unsigned>());
   };
-  measure("`thrust::reduce` of 4,096 values", 2000,
+  measure("`thrust::reduce` of 4,096 values", 400,
           [&](int round, Outcome &outcome) { outcome.step(thrust::reduce(a.begin(), a.end(), round)); });
-  measure("three `thrust::transform` and a `thrust::reduce`", 1000, [&](int, Outcome &outcome) {
+  measure("three `thrust::transform` and a `thrust::reduce`", 200, [&](int, Outcome &outcome) {
     add(a, b, c);
     add(b, c, a);
     add(c, a, b);
@@ -53,13 +53,13 @@ void cublas_loops() {
     outcome.step(bits(result));
   };
   // The length varies so that each result differs from the one before it.
-  measure("`cublasDdot` to the host", 2500, [&](int round, Outcome &outcome) { dot(kValues - round % 8, outcome); });
-  measure("`cublasDnrm2` to the host", 2500, [&](int round, Outcome &outcome) {
+  measure("`cublasDdot` to the host", 500, [&](int round, Outcome &outcome) { dot(kValues - round % 8, outcome); });
+  measure("`cublasDnrm2` to the host", 500, [&](int round, Outcome &outcome) {
     double result;
     check(cublasDnrm2(handle, kValues - round % 8, x, 1, &result));
     outcome.step(bits(result));
   });
-  measure("a 10 ms kernel and `cublasDdot`", 10, [&](int, Outcome &outcome) {
+  measure("a 10 ms kernel and `cublasDdot`", 4, [&](int, Outcome &outcome) {
     work_for_10_ms(count);
     dot(kValues, outcome);
   });

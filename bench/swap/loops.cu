@@ -34,7 +34,7 @@ __global__ void add_one_after_10_ms(int *count) {
 
 void six_kernels_with_syncs(const char *name) {
   int *count = to_device(std::vector{0});
-  measure(name, 1000, [&](int, Outcome &outcome) {
+  measure(name, 200, [&](int, Outcome &outcome) {
     for (int kernel = 0; kernel < 6; ++kernel) {
       add_one<<<1, 1>>>(count);
       check(cudaDeviceSynchronize());
@@ -64,7 +64,7 @@ void breadth_first_search() {
   std::vector<int> targets(kNodes * kDegree);
   for (int &target : targets) target = random() % kNodes;
   int *edges = to_device(targets), *levels = to_device(std::vector<int>(kNodes)), *found = to_device(std::vector{0});
-  measure("BFS of 65,536 nodes", 200, [&](int root, Outcome &outcome) {
+  measure("BFS of 65,536 nodes", 40, [&](int root, Outcome &outcome) {
     start_from<<<kNodes / kBlock, kBlock>>>(root, levels);
     for (int level = 0, count = 1; count > 0; ++level) {
       check(cudaMemset(found, 0, sizeof count));
@@ -90,7 +90,7 @@ void stencil() {
   std::fill_n(hot_edge.begin(), kSide, 1.0f);
   float *old_grid = to_device(hot_edge), *grid = to_device(hot_edge);
   int *change = to_device(std::vector{0});
-  measure("a Jacobi stencil, 512²", 2000, [&](int, Outcome &outcome) {
+  measure("a Jacobi stencil, 512²", 400, [&](int, Outcome &outcome) {
     check(cudaMemset(change, 0, sizeof(int)));
     relax<<<kSide * kSide / kBlock, kBlock>>>(old_grid, grid, change);
     std::swap(old_grid, grid);
@@ -104,18 +104,18 @@ void work_for_10_ms(int *count) { add_one_after_10_ms<<<1, 1>>>(count); }
 
 void reads() {
   int *flag = to_device(std::vector{0});
-  measure("a kernel, and a `cudaMemcpy` of its flag", 4000, [&](int, Outcome &outcome) {
+  measure("a kernel, and a `cudaMemcpy` of its flag", 800, [&](int, Outcome &outcome) {
     add_one<<<1, 1>>>(flag);
     outcome.step(fetch(flag));
   });
-  measure("a `cudaMemcpy` of a value that is ready", 4000, [&](int, Outcome &outcome) { outcome.step(fetch(flag)); });
+  measure("a `cudaMemcpy` of a value that is ready", 800, [&](int, Outcome &outcome) { outcome.step(fetch(flag)); });
   breadth_first_search();
   stencil();
 }
 
 void syncs() {
   int *count = to_device(std::vector{0});
-  measure("a kernel, a device sync and a copy", 3000, [&](int, Outcome &outcome) {
+  measure("a kernel, a device sync and a copy", 600, [&](int, Outcome &outcome) {
     add_one<<<1, 1>>>(count);
     check(cudaDeviceSynchronize());
     outcome.step(fetch(count));
@@ -125,7 +125,7 @@ void syncs() {
 
 void launches() {
   int *count = to_device(std::vector{0});
-  measure("launches alone", 20000, [&](int, Outcome &outcome) {
+  measure("launches alone", 4000, [&](int, Outcome &outcome) {
     add_one<<<1, 1>>>(count);
     outcome.step(0);
   });
@@ -135,16 +135,16 @@ void long_waits() {
   int *count = to_device(std::vector{0});
   cudaEvent_t event;
   check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
-  measure("a 10 ms kernel and a copy", 10, [&](int, Outcome &outcome) {
+  measure("a 10 ms kernel and a copy", 4, [&](int, Outcome &outcome) {
     work_for_10_ms(count);
     outcome.step(fetch(count));
   });
-  measure("a 10 ms kernel and a device sync", 10, [&](int, Outcome &outcome) {
+  measure("a 10 ms kernel and a device sync", 4, [&](int, Outcome &outcome) {
     work_for_10_ms(count);
     check(cudaDeviceSynchronize());
     outcome.step(0);
   });
-  measure("a 10 ms kernel and an event sync", 10, [&](int, Outcome &outcome) {
+  measure("a 10 ms kernel and an event sync", 4, [&](int, Outcome &outcome) {
     work_for_10_ms(count);
     check(cudaEventRecord(event));
     check(cudaEventSynchronize(event));
@@ -156,7 +156,7 @@ void long_waits() {
 void pinned_memory() {
   int *flag = to_device(std::vector{0}), *pinned;
   check(cudaMallocHost(&pinned, sizeof *pinned));
-  measure("a kernel, a copy to pinned memory and a stream sync", 4000, [&](int, Outcome &outcome) {
+  measure("a kernel, a copy to pinned memory and a stream sync", 800, [&](int, Outcome &outcome) {
     add_one<<<1, 1>>>(flag);
     check(cudaMemcpyAsync(pinned, flag, sizeof *flag, cudaMemcpyDeviceToHost));
     check(cudaStreamSynchronize(nullptr));
@@ -167,7 +167,7 @@ void pinned_memory() {
 
 void asserts() {
   int *flag = to_device(std::vector{0});
-  measure("a kernel that can assert, and a copy", 4000, [&](int, Outcome &outcome) {
+  measure("a kernel that can assert, and a copy", 800, [&](int, Outcome &outcome) {
     add_one_or_assert<<<1, 1>>>(flag);
     outcome.step(fetch(flag));
   });

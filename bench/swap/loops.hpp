@@ -17,9 +17,10 @@ struct Outcome {
   void step(uint64_t value) { ++steps, hash = hash * 31 + value; }
 };
 
-// Times `rounds` calls as a whole, up to the end of their work on the device, after a warm-up. Then prints the name,
-// the microseconds for a step, the share of a core that the process used, and the hash, with tabs between.
-void measure(const char *name, int rounds, const std::function<void(int round, Outcome &)> &round);
+using Round = std::function<void(int round, Outcome &)>;
+
+// In each turn that compare.py asks for, times `rounds` calls as a whole, up to the end of their work on the device.
+void measure(const char *name, int rounds, const Round &round);
 
 template <typename T>
 T *to_device(const std::vector<T> &values) {

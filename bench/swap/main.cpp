@@ -1,10 +1,12 @@
 // swap_loops PERCENT GROUP...: runs those groups of loops, each for that percentage of its usual number of steps.
-// compare.py runs it with the swap and without.
+// compare.py runs it with the swap and without, and tells it on standard input when to take a turn.
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <ctime>
+#include <iostream>
+#include <string>
 #include <string_view>
 #include <utility>
 
@@ -20,19 +22,10 @@ constexpr std::pair<std::string_view, void (*)()> kGroups[] = {
 
 int percent;
 
-}  // namespace
-
-void check(cudaError_t code) {
-  if (code == cudaSuccess) return;
-  fprintf(stderr, "swap_loops: %s\n", cudaGetErrorString(code));
-  exit(EXIT_FAILURE);
-}
-
-void measure(const char *name, int rounds, const std::function<void(int, Outcome &)> &round) {
-  rounds = std::max(1, rounds * percent / 100);
+void take_a_turn(int rounds, const Round &round) {
   Outcome outcome;
   // The swap goes by a thread's last eight long waits, so even a loop of few steps warms up for that many.
-  for (int i = 0; i < std::max(8, rounds / 5); ++i) round(i, outcome);
+  for (int i = 0; i < std::max(8, rounds / 4); ++i) round(i, outcome);
   check(cudaDeviceSynchronize());
 
   outcome.steps = 0;
@@ -42,7 +35,22 @@ void measure(const char *name, int rounds, const std::function<void(int, Outcome
   check(cudaDeviceSynchronize());
   const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   const double cores = static_cast<double>(clock() - cpu_start) / CLOCKS_PER_SEC / seconds;
-  printf("%s\t%f\t%f\t%lx\n", name, seconds * 1e6 / outcome.steps, cores, outcome.hash);
+  std::cout << seconds * 1e6 / outcome.steps << ' ' << cores << ' ' << outcome.hash << std::endl;
+}
+
+}  // namespace
+
+void check(cudaError_t code) {
+  if (code == cudaSuccess) return;
+  fprintf(stderr, "swap_loops: %s\n", cudaGetErrorString(code));
+  exit(EXIT_FAILURE);
+}
+
+void measure(const char *name, int rounds, const Round &round) {
+  std::cout << name << std::endl;
+  for (std::string line; std::getline(std::cin, line) && !line.empty();) {
+    take_a_turn(std::max(1, rounds * percent / 100), round);
+  }
 }
 
 int main(int argc, char **argv) {
