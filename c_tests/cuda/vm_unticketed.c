@@ -95,6 +95,45 @@ TEST_WITH(ON_CUDA, a_timeout_behind_the_hosts_stream_names_the_op_that_is_stuck_
 static struct {
   fvm_stream *stream;
   fvm_tensor *term, *sum;
+  _Atomic bool stop;
+} adder;
+
+static void add_until_stopped(void *context) {
+  GPU_CHECK(cu.CtxSetCurrent(context));
+  for (int i = 0; !adder.stop; i++) {
+    if (i == 400) FAIL("the other thread's wait has outlasted 400 submits");
+    CHECK_OK(submit_add(adder.stream, adder.sum, adder.term, 2));
+    sleep_for(25 * MILLISECOND);
+  }
+}
+
+TEST_WITH(ON_CUDA, ops_that_pile_up_behind_the_hosts_stream_do_not_put_off_a_timeout_there) {
+  CUstream own = new_stream();
+  fvm_vm *vm = new_vm();
+  fvm_stream *adopted = adopt(vm, own), *consumer = vm_stream(vm, test_device);
+  fvm_tensor *sum = new_scalar(consumer);
+  adder.stream = vm_stream(vm, test_device), adder.stop = false;
+  adder.term = wrap_word(adopted, new_word(40)), adder.sum = new_scalar(adder.stream);
+  CHECK_OK(submit_add(consumer, sum, adder.term, 2));
+  CHECK_OK(fvm_stream_synchronize(consumer));
+  gate closed = close_gate(own);
+  CHECK_OK(submit_add(consumer, sum, adder.term, 3));
+  CHECK_OK(fvm_stream_flush(consumer));
+  pthread_t thread = spawn(add_until_stopped, current_context());
+  CHECK_ERROR(fvm_tensor_item(sum, WORD, OPTIONS(.timeout_ns = 300 * MILLISECOND), &(uint32_t){0}), FVM_ERR_TIMEOUT,
+              "the host's own work");
+  adder.stop = true;
+  join(thread);
+  open_gate(closed);
+  CHECK_EQ(item(sum), 43);
+  fvm_stream_release(adopted), fvm_stream_release(adder.stream);
+  END_VM(vm, consumer, sum, adder.term, adder.sum);
+  end_stream(own);
+}
+
+static struct {
+  fvm_stream *stream;
+  fvm_tensor *term, *sum;
   uint32_t seen;
 } inner;
 
@@ -175,4 +214,25 @@ TEST_WITH(ON_CUDA | BOTH_STREAM_KINDS, a_second_vm_in_a_callback_sees_the_writes
   END_VM(second_vm, inner.stream, inner.sum);
   fvm_stream_release(streams[1]);
   END_VM(vm, streams[0], NULL);
+}
+
+static int32_t store_the_second_word(const fvm_op_call *call) {
+  store(call->native_stream, (uint32_t *)call->writes[0]->data + 1, 42, SLOW);
+  return 0;
+}
+
+TEST_WITH(ON_CUDA | BOTH_STREAM_KINDS, it_sees_a_write_of_which_the_op_lists_only_another_part) {
+  uint32_t *words = upload((uint32_t[]){1, 1}, 2 * sizeof *words);
+  fvm_vm *vm = new_vm(), *second_vm = new_vm();
+  fvm_stream *stream = vm_stream(vm, test_device);
+  fvm_tensor *both, *first = wrap_word(stream, words);
+  CHECK_OK(fvm_tensor_wrap(stream, words, WORD, 1, (int64_t[]){2}, NULL, NULL, NULL, &both));
+  inner.stream = vm_stream(second_vm, test_device), inner.term = wrap_word(inner.stream, words + 1);
+  CHECK_OK(submit_store(stream, first, 2, 0));
+  CHECK_EQ(item(inner.term), 1);
+  CHECK_OK(
+      fvm_submit(stream, &(fvm_op){sizeof(fvm_op), .run = store_the_second_word, .writes = &both, .write_count = 1}));
+  check_what_is_seen(stream, read_an_older_wrap, first, 42);
+  END_VM(second_vm, inner.stream, inner.term);
+  END_VM(vm, stream, both, first);
 }

@@ -27,7 +27,8 @@ fn wait(view: &View, is_write: bool, waiter: &mut Waiter) -> Result<()> {
 
     let is_unordered = |other: &Use| {
         let vm = other.ticket.on.core.id();
-        let is_listed = || callback::find_op(|op| (op.vm == vm && (op.lists)(&other.bytes)).then_some(())).is_some();
+        let in_both = other.bytes.start.max(addresses.start)..other.bytes.end.min(addresses.end);
+        let is_listed = || callback::find_op(|op| (op.vm == vm && (op.lists)(&in_both)).then_some(())).is_some();
         vm != core.id() && callback::is_running_for(vm) && !is_listed()
     };
     let conflicts = view.storage.uses.shared_conflicts(&core.step_even_if_closed(), is_write);

@@ -54,6 +54,8 @@ pub struct Timeline {
     exposed: AtomicBool,
     /// The timeline of [`Self::mark_the_hosts_work`], and a lock that keeps its events in the order of their tickets.
     hosts_work: OnceLock<(Arc<Timeline>, Mutex<()>)>,
+    /// Whether this is such a second timeline. Any submit can add a ticket to it, which brings no wait nearer its end.
+    has_only_marks: bool,
     /// The last ticket that was submitted during a capture which the host began after a flush, as it should. The worker
     /// waits for such a capture without a limit.
     pub awaits_capture: AtomicU64,
@@ -129,6 +131,7 @@ impl Timeline {
             failure,
             exposed: (access == Access::Shared).into(),
             hosts_work: OnceLock::new(),
+            has_only_marks: false,
             awaits_capture,
             captured_since,
             orphan,
@@ -174,7 +177,10 @@ impl Timeline {
             Err(error) if error.status() == FVM_ERR_CAPTURING => return Ok(None),
             entered => entered?,
         };
-        let second = || Self::new(&self.core, self.name, self.native().copied(), Access::Shared);
+        let second = || Self {
+            has_only_marks: true,
+            ..Self::new(&self.core, self.name, self.native().copied(), Access::Shared)
+        };
         let (on, marking) = self.hosts_work.get_or_init(|| (second().into(), Mutex::default()));
         let _alone = lock(marking);
         let number = on.submitted.fetch_add(1, Relaxed) + 1;
@@ -368,7 +374,9 @@ impl Subject for Timeline {
     /// Changes when this stream advances, or when a stream that its oldest instruction waits for does.
     fn progress(&self) -> u64 {
         let mut progress = 0;
-        self.follow_heads(&mut |timeline, head, _| progress += head + timeline.launched.get());
+        self.follow_heads(&mut |timeline, head, _| {
+            progress += head + if timeline.has_only_marks { 0 } else { timeline.launched.get() };
+        });
         progress
     }
 
