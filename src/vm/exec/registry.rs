@@ -81,7 +81,8 @@ impl Registry {
             self.abandon(&executors);
         }
         executors.iter().for_each(|executor| self.stop(executor));
-        finished?;
+        // A stuck VM is freed only by a later call, which may never come. Its threads need not wait for that.
+        finished.inspect_err(|_| self.detach_exiting())?;
         let exited = waiter.until(Watch::condition(), |_| self.join_exited().then_some(()));
         exited.map_err(|stop| stop.error("the VM's workers to exit"))?;
         timelines.try_for_each(|timeline| timeline.any_fault())
@@ -111,6 +112,13 @@ impl Registry {
         threads.retain(|&thread| unsafe { libc::pthread_tryjoin_np(thread, ptr::null_mut()) } != 0);
         threads.is_empty()
     }
+
+    fn detach_exiting(&self) {
+        for thread in lock(&self.exiting).drain(..) {
+            // SAFETY: it is joinable, and has left the list of those that will be joined.
+            unsafe { libc::pthread_detach(thread) };
+        }
+    }
 }
 
 fn own_native(timeline: &Timeline) -> Option<cuda::Stream> {
@@ -119,9 +127,6 @@ fn own_native(timeline: &Timeline) -> Option<cuda::Stream> {
 
 impl Drop for Registry {
     fn drop(&mut self) {
-        for thread in lock(&self.exiting).drain(..) {
-            // SAFETY: it is joinable, and nobody is left to join it.
-            unsafe { libc::pthread_detach(thread) };
-        }
+        self.detach_exiting();
     }
 }
