@@ -3,14 +3,15 @@
 //!
 //! Each jumps on to the next definition, which is another preloaded library's or libc's. `dlsym` first looks at the
 //! name, and the two that start a thread note whose it is. The others are here only for lazy syncs, and do nothing but
-//! jump unless a sync is owed.
+//! jump until those have started.
 
 use std::ffi::{CStr, c_char, c_int};
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::lookup;
 use crate::arch::{self, Exit, Frame, Next, Table, dlsym_filter, libc_override, return_text};
 use crate::company::{self, IS_ALONE};
-use crate::lazy::{self, IS_OWED, Occasion};
+use crate::lazy::{self, ARE_HANDLERS_CHECKED, IS_OWED, Occasion};
 use crate::loader::{self, Handle};
 
 extern "C" fn look_up(frame: &Frame, next: &Next) -> Exit {
@@ -32,6 +33,25 @@ extern "C" fn before_a_clock(frame: &Frame, next: &Next) -> Exit {
 
 extern "C" fn before_a_mask(frame: &Frame, next: &Next) -> Exit {
     pay(Occasion::NewMask, frame, next)
+}
+
+fn before_a_handler(signal: usize, handler: usize, flags: c_int, next: &Next) -> Exit {
+    if lazy::is_hidden(signal as c_int, handler, flags) {
+        ARE_HANDLERS_CHECKED.store(false, Relaxed);
+        lazy::before_libc(Occasion::NewMask, 0);
+    }
+    Exit::jump(next.address())
+}
+
+extern "C" fn before_an_action(frame: &Frame, next: &Next) -> Exit {
+    // SAFETY: the second argument of `sigaction` is null, or the action that libc is about to read.
+    let action = unsafe { (frame.arguments[1] as *const libc::sigaction).as_ref() };
+    let (handler, flags) = action.map_or((libc::SIG_DFL, 0), |action| (action.sa_sigaction, action.sa_flags));
+    before_a_handler(frame.arguments[0], handler, flags, next)
+}
+
+extern "C" fn before_a_sysv_handler(frame: &Frame, next: &Next) -> Exit {
+    before_a_handler(frame.arguments[0], frame.arguments[1], libc::SA_NODEFER, next)
 }
 
 extern "C" fn before_an_exit(frame: &Frame, next: &Next) -> Exit {
@@ -88,7 +108,11 @@ overrides! {
     // A program's own timers stay true.
     before_a_clock if IS_OWED, "" => clock_gettime gettimeofday clock time times timespec_get getrusage ftime;
     // A signal that the program blocks must not look like a running handler.
-    before_a_mask if IS_OWED, "" => sigprocmask pthread_sigmask sighold sigblock sigsetmask;
+    before_a_mask if IS_OWED, "" => sigprocmask pthread_sigmask sighold sigblock sigsetmask sigset
+        siglongjmp longjmp __longjmp_chk setcontext swapcontext;
+    // And a running handler must look like one.
+    before_an_action if ARE_HANDLERS_CHECKED, "" => sigaction;
+    before_a_sysv_handler if ARE_HANDLERS_CHECKED, "" => sysv_signal __sysv_signal;
     // A fault must not be lost with the process.
     before_an_exit if IS_OWED, "" => exit _exit _Exit quick_exit;
     before_an_exec if IS_OWED, "" => execl execle execlp execv execve execveat execvp execvpe fexecve;

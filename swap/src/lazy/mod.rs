@@ -17,6 +17,7 @@ use self::debt::Debt;
 pub use self::debt::IS_OWED;
 pub use self::rule::{Ends, Reason};
 use self::rule::{Facts, History, ORDERLY_ATTRIBUTES, Step};
+pub use self::signals::{ARE_HANDLERS_CHECKED, is_hidden};
 use self::watch::Account;
 pub use self::watch::{Occasion, before as before_libc};
 use crate::call::{Call, Entry};
@@ -121,6 +122,8 @@ fn obstacle(context: Context) -> Option<Reason> {
         Some(Reason::Company)
     } else if unseen::any() {
         Some(Reason::Unseen)
+    } else if signals::has_found_a_hidden_handler() {
+        Some(Reason::HiddenHandler)
     } else {
         (printing::ask(context) != Printing::No).then_some(Reason::Printing)
     }
@@ -198,6 +201,7 @@ fn explain(reason: Reason, cause: Option<&Entry>) -> String {
             return format!("{} can call the driver directly, where fvm cannot see it", culprit.escape_debug());
         }
         Reason::LibcUnseen => "fvm cannot see all calls of libc, as with RTLD_DEEPBIND or a build for gprof",
+        Reason::HiddenHandler => "a signal's handler has SA_NODEFER, as signal() gives it in strict C (try -std=gnu11)",
         Reason::HostPageTables => "kernels on this device can use any of the host's memory",
         Reason::Printing => "a kernel can print or assert, and its output could be lost (-DNDEBUG removes asserts)",
         Reason::FailedSync => "a sync failed",

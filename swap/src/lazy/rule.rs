@@ -37,6 +37,7 @@ pub enum Reason {
     ContextEnds,
     Unseen,
     LibcUnseen,
+    HiddenHandler,
     HostPageTables,
     Printing,
     FailedSync,

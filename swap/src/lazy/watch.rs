@@ -23,7 +23,7 @@ pub enum Occasion {
     NewCode,
     /// The program starts a thread of its own, which could read a clock.
     NewThread,
-    /// The program changes which signals the thread blocks.
+    /// The program changes which signals the thread blocks, or installs a handler that does not block its own.
     NewMask,
     /// The process ends with this status, or is replaced by `exec`, which counts as 0.
     Exit(c_int),

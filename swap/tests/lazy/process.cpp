@@ -1,4 +1,5 @@
 // Threads, signals and exits. A sync that was put off must not keep a process from giving up on a kernel.
+#include <setjmp.h>
 #include <signal.h>
 #include <sys/wait.h>
 
@@ -70,6 +71,57 @@ LAZY_TEST(a_clock_waits_on_a_thread_that_has_blocked_a_signal_with_a_handler) {
   Program program;
   block_a_handled_signal();
   check_that_it_waits(program, "a clock", [] { time(nullptr); });
+}
+
+LAZY_TEST(a_clock_waits_after_a_jump_has_blocked_a_signal_again) {
+  static sigjmp_buf back;
+  Program program;
+  sigset_t before;
+  pthread_sigmask(SIG_BLOCK, nullptr, &before);
+  block_a_handled_signal();
+  if (!sigsetjmp(back, 1)) {
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    program.produce_lazily();
+    siglongjmp(back, 1);
+  }
+  time(nullptr);
+  CHECK(program.may_have_ended());
+}
+
+void handle_without_blocking(int number) {
+  struct sigaction action = {};
+  action.sa_handler = [](int) {};
+  action.sa_flags = SA_NODEFER;
+  CHECK_EQ(sigaction(number, &action, nullptr), 0);
+}
+
+void check_that_it_ends_lazy_syncs(void (*install)()) {
+  Program program;
+  check_that_it_waits(program, "installing a handler", install);
+  program.store_slowly(program.first, program.result);
+  CHECK(!program.is_put_off(Sync::stream));
+}
+
+LAZY_TEST(a_handler_that_does_not_block_its_signal_ends_lazy_syncs) {
+  check_that_it_ends_lazy_syncs([] { handle_without_blocking(SIGUSR1); });
+}
+
+// In strict ISO C, `signal` stands for this function.
+LAZY_TEST(so_does_a_handler_from_strict_c) {
+  check_that_it_ends_lazy_syncs([] { __sysv_signal(SIGUSR1, [](int) {}); });
+}
+
+LAZY_TEST(with_such_a_handler_lazy_syncs_do_not_start) {
+  handle_without_blocking(SIGUSR1);
+  Program program;
+  program.store_slowly(program.first, program.result);
+  CHECK(!program.is_put_off(Sync::stream));
+}
+
+LAZY_TEST(a_crash_handler_does_not_end_them) {
+  Program program;
+  handle_without_blocking(SIGSEGV);
+  program.produce_lazily();
 }
 
 LAZY_TEST(a_thread_starts_only_after_the_kernel_even_if_signals_are_blocked_for_it) {
