@@ -38,6 +38,7 @@ static void read_across_a_stop(void) {
 }
 
 TEST_WITH(UNOPENED, a_read_gives_its_value_after_a_stop_that_was_longer_than_its_timeout) {
+  test_skip_if_kernels_are_serial(NULL);  // A skip in the child would look like a child that never stopped.
   const pid_t child = fork();
   if (child == 0) {
     alarm(30);
