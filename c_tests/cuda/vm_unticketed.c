@@ -236,3 +236,26 @@ TEST_WITH(ON_CUDA | BOTH_STREAM_KINDS, it_sees_a_write_of_which_the_op_lists_onl
   END_VM(second_vm, inner.stream, inner.term);
   END_VM(vm, stream, both, first);
 }
+
+// With this many operands, fvm merges the ranges of some, together with the gaps between them.
+TEST_WITH(ON_CUDA | BOTH_STREAM_KINDS, it_sees_a_write_to_a_gap_between_the_ops_many_operands) {
+  enum { OPERANDS = 24, WORDS = 4 * OPERANDS };
+  uint32_t *words = upload((uint32_t[WORDS]){1, 1}, WORDS * sizeof *words);
+  fvm_vm *vm = new_vm(), *second_vm = new_vm();
+  fvm_stream *stream = vm_stream(vm, test_device);
+  fvm_tensor *all, *operands[OPERANDS];
+  CHECK_OK(fvm_tensor_wrap(stream, words, WORD, 1, (int64_t[]){WORDS}, NULL, NULL, NULL, &all));
+  for (int i = 0; i < OPERANDS; i++) operands[i] = wrap_word(stream, words + (i ? 4 * i - 2 : 0));
+  inner.stream = vm_stream(second_vm, test_device), inner.term = wrap_word(inner.stream, words + 1);
+  CHECK_OK(submit_store(stream, operands[0], 2, 0));
+  CHECK_EQ(item(inner.term), 1);
+  CHECK_OK(
+      fvm_submit(stream, &(fvm_op){sizeof(fvm_op), .run = store_the_second_word, .writes = &all, .write_count = 1}));
+  CHECK_OK(fvm_submit(
+      stream, &(fvm_op){sizeof(fvm_op), .run = read_an_older_wrap, .writes = operands, .write_count = OPERANDS}));
+  CHECK_OK(fvm_stream_synchronize(stream));
+  CHECK_EQ(inner.seen, 42);
+  for (int i = 0; i < OPERANDS; i++) fvm_tensor_release(operands[i]);
+  END_VM(second_vm, inner.stream, inner.term);
+  END_VM(vm, stream, all);
+}

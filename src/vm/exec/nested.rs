@@ -18,9 +18,11 @@ pub fn wait_for_enclosing_ops(views: &[&View], is_write: bool, waiter: &mut Wait
 #[cold]
 fn wait(view: &View, is_write: bool, waiter: &mut Waiter) -> Result<()> {
     let (core, addresses) = (&view.storage.home.core, view.storage.addresses());
+    let conflicts = view.storage.uses.shared_conflicts(&core.step_even_if_closed(), is_write);
     // The op follows the earlier uses of its operands. On CUDA they may still be running, but its stream waits for them.
     let failure = callback::find_op(|op| {
-        let target = op.stream.filter(|_| op.vm != core.id() && (op.lists)(&addresses))?;
+        let is_involved = || (op.lists)(&addresses) || conflicts.iter().any(|other| (op.lists)(&other.bytes));
+        let target = op.stream.filter(|_| op.vm != core.id() && is_involved())?;
         target.stream.enter().and_then(|_current| target.barrier(waiter)).err()
     });
     failure.map_or(Ok(()), Err)?;
@@ -28,10 +30,11 @@ fn wait(view: &View, is_write: bool, waiter: &mut Waiter) -> Result<()> {
     let is_unordered = |other: &Use| {
         let vm = other.ticket.on.core.id();
         let in_both = other.bytes.start.max(addresses.start)..other.bytes.end.min(addresses.end);
-        let is_listed = || callback::find_op(|op| (op.vm == vm && (op.lists)(&in_both)).then_some(())).is_some();
+        // A use that is not launched may be the op's own, merged with the gaps between its operands.
+        let bytes = if other.ticket.is_known_launched() { &in_both } else { &other.bytes };
+        let is_listed = || callback::find_op(|op| (op.vm == vm && (op.lists)(bytes)).then_some(())).is_some();
         vm != core.id() && callback::is_running_for(vm) && !is_listed()
     };
-    let conflicts = view.storage.uses.shared_conflicts(&core.step_even_if_closed(), is_write);
     for Use { ticket, .. } in conflicts.into_iter().filter(is_unordered) {
         let (on, stream) = (&*ticket.on, &ticket.on.name);
         ensure!(
