@@ -108,7 +108,7 @@ overrides! {
     // A program's own timers stay true.
     before_a_clock if IS_OWED, "" => clock_gettime gettimeofday clock time times timespec_get getrusage ftime;
     // A signal that the program blocks must not look like a running handler.
-    before_a_mask if IS_OWED, "" => sigprocmask pthread_sigmask sighold sigblock sigsetmask sigset
+    before_a_mask if IS_OWED, "" => sigprocmask pthread_sigmask sighold sigrelse sigblock sigsetmask sigset
         siglongjmp longjmp __longjmp_chk setcontext swapcontext;
     // And a running handler must look like one.
     before_an_action if ARE_HANDLERS_CHECKED, "" => sigaction;

@@ -84,7 +84,7 @@ fn turn_imports(object: &Object, swap: &Object) -> Option<()> {
             function: Function::unknown(name),
             original,
             handler: |call| {
-                pay(call.return_address);
+                pay(Occasion::Load, call.return_address);
                 None
             },
         };
@@ -102,13 +102,18 @@ fn loading_function(name: &CStr) -> Option<(&'static str, usize)> {
 #[unsafe(naked)]
 #[unsafe(no_mangle)]
 extern "C" fn __gmon_start__() {
-    arch::pass_return_address_if!(lazy::IS_OWED, pay)
+    arch::pass_return_address_if!(lazy::IS_OWED, before_constructors)
+}
+
+/// This may run in a signal's handler, since libc's `backtrace` loads a library.
+extern "C" fn before_constructors(caller: usize) {
+    pay(Occasion::NewCode, caller);
 }
 
 /// `caller` is in the code that loads a library, or in the library that has been loaded.
-extern "C" fn pay(caller: usize) {
+fn pay(occasion: Occasion, caller: usize) {
     // The driver may hold its own locks while it loads a helper.
     if lazy::is_owed() && !Object::at(caller).is_some_and(|object| object.is_the_drivers()) {
-        lazy::before_libc(Occasion::NewCode, caller);
+        lazy::before_libc(occasion, caller);
     }
 }

@@ -21,6 +21,8 @@ pub enum Occasion {
     Clock,
     /// A library's constructors, `dlsym` or `fork`, which may lead to the driver by a way that the swap does not see.
     NewCode,
+    /// The program calls `dlopen` or `dlmopen`.
+    Load,
     /// The program starts a thread of its own, which could read a clock.
     NewThread,
     /// The program changes which signals the thread blocks, or installs a handler that does not block its own.
@@ -101,8 +103,8 @@ impl Watch {
             // A debt outlasts `Exit` on the worker only in a signal's handler, or after a `longjmp` out of one.
             (Occasion::Exit(_), false) | (Occasion::Teardown, _) => self.has_given_up.store(!debt::glance(), Relaxed),
 
-            // No handler may start a thread.
-            (Occasion::NewThread, _) => _ = (self.account.pay)(thread),
+            // No handler may start a thread or load a library.
+            (Occasion::NewThread | Occasion::Load, _) => _ = (self.account.pay)(thread),
             (_, true) if debt::IS_OWED.load(Relaxed) && signals::is_in_a_handler() => {}
             (Occasion::Exit(_), true) => (self.account.stop)(thread),
             _ => _ = (self.account.pay)(thread),

@@ -88,6 +88,14 @@ LAZY_TEST(a_clock_waits_after_a_jump_has_blocked_a_signal_again) {
   CHECK(program.may_have_ended());
 }
 
+LAZY_TEST(releasing_a_held_signal_waits) {
+  // glibc has deprecated the declaration.
+  const auto release = reinterpret_cast<int (*)(int)>(dlsym(RTLD_DEFAULT, "sigrelse"));
+  Program program;
+  block_a_handled_signal();
+  check_that_it_waits(program, "sigrelse", [&] { release(SIGUSR1); });
+}
+
 void handle_without_blocking(int number) {
   struct sigaction action = {};
   action.sa_handler = [](int) {};

@@ -1,5 +1,6 @@
 // Code that links the driver, so that the swap does not see its calls.
 #include <dlfcn.h>
+#include <setjmp.h>
 
 #include <functional>
 #include <string>
@@ -65,6 +66,16 @@ LAZY_TEST(a_plugin_that_links_the_driver_sees_the_result_though_it_is_loaded_lat
 LAZY_TEST(a_constructor_sees_the_result_though_its_library_has_no_start_files) {
   if (test_is_sanitized()) test_skip("a sanitizer calls dlopen through a pointer that it has looked up");
   check_a_read_at_load("libcudart_direct_bare.so", [](const char *path) { return dlopen(path, RTLD_NOW); });
+}
+
+LAZY_TEST(a_constructor_sees_the_result_after_a_jump_out_of_a_handler) {
+  if (test_is_sanitized()) test_skip("a sanitizer calls dlopen through a pointer that it has looked up");
+  static sigjmp_buf back;
+  check_a_read_at_load("libcudart_direct.so", [](const char *path) {
+    signal(SIGUSR1, [](int) { siglongjmp(back, 1); });
+    if (!sigsetjmp(back, 0)) raise(SIGUSR1);  // The signal stays blocked.
+    return dlopen(path, RTLD_NOW);
+  });
 }
 
 LAZY_TEST(a_constructor_sees_the_result_though_dlmopen_loads_it) {
