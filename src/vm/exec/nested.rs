@@ -5,7 +5,7 @@
 
 use crate::error::Result;
 use crate::vm::memory::view::View;
-use crate::vm::order::aliases::Use;
+use crate::vm::order::aliases::{Use, intersection};
 use crate::vm::order::callback;
 use crate::wait::{Subject, Waiter, Watch};
 
@@ -29,7 +29,7 @@ fn wait(view: &View, is_write: bool, waiter: &mut Waiter) -> Result<()> {
 
     let is_unordered = |other: &Use| {
         let vm = other.ticket.on.core.id();
-        let in_both = other.bytes.start.max(addresses.start)..other.bytes.end.min(addresses.end);
+        let in_both = intersection(&other.bytes, &addresses);
         // A use that is not launched may be the op's own, merged with the gaps between its operands.
         let bytes = if other.ticket.is_known_launched() { &in_both } else { &other.bytes };
         let is_listed = || callback::find_op(|op| (op.vm == vm && (op.lists)(bytes)).then_some(())).is_some();

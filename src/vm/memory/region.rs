@@ -17,7 +17,7 @@ use super::spans::Spans;
 use crate::error::{Error, FVM_ERR_CLOSED, FVM_ERR_OP_FAILED, Result};
 use crate::process::PerProcess;
 use crate::sync::lock;
-use crate::vm::order::aliases::{SharedUses, Sharer, contains, hull, overlap};
+use crate::vm::order::aliases::{SharedUses, Sharer, contains, hull, intersection, overlap};
 use crate::vm::order::callback::{self, Scope, VmId};
 use crate::vm::order::hazards::Uses;
 use crate::vm::order::timeline::{Ticket, Timeline};
@@ -146,7 +146,7 @@ impl Region {
         let own = self.addresses();
         // An empty tensor overlaps nothing, but can be poisoned itself.
         if overlap(&own, bad) || own == *bad {
-            let (mut poison, bad) = (lock(&self.poison), own.start.max(bad.start)..own.end.min(bad.end));
+            let (mut poison, bad) = (lock(&self.poison), intersection(&own, bad));
             let bad = poison.as_ref().map_or(bad.clone(), |(_, earlier)| hull(earlier, &bad));
             // An op that a destroyed VM skipped is, to a VM that is alive, an op that failed.
             let is_foreign = error.status() == FVM_ERR_CLOSED && !self.home.core.abandoned.load(Relaxed);
