@@ -31,8 +31,8 @@ pub enum Service {
     Driver,
     /// The driver made it, since it is a download that does not fit a read.
     TooLarge,
-    /// The runtime made it, since PyTorch's own copy is faster than a read with a flush behind it.
-    FlushCosts,
+    /// The driver made it, since PyTorch's own copy is faster than a read with a wait of the driver's behind it.
+    ReadIsSlower,
     Read,
     PutOff,
     /// The driver made it, and lazy syncs would have put it off.

@@ -28,8 +28,8 @@ static LEDGER: Mutex<Ledger> = Mutex::new(Ledger {
     refusals: 0,
     has_starved: false,
 });
-/// Set for good once a second thread has launched, or some code can work unseen. Nothing is recorded after that, or
-/// once the program has company.
+/// Set for good once a second thread has launched, some code can work unseen, or PyTorch has been found. Nothing is
+/// recorded after that, or once the program has company.
 static IS_CLOSED: AtomicBool = AtomicBool::new(false);
 static IS_LOADING: AtomicBool = AtomicBool::new(false);
 static IS_READING_BY_KERNEL: AtomicBool = AtomicBool::new(false);
@@ -47,9 +47,23 @@ struct Ledger {
     has_starved: bool,
 }
 
+fn is_open() -> bool {
+    company::is_alone() && !IS_CLOSED.load(SeqCst)
+}
+
 fn open() -> Option<MutexGuard<'static, Ledger>> {
-    let is_open = || company::is_alone() && !IS_CLOSED.load(SeqCst);
     is_open().then(|| lock(&LEDGER)).filter(|_| is_open())
+}
+
+/// Whether no work needs to be recorded or held back ever again.
+#[inline]
+pub fn is_closed() -> bool {
+    !is_open() && !IS_LOADING.load(SeqCst)
+}
+
+/// No read uses a kernel after this.
+pub fn close() {
+    open().into_iter().for_each(Ledger::close);
 }
 
 fn owned_by(thread: &Thread) -> Option<MutexGuard<'static, Ledger>> {
@@ -94,7 +108,7 @@ pub fn add(thread: &Thread, context: Option<Context>, stream: Option<Stream>, wo
     let Some(mut ledger) = open().filter(|ledger| !ledger.contexts.is_empty()) else { return };
     if ledger.owner != thread.id() && (work.kernel || ledger.owner == 0) {
         if ledger.has_launched {
-            return close_for_a_second_thread();
+            return Ledger::close(ledger);
         }
         ledger.owner = thread.id();
         ledger.unfinished.lose_names(|stream| stream == PER_THREAD);
@@ -102,14 +116,6 @@ pub fn add(thread: &Thread, context: Option<Context>, stream: Option<Stream>, wo
     ledger.has_launched |= work.kernel;
     let stream = stream.filter(|_| ledger.owner == thread.id());
     ledger.unfinished.add(Lane { context: context.map_or(0, |context| context.id), stream }, work);
-}
-
-/// This is for a thread that the swap did not count as company. Its first kernel must not take the device from a read
-/// that is under way. The wait is bounded, since that read may itself be behind a kernel that waits for this launch.
-/// The caller holds the lock, which keeps other threads' launches back too.
-fn close_for_a_second_thread() {
-    patiently(|| !IS_READING_BY_KERNEL.load(SeqCst));
-    IS_CLOSED.store(true, SeqCst);
 }
 
 /// Call this when all the work on `stream` has finished, or on the context for `None`. `by_sync` says that the driver's
@@ -156,6 +162,14 @@ pub fn marks_for(thread: &Thread, context: Context, stream: Option<Stream>) -> O
 }
 
 impl Ledger {
+    /// This may be a thread that the swap did not count as company. Its first kernel must not take the device from a read
+    /// that is under way. The wait is bounded, since that read may itself be behind a kernel that waits for this launch.
+    /// The lock keeps other threads' launches back too.
+    fn close(_locked: MutexGuard<Self>) {
+        patiently(|| !IS_READING_BY_KERNEL.load(SeqCst));
+        IS_CLOSED.store(true, SeqCst);
+    }
+
     /// A stream that the program never syncs would stay on the list for ever, so now and then the driver is asked.
     fn note_a_refusal(&mut self, context: Context) {
         self.refusals = self.refusals.wrapping_add(1);

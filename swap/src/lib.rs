@@ -27,6 +27,7 @@ mod pair;
 mod pools;
 mod printing;
 mod process;
+mod pytorch;
 mod report;
 mod role;
 mod serve;

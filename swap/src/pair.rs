@@ -12,8 +12,8 @@ use std::sync::{PoisonError, RwLock};
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
 
 use crate::elf::Object;
+use crate::pytorch;
 
-const PYTORCHS_LIBRARIES: [&str; 2] = ["libtorch_", "libc10_"];
 const MOST_BYTES: usize = 256;
 /// Room for a stub's `endbr64` and jump.
 const STUB_BYTES: usize = 16;
@@ -30,7 +30,7 @@ pub unsafe fn sync_after(copy: usize) -> Option<usize> {
     if let Some(&known) = SITES.read().unwrap_or_else(PoisonError::into_inner).get(&copy) {
         return known;
     }
-    let library = Object::at(copy).filter(|at| cfg!(target_arch = "x86_64") && at.is_named(&PYTORCHS_LIBRARIES));
+    let library = Object::at(copy).filter(|at| cfg!(target_arch = "x86_64") && at.is_named(&pytorch::LIBRARIES));
     // SAFETY: by the contract above.
     let sync = library.and_then(|library| unsafe { follow(&library, copy) });
     SITES.write().unwrap_or_else(PoisonError::into_inner).insert(copy, sync);

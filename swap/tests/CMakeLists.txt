@@ -74,7 +74,8 @@ target_link_options(cudart_direct_with_nvml PRIVATE LINKER:--no-as-needed "LINKE
 add_library(openblas MODULE mock/blas.c)
 target_link_libraries(openblas PRIVATE Threads::Threads)
 file(CREATE_LINK libopenblas.so "${CMAKE_CURRENT_BINARY_DIR}/libblas.so" SYMBOLIC)
-add_dependencies(cudart_direct cudart_direct_bare cudart_direct_with_nvml openblas)
+add_library(c10_mock MODULE mock/c10.cpp) # It has only the name of one of PyTorch's libraries.
+add_dependencies(cudart_direct cudart_direct_bare cudart_direct_with_nvml openblas c10_mock)
 set(direct DIRECT_PLUGIN=$<TARGET_FILE:cudart_direct>)
 
 set(cases calls.cpp kernel_reads.cpp process.cpp)

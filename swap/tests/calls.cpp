@@ -163,6 +163,21 @@ TEST(every_kind_of_steady_long_wait_sleeps) {
   await_a_sleep(nullptr, [&] { return cudaMemcpy(device, pinned + 1, 4, cudaMemcpyHostToDevice); });
 }
 
+// PyTorch follows such a copy with a sync, which would cost more behind a read than the read saves.
+TEST_WITH(UNOPENED, under_pytorch_an_async_copy_is_the_drivers_unless_its_waits_are_long) {
+  load_mock("libc10_mock.so");
+  test_open_device();
+  uint32_t *source = new_words(7);
+  const auto copy = [&] { return cudaMemcpyAsync(pageable, source, 4, kDown, nullptr); };
+  on_a_new_thread([&] {
+    CHECK(!IS_A_READ(copy()));
+    CHECK_EQ(pageable[0], 7);
+  });
+  CHECK(IS_A_READ(cudaMemcpy(pageable, source, 4, kDown)));
+  await_a_sleep(nullptr, copy);
+  await_a_sleep(nullptr, cudaDeviceSynchronize);
+}
+
 TEST(a_wait_that_the_driver_sleeps_in_is_left_alone) {
   uint32_t *word = new_words(0);
   const uint64_t before = waiter_uses();

@@ -89,6 +89,15 @@ TEST_WITH(UNOPENED, the_same_for_a_host_function) {
   CHECK(!reads_by_kernel(program.polled, program.word));
 }
 
+// Its launches go straight to the driver, so the swap does not know what is on the device.
+TEST_WITH(UNOPENED, reads_copy_under_pytorch) {
+  load_mock("libc10_mock.so");
+  open_device_with("FVM_TRANSPORT", "kernel");
+  const uint32_t *word = new_words(7);
+  for (int i = 0; i < 300; ++i) CHECK(IS_A_READ(cudaMemcpy(pageable, word, 4, kDown)));
+  CHECK_EQ(counters().reads_by_kernel, 0);
+}
+
 // The read is behind a kernel that waits for the other thread, whose first launch then fills the device.
 TEST_WITH(ON_STANDIN | UNOPENED, a_threads_first_launch_does_not_wait_for_a_read) {
   Polling program;

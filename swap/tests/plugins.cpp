@@ -84,7 +84,7 @@ TEST_WITH(ISOLATED, a_newer_runtime_is_served_only_where_its_function_is_the_kno
 
 TEST_WITH(ISOLATED, a_preload_never_skips_a_sync) {
   uint32_t word = 0;
-  load(LIBRARY("lazy")).copy_and_sync(download(&word, device_words(7)));
+  load(EXTENSION).copy_and_sync(download(&word, device_words(7)));
   CHECK_EQ(reads(), 1);
   CHECK_EQ(syncs(), 1);
 }

@@ -46,9 +46,9 @@ def run(torch, site_python):
     return run
 
 
-def test_alone_it_serves_the_copies_that_block(run):
-    # item() copies to pinned memory and then syncs, and only the adapter may make one read of those two calls.
-    assert run(READS, fvm_torch=None) == "False 2.5 0 [2.5] 1\n"
+def test_alone_it_leaves_short_copies_to_the_driver(run):
+    # Each is followed by a sync, and only fvm.torch may make one read of those two calls.
+    assert run(READS, fvm_torch=None) == "False 2.5 0 [2.5] 0\n"
 
 
 def test_with_the_adapter_no_call_is_served_twice(run):

@@ -59,7 +59,7 @@ pub(crate) unsafe extern "C" fn trampoline() {
 }
 
 macro_rules! stub_pool {
-    ($handler:path) => {
+    ($targets:path, $handler:path) => {
         std::arch::naked_asm!(
             ".set .Lstub, 0",
             ".rept {count}",
@@ -69,11 +69,17 @@ macro_rules! stub_pool {
             "brk 0",
             ".set .Lstub, .Lstub + 1",
             ".endr",
-            "2:",
+            "hint 34",
             "adrp x9, {handler}",
             "add x9, x9, :lo12:{handler}",
             "b {trampoline}",
+            "2:",
+            "adrp x9, {targets}",
+            "add x9, x9, :lo12:{targets}",
+            "ldr x16, [x9, x10, lsl 3]",
+            "br x16",
             count = const $crate::arch::STUBS,
+            targets = sym $targets,
             handler = sym $handler,
             trampoline = sym $crate::arch::trampoline,
         )

@@ -61,25 +61,25 @@ pub(crate) unsafe extern "C" fn trampoline() {
     )
 }
 
-/// The body of a naked function that holds all the stubs. Each gives `$handler` its own index as the token.
+/// The body of a naked function that holds all the stubs. Each jumps to the address at its own index in `$targets`. The
+/// code behind the last stub is one such target: it calls `$handler` with that index as the token.
 macro_rules! stub_pool {
-    ($handler:path) => {
+    ($targets:path, $handler:path) => {
         std::arch::naked_asm!(
             ".set .Lstub, 0",
             ".rept {count}",
             "endbr64",
-            // `mov r11d, index`, `jmp 2f` and padding, spelled out so that each stub has 16 bytes.
+            // `mov r11d, index`, spelled out so that each stub has 16 bytes.
             ".byte 0x41, 0xbb",
             ".long .Lstub",
-            ".byte 0xe9",
-            ".long 2f - . - 4",
-            "int3",
+            "jmp qword ptr [rip + {targets} + 8 * .Lstub]",
             ".set .Lstub, .Lstub + 1",
             ".endr",
-            "2:",
+            "endbr64",
             "lea r10, [rip + {handler}]",
             "jmp {trampoline}",
             count = const $crate::arch::STUBS,
+            targets = sym $targets,
             handler = sym $handler,
             trampoline = sym $crate::arch::trampoline,
         )

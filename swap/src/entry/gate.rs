@@ -20,14 +20,14 @@ pub fn driver_call(call: Call) -> Option<Code> {
             loads::watch(thread);
             run(&call, thread)
         }
-        _ => run(&call, thread),
+        _ => serve::short::driver_call(&call, thread).or_else(|| run(&call, thread)),
     })
 }
 
 /// Takes a redirected library's call of the runtime. `ask_the_host` runs inside the swap.
 pub fn redirected_call(call: Call, uploads_wait: bool, ask_the_host: fn() -> Redirect) -> Option<Code> {
     enter(|thread| {
-        serve::short::run(&call, thread, uploads_wait)
+        serve::short::redirected_call(&call, thread, uploads_wait)
             .or_else(|| run(&Call { redirect: Some(ask_the_host()), ..call }, thread))
     })
 }

@@ -274,7 +274,7 @@ fn service(heard: Kind, served: impl Fn(Service) -> u64) -> String {
         (count @ 1.., ..) => return format!("fvm put off {count}"),
         (_, count @ 1.., _) => return format!("--lazy-syncs could put off {count}"),
         _ if served(Service::TooLarge) > 0 => "left to the driver, as it is too large for a read",
-        _ if served(Service::FlushCosts) > 0 => "left to PyTorch, whose copy is faster once a kernel can assert",
+        _ if served(Service::ReadIsSlower) > 0 => "left to PyTorch, whose copy is faster than a read with a sync",
         (.., Kind::Download) => "left to the driver, for its kind of memory, a scheduling flag or a free to a pool",
         _ => "left to the driver, as fvm cannot shorten it",
     }

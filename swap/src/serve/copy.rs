@@ -20,7 +20,7 @@ use crate::role::{Direction, Opaque};
 use crate::thread::Thread;
 use crate::unfinished::Work;
 use crate::unseen::{self, Power};
-use crate::{captures, pair, pools, printing, settings};
+use crate::{captures, pair, pools, printing, pytorch, settings};
 
 /// The driver stages an upload from pageable memory of up to this size, so its source may be changed at once.
 const MOST_NOWAIT: usize = 64 << 10;
@@ -45,6 +45,13 @@ pub fn resolve(call: &Call, direction: Direction) -> Direction {
         (Direction::ByKind, 4) => Direction::Any,
         _ => direction,
     }
+}
+
+/// In PyTorch's loops, a read with a wait of the driver's behind it is slower than the copy and its sync. Under a redirect
+/// that wait is the flush of what kernels may have printed. Without a redirect it is PyTorch's own sync.
+#[inline]
+pub fn a_read_is_slower(call: &Call, is_redirected: bool, context: Context) -> bool {
+    if is_redirected { printing::is_known_to_print(context) } else { call.is_async() && pytorch::is_loaded() }
 }
 
 pub fn run(call: &Call, thread: &Thread, context: Option<Context>, direction: Direction) -> Code {
@@ -125,10 +132,10 @@ impl Copy<'_> {
             lazy::after_download();
             ledger::finish(self.thread, context, Some(self.stream), false);
         };
-        // In PyTorch's loops, a read with a flush behind it is slower than the copy and its sync. But it can sleep.
-        let flush_costs = self.call.redirect.is_some() && printing::is_known_to_print(context);
-        if fits_a_read && flush_costs && !self.thread.waits_long(wait.start) {
-            wait.service = Service::FlushCosts;
+        // A read that is slower than the copy can still sleep through a long wait.
+        let is_slower = a_read_is_slower(self.call, self.call.redirect.is_some(), context);
+        if fits_a_read && is_slower && !self.thread.waits_long(wait.start) {
+            wait.service = Service::ReadIsSlower;
         } else if fits_a_read && self.read(context, wait.start) {
             has_arrived();
             return self.finish(Wait { service: Service::Read, ..wait }, SUCCESS, Rest::Nothing);

@@ -20,7 +20,17 @@ use crate::role::{Opaque, Role};
 use crate::thread::Thread;
 use crate::unfinished::Work;
 use crate::unseen::{self, Power};
-use crate::{captures, company, events, ledger, pools, printing, process, report};
+use crate::{captures, company, events, ledger, pools, printing, process, pytorch, report};
+
+/// Whether calls with this role could go straight to the driver from now on, since [`run_plain`] would do nothing.
+#[inline]
+pub fn has_no_more_use_for(role: Role) -> bool {
+    match role {
+        Role::Question => !lazy::is_on(),
+        Role::Launch | Role::DeviceWork | Role::Record => ledger::is_closed() && !lazy::is_on(),
+        _ => false,
+    }
+}
 
 /// Takes a question, or a call that only enqueues work on the device. Returns as [`run`] does.
 #[inline]
@@ -71,10 +81,14 @@ fn current_context(thread: &Thread) -> Option<Context> {
 
 #[cold]
 fn change_context(thread: &Thread) -> Option<Context> {
-    thread.context.set(Driver::get().and_then(Context::current));
+    let is_its_first = thread.context.replace(Driver::get().and_then(Context::current)).is_none();
     thread.context.get().inspect(|&context| {
         report::start();
         process::retire_forked_children();
+        // Lazy syncs need the ledger, and so does a report that rehearses them.
+        if is_its_first && pytorch::look_for_it() && !lazy::is_on() {
+            ledger::close();
+        }
         ledger::meet(context);
     })
 }
