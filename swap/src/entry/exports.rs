@@ -2,16 +2,17 @@
 //! driver where there is none.
 //!
 //! Each jumps on to the next definition, which is another preloaded library's or libc's. `dlsym` first looks at the
-//! name, and the two that start a thread note whose it is. The others are here only for lazy syncs, and do nothing but
-//! jump until those have started.
+//! name, and the two that start a thread note whose it is. The others are here only for lazy syncs. Until those have
+//! started, they do nothing but note the program's first `setjmp`.
 
 use std::ffi::{CStr, c_char, c_int};
+use std::mem;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::lookup;
 use crate::arch::{self, Exit, Frame, Next, Table, dlsym_filter, libc_override, return_text};
 use crate::company::{self, IS_ALONE};
-use crate::lazy::{self, ARE_HANDLERS_CHECKED, IS_OWED, Occasion};
+use crate::lazy::{self, ARE_HANDLERS_CHECKED, CANNOT_JUMP, IS_OWED, Occasion};
 use crate::loader::{self, Handle};
 
 extern "C" fn look_up(frame: &Frame, next: &Next) -> Exit {
@@ -32,15 +33,37 @@ extern "C" fn before_a_clock(frame: &Frame, next: &Next) -> Exit {
 }
 
 extern "C" fn before_a_mask(frame: &Frame, next: &Next) -> Exit {
-    pay(Occasion::NewMask, frame, next)
+    if !lazy::before_libc(Occasion::Signals, frame.return_address) {
+        return Exit::jump(next.address());
+    }
+    let [a, b, c, ..] = frame.arguments;
+    // SAFETY: these are the program's arguments, and each such function takes at most three integers or pointers.
+    let result =
+        unsafe { mem::transmute::<usize, extern "C" fn(usize, usize, usize) -> usize>(next.address())(a, b, c) };
+    lazy::stay_in_the_handler();
+    Exit::with(result)
+}
+
+extern "C" fn before_a_jump_target(frame: &Frame, next: &Next) -> Exit {
+    lazy::before_a_jump_target(frame.return_address);
+    Exit::jump(next.address())
 }
 
 fn before_a_handler(signal: usize, handler: usize, flags: c_int, next: &Next) -> Exit {
     if lazy::is_hidden(signal as c_int, handler, flags) {
         ARE_HANDLERS_CHECKED.store(false, Relaxed);
-        lazy::before_libc(Occasion::NewMask, 0);
+        lazy::before_libc(Occasion::Signals, 0);
     }
     Exit::jump(next.address())
+}
+
+extern "C" fn before_a_bsd_handler(frame: &Frame, next: &Next) -> Exit {
+    before_a_handler(frame.arguments[0], frame.arguments[1], 0, next)
+}
+
+extern "C" fn before_a_handler_and_a_mask(frame: &Frame, next: &Next) -> Exit {
+    before_a_bsd_handler(frame, next);
+    before_a_mask(frame, next)
 }
 
 extern "C" fn before_an_action(frame: &Frame, next: &Next) -> Exit {
@@ -99,6 +122,7 @@ macro_rules! overrides {
 }
 
 static NEVER: bool = false;
+static ALWAYS: bool = true;
 
 // Each handler gets every call while its flag is set, and otherwise those that its filter picks.
 overrides! {
@@ -108,10 +132,12 @@ overrides! {
     // A program's own timers stay true.
     before_a_clock if IS_OWED, "" => clock_gettime gettimeofday clock time times timespec_get getrusage ftime;
     // A signal that the program blocks must not look like a running handler.
-    before_a_mask if IS_OWED, "" => sigprocmask pthread_sigmask sighold sigrelse sigblock sigsetmask sigset
-        siglongjmp longjmp __longjmp_chk setcontext swapcontext;
+    before_a_mask if IS_OWED, "" => sigprocmask pthread_sigmask sighold sigrelse sigblock sigsetmask;
+    before_a_jump_target if CANNOT_JUMP, "" => setjmp _setjmp __sigsetjmp getcontext;
     // And a running handler must look like one.
     before_an_action if ARE_HANDLERS_CHECKED, "" => sigaction;
+    before_a_bsd_handler if ARE_HANDLERS_CHECKED, "" => signal bsd_signal ssignal;
+    before_a_handler_and_a_mask if ALWAYS, "" => sigset;
     before_a_sysv_handler if ARE_HANDLERS_CHECKED, "" => sysv_signal __sysv_signal;
     // A fault must not be lost with the process.
     before_an_exit if IS_OWED, "" => exit _exit _Exit quick_exit;

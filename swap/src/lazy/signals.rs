@@ -4,7 +4,12 @@
 //! blocks a signal while its handler runs. The program's own changes of the mask pay first, so a signal that has been
 //! blocked since the debt began means a handler. The stack would tell too, but unwinding it can hang in a handler.
 //!
-//! A handler that has `SA_NODEFER` is *hidden*: it runs without blocking its signal. Such a handler ends lazy syncs.
+//! The mask could mislead in three ways, and each is ruled out.
+//!
+//! - A handler may unblock its own signal. The swap then blocks two unused signals, until the handler returns.
+//! - A handler that has `SA_NODEFER` runs without blocking its signal. It is *hidden*, and ends lazy syncs.
+//! - `longjmp` and `setcontext` can leave a handler, and can block signals outside one. So once the program has set a
+//!   target for such a jump, every handler counts as hidden.
 
 use std::ffi::c_int;
 use std::mem::{self, MaybeUninit};
@@ -18,13 +23,27 @@ static BLOCKED: AtomicU64 = AtomicU64::new(0);
 /// Whether the handlers have been looked at. Installing a hidden one clears it.
 pub static ARE_HANDLERS_CHECKED: AtomicBool = AtomicBool::new(false);
 
+/// Whether the main thread has not yet called `setjmp` or `getcontext`. Only that thread can be the worker of a program
+/// that is alone.
+pub static CANNOT_JUMP: AtomicBool = AtomicBool::new(true);
+
+/// Linux never sends the first. The second is libc's own, so it is not blocked even if the program has blocked all it can.
+const UNUSED: u64 = bit(libc::SIGSTKFLT) | bit(32);
+
 /// A thread raises these itself, and in a correct program never while libc or the driver holds a lock. Sanitizers and
 /// crash reporters handle them with `SA_NODEFER`.
 const CRASHES: [c_int; 5] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGABRT];
 
 /// Whether a handler with these flags could run unnoticed.
 pub fn is_hidden(signal: c_int, handler: usize, flags: c_int) -> bool {
-    flags & libc::SA_NODEFER != 0 && ![libc::SIG_DFL, libc::SIG_IGN].contains(&handler) && !CRASHES.contains(&signal)
+    let is_a_function = ![libc::SIG_DFL, libc::SIG_IGN].contains(&handler);
+    is_a_function && !CRASHES.contains(&signal) && (flags & libc::SA_NODEFER != 0 || !CANNOT_JUMP.load(Relaxed))
+}
+
+/// Call this only while nothing is owed.
+pub fn note_a_jump_target() {
+    CANNOT_JUMP.store(false, Relaxed);
+    ARE_HANDLERS_CHECKED.store(false, Relaxed);
 }
 
 /// Whether a hidden handler has been installed since the last call.
@@ -48,7 +67,17 @@ pub fn note_the_mask() {
 
 /// Call this on the worker, during a debt.
 pub fn is_in_a_handler() -> bool {
-    blocked() & !BLOCKED.load(Relaxed) != 0
+    CANNOT_JUMP.load(Relaxed) && blocked() & !BLOCKED.load(Relaxed) != 0
+}
+
+/// Call this in a handler, after it has changed the mask. The kernel undoes it as the handler returns.
+pub fn stay_in_the_handler() {
+    // SAFETY: the kernel reads a set of that size. libc's function would leave its own signal out.
+    unsafe { libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_BLOCK, &UNUSED, 0usize, size_of::<u64>()) };
+}
+
+const fn bit(signal: c_int) -> u64 {
+    1 << (signal - 1)
 }
 
 fn blocked() -> u64 {

@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::{debt, signals};
 use crate::elf::Object;
-use crate::process;
 use crate::thread::{self, Thread};
+use crate::{company, process};
 
 /// They read clocks while they hold locks that the driver's wait could need.
 const ALLOCATORS: [&str; 3] = ["libjemalloc", "libtcmalloc", "libmimalloc"];
@@ -25,8 +25,8 @@ pub enum Occasion {
     Load,
     /// The program starts a thread of its own, which could read a clock.
     NewThread,
-    /// The program changes which signals the thread blocks, or installs a handler that does not block its own.
-    NewMask,
+    /// The program changes which signals the thread blocks, installs a hidden handler, or sets a target for a jump.
+    Signals,
     /// The process ends with this status, or is replaced by `exec`, which counts as 0.
     Exit(c_int),
     /// `exit` is running its handlers, and those of CUDA come next.
@@ -79,35 +79,53 @@ pub fn start(worker: &Thread, account: Account) {
     });
 }
 
-/// Call this before the function of libc's that was called from `return_address`.
-pub fn before(occasion: Occasion, return_address: usize) {
-    let Some(watch) = WATCH.get().filter(|_| !process::is_retired()) else { return };
+/// Call this before the function of libc's that was called from `return_address`. It returns true if the debt stays
+/// unpaid because the worker is in a signal's handler.
+pub fn before(occasion: Occasion, return_address: usize) -> bool {
+    let Some(watch) = WATCH.get().filter(|_| !process::is_retired()) else { return false };
     if watch.exempt.iter().any(|code| code.contains(&return_address)) {
-        return;
+        return false;
     }
     // SAFETY: the location is this thread's own, and only this thread uses it.
     let errno = unsafe { *libc::__errno_location() };
-    thread::enter(|thread| watch.settle(thread, occasion));
+    let is_in_a_handler = thread::enter(|thread| watch.settle(thread, occasion)) == Some(true);
     // SAFETY: as above.
     unsafe { *libc::__errno_location() = errno };
+    is_in_a_handler
+}
+
+/// Call this before `setjmp` or `getcontext`. It may run in any process, and in a signal's handler.
+pub fn before_a_jump_target(return_address: usize) {
+    // SAFETY: no precondition.
+    let is_the_main_thread = || unsafe { libc::syscall(libc::SYS_gettid) } == i64::from(std::process::id());
+    if company::is_alone() && !(is_the_main_thread() && thread::enter(|_| ()).is_some()) {
+        return; // A library's own thread, or the driver below the swap, jumps only within itself.
+    }
+    before(Occasion::Signals, return_address);
+    // If the debt is still there, the target is the driver's or lies in a handler, and no jump to it leaves a handler.
+    if !debt::IS_OWED.load(Relaxed) {
+        signals::note_a_jump_target();
+    }
 }
 
 impl Watch {
-    fn settle(&self, thread: &Thread, occasion: Occasion) {
+    /// Returns as [`before`] does.
+    fn settle(&self, thread: &Thread, occasion: Occasion) -> bool {
         match (occasion, thread.id() == self.worker) {
             // The program is alone, so this is a library's thread, or a signal's handler that runs on one.
-            (Occasion::Clock | Occasion::NewMask, false) => {}
+            (Occasion::Clock | Occasion::Signals, false) => {}
             _ if self.process != std::process::id() || self.has_given_up.load(Relaxed) => {}
             // The process fails in any case, and may be giving up on a kernel that never ends.
             (Occasion::Exit(status), _) if status & 0xff != 0 => self.has_given_up.store(true, Relaxed),
-            // A debt outlasts `Exit` on the worker only in a signal's handler, or after a `longjmp` out of one.
+            // A debt outlasts `Exit` on the worker only in a signal's handler.
             (Occasion::Exit(_), false) | (Occasion::Teardown, _) => self.has_given_up.store(!debt::glance(), Relaxed),
 
             // No handler may start a thread or load a library.
             (Occasion::NewThread | Occasion::Load, _) => _ = (self.account.pay)(thread),
-            (_, true) if debt::IS_OWED.load(Relaxed) && signals::is_in_a_handler() => {}
+            (_, true) if debt::IS_OWED.load(Relaxed) && signals::is_in_a_handler() => return true,
             (Occasion::Exit(_), true) => (self.account.stop)(thread),
             _ => _ = (self.account.pay)(thread),
         }
+        false
     }
 }

@@ -6,7 +6,7 @@ endif()
 set(CMAKE_CXX_STANDARD 17)
 set(same "${CMAKE_CURRENT_SOURCE_DIR}/same.sh")
 set(lazily "${fvm_command}" run --lazy-syncs)
-set(cases faults.cpp limits.cpp memory.cpp observers.cpp process.cpp streams.cpp unseen.cpp)
+set(cases faults.cpp limits.cpp memory.cpp observers.cpp process.cpp signals.cpp streams.cpp unseen.cpp)
 set(seeds 0 1 2 4 5 6) # Each ends lazy syncs in another way, near its end.
 set(early_seeds 3 7) # These end them at once.
 

@@ -4,5 +4,6 @@
 #include "memory.cpp"
 #include "observers.cpp"
 #include "process.cpp"
+#include "signals.cpp"
 #include "streams.cpp"
 #include "unseen.cpp"

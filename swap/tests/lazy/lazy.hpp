@@ -3,6 +3,7 @@
 #pragma once
 
 #include <signal.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "runtime.hpp"
@@ -146,3 +147,29 @@ void check_that_it_waits(Program &program, const char *name, Call call) {
   call();
   if (!program.may_have_ended()) FAIL("%s returned before the kernel had ended", name);
 }
+
+// A kernel that never ends has had its sync put off, and then `give_up` ends the process with `status`.
+inline void check_that_it_ends(int status, void (*give_up)()) {
+  if (!Program::expects_lazy_syncs()) test_skip("without lazy syncs, the sync itself would never return");
+  const pid_t child = fork();
+  if (child == 0) {
+    test_open_device();
+    Program program;
+    MUST(store(program.first, program.other, 0));
+    program.settle();
+    MUST(launch(KERNEL(gate), 1, program.first, program.other));
+    program.sync_lazily();
+    give_up();
+    abort();
+  }
+  int actual = -1;
+  CHECK_EQ(waitpid(child, &actual, 0), child);
+  CHECK(WIFEXITED(actual));
+  CHECK_EQ(WEXITSTATUS(actual), status);
+}
+
+// If the swap waited, the gate would fault after 20 seconds, and the status would be 1.
+#define GIVING_UP(name, status, ...)                 \
+  TEST_WITH(ON_STANDIN | UNOPENED, name) {           \
+    check_that_it_ends(status, [] { __VA_ARGS__; }); \
+  }

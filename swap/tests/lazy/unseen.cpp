@@ -1,6 +1,5 @@
 // Code that links the driver, so that the swap does not see its calls.
 #include <dlfcn.h>
-#include <setjmp.h>
 
 #include <functional>
 #include <string>
@@ -70,10 +69,10 @@ LAZY_TEST(a_constructor_sees_the_result_though_its_library_has_no_start_files) {
 
 LAZY_TEST(a_constructor_sees_the_result_after_a_jump_out_of_a_handler) {
   if (test_is_sanitized()) test_skip("a sanitizer calls dlopen through a pointer that it has looked up");
-  static sigjmp_buf back;
+  static void *back[5];  // The swap cannot see the compiler's own kind of jump, after which the signal stays blocked.
   check_a_read_at_load("libcudart_direct.so", [](const char *path) {
-    signal(SIGUSR1, [](int) { siglongjmp(back, 1); });
-    if (!sigsetjmp(back, 0)) raise(SIGUSR1);  // The signal stays blocked.
+    signal(SIGUSR1, [](int) { __builtin_longjmp(back, 1); });
+    if (!__builtin_setjmp(back)) raise(SIGUSR1);
     return dlopen(path, RTLD_NOW);
   });
 }
