@@ -5,6 +5,7 @@ the processes take turns. `take_turns` in bench/swap/compare.py describes what i
 """
 
 import hashlib
+import os
 import time
 
 import torch
@@ -13,7 +14,15 @@ from models import MODELS
 from programs import PROGRAMS
 
 
+def move_to_the_common_core() -> None:
+    """Each process would otherwise keep to a core of its own, and in a virtual machine some cores are faster."""
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(allowed)})
+    os.sched_setaffinity(0, allowed)
+
+
 def run(work: Work) -> None:
+    move_to_the_common_core()
     work()  # The caches are cold after the other processes' turns.
     torch.cuda.synchronize()
     start, cpu_start = time.perf_counter(), time.process_time()

@@ -40,6 +40,7 @@ FRAMEWORKS = {
 GROUPS = NATIVE | FRAMEWORKS | {"start": "what `fvm run` adds to a program's start; this one needs no GPU"}
 ON_REQUEST = {"programs": "the whole programs of `scripts/bench pytorch`, with its packages; only if you name it"}
 STOCK = "stock"
+SHUFFLER = Random(0)
 
 # What goes in front of a program's command line, for each way of running it.
 Ways = dict[str, list[str]]
@@ -58,9 +59,8 @@ Samples = dict[str, dict[str, list[Sample]]]
 
 def turns(ways: Ways, rounds: int) -> Iterator[str]:
     """The order changes in each round, so that no way always follows the same one."""
-    shuffler = Random(0)
     for _ in range(rounds):
-        yield from shuffler.sample(list(ways), len(ways))
+        yield from SHUFFLER.sample(list(ways), len(ways))
 
 
 def take_turns(program: list[str], ways: Ways, rounds: int) -> Iterator[tuple[str, str, Sample]]:
@@ -177,6 +177,7 @@ def main() -> None:
         sys.exit("The swap is preloaded already, so no run would be stock. Run the benchmark without `fvm run`.")
     groups = options.groups or list(GROUPS)
     length = str(options.length)
+    os.environ["PYTHONHASHSEED"] = "0"  # Otherwise each Python process lays its dictionaries out differently.
 
     programs = []
     if native := [group for group in groups if group in NATIVE]:
