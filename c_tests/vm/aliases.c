@@ -326,6 +326,35 @@ VM_TEST_WITH(ON_CPU | BOTH_STREAM_KINDS, a_tensor_that_a_callback_wraps_serves_i
   for (int i = 0; i < 2; i++) CHECK_OK(fvm_vm_destroy(inner_vms[i]));
 }
 
+static fvm_tensor *unlisted;
+
+static int32_t read_what_is_not_listed(const fvm_op_call *call) {
+  (void)call;
+  uint32_t words[2];
+  size_t bytes = sizeof *words * (size_t)fvm_tensor_describe(unlisted)->shape[0];
+  CHECK_ERROR(fvm_tensor_read(unlisted, bytes, NULL, words), FVM_ERR_WOULD_DEADLOCK, "list the tensor");
+  return 0;
+}
+
+// A later write of both words takes the place of the second word's pending write in fvm's records.
+VM_TEST_WITH(ON_CPU, a_second_vm_is_refused_unlisted_memory_though_a_later_write_also_covers_an_operand) {
+  fvm_stream *other = new_stream(test_device, 0), *inner = open_other_vm();
+  for (int count = 1; count <= 2; count++) {
+    uint32_t *words = new_zeros();
+    fvm_tensor *first = wrap(stream, words, 1), *second = wrap(other, words + 1, 1), *both = wrap(other, words, 2);
+    unlisted = wrap(inner, words + 2 - count, count);
+    gate *write = new_gate(), *read = new_gate();
+    RUN(other, .out = second, .plus = 42, .gate = write);
+    RUN(stream, .gate = read);
+    CHECK_OK(fvm_submit(stream, OP(.run = read_what_is_not_listed, .writes = &first, .write_count = 1)));
+    RUN(other, .writes = both);
+    open_gate(read);
+    CHECK_OK(fvm_stream_synchronize(stream));
+    open_gate(write);
+  }
+  CHECK_OK(fvm_vm_destroy(other_vm));
+}
+
 static fvm_stream *racers[4];
 static uint32_t *counter;
 

@@ -3,10 +3,12 @@
 //! That VM does not wait for the first one's tickets, since they may be waiting for the callback. So the callback's
 //! thread waits here for those that cannot be, and refuses a use that it cannot order.
 
+use std::sync::Arc;
+
 use crate::error::Result;
 use crate::vm::memory::view::View;
 use crate::vm::order::aliases::{Use, intersection};
-use crate::vm::order::callback;
+use crate::vm::order::callback::{self, Running};
 use crate::wait::{Subject, Waiter, Watch};
 
 /// Call this before reading `views`, or before writing them. It does nothing outside a callback of another VM.
@@ -21,19 +23,21 @@ fn wait(view: &View, is_write: bool, waiter: &mut Waiter) -> Result<()> {
     let conflicts = view.storage.uses.shared_conflicts(&core.step_even_if_closed(), is_write);
     // The op follows the earlier uses of its operands. On CUDA they may still be running, but its stream waits for them.
     let failure = callback::find_op(|op| {
-        let is_involved = || (op.lists)(&addresses) || conflicts.iter().any(|other| (op.lists)(&other.bytes));
+        let is_involved =
+            || op.lists_some_of(&addresses) || conflicts.iter().any(|other| op.lists_some_of(&other.bytes));
         let target = op.stream.filter(|_| op.vm != core.id() && is_involved())?;
         target.stream.enter().and_then(|_current| target.barrier(waiter)).err()
     });
     failure.map_or(Ok(()), Err)?;
 
-    let is_unordered = |other: &Use| {
-        let vm = other.ticket.on.core.id();
-        let in_both = intersection(&other.bytes, &addresses);
-        // A use that is not launched may be the op's own, merged with the gaps between its operands.
-        let bytes = if other.ticket.is_known_launched() { &in_both } else { &other.bytes };
-        let is_listed = || callback::find_op(|op| (op.vm == vm && (op.lists)(bytes)).then_some(())).is_some();
-        vm != core.id() && callback::is_running_for(vm) && !is_listed()
+    let is_unordered = |Use { ticket, bytes, .. }: &Use| {
+        let (vm, in_both) = (ticket.on.core.id(), intersection(bytes, &addresses));
+        // The op's own use may have been merged with the gaps between its operands.
+        let is_its_own = |op: &Running| {
+            op.timeline == Arc::as_ptr(&ticket.on).addr() && ticket.number == ticket.on.launched.get() + 1
+        };
+        let orders_it = |op: &Running| op.vm == vm && (is_its_own(op) || op.lists_all_of(&in_both));
+        vm != core.id() && callback::is_running_for(vm) && callback::find_op(|op| orders_it(op).then_some(())).is_none()
     };
     for Use { ticket, .. } in conflicts.into_iter().filter(is_unordered) {
         let (on, stream) = (&*ticket.on, &ticket.on.name);

@@ -161,8 +161,13 @@ impl Op {
                         writes: writes.as_ptr().cast(),
                         args: kept_args.unwrap_or(self.args.as_mut_ptr().cast()),
                     };
-                    let lists = &|bytes: &_| views.iter().any(|view| overlap(&view.storage.addresses(), bytes));
-                    let op = Running { vm: timeline.core.id(), stream: timeline.target(), lists };
+                    let operands = || views.iter().map(|view| view.storage.addresses());
+                    let op = Running {
+                        vm: timeline.core.id(),
+                        stream: timeline.target(),
+                        timeline: ptr::from_ref(timeline).addr(),
+                        operand_in: &|bytes| operands().find(|operand| overlap(operand, bytes)),
+                    };
                     // SAFETY: by the contract above, and a view starts with its description.
                     unsafe { callback::call(op, run, call) }
                 }

@@ -59,8 +59,21 @@ pub struct Running<'a> {
     pub vm: VmId,
     /// `None` on the CPU.
     pub stream: Option<TargetStream<'a>>,
-    /// Whether one of its operands overlaps these addresses.
-    pub lists: &'a dyn Fn(&Range<usize>) -> bool,
+    /// The address of its stream's timeline.
+    pub timeline: usize,
+    /// The addresses of one of its operands that overlaps these addresses.
+    pub operand_in: &'a dyn Fn(&Range<usize>) -> Option<Range<usize>>,
+}
+
+impl Running<'_> {
+    pub fn lists_some_of(&self, bytes: &Range<usize>) -> bool {
+        (self.operand_in)(bytes).is_some()
+    }
+
+    pub fn lists_all_of(&self, bytes: &Range<usize>) -> bool {
+        let after = |&at: &usize| (self.operand_in)(&(at..at + 1)).map(|operand| operand.end);
+        std::iter::successors(Some(bytes.start), after).any(|at| at >= bytes.end)
+    }
 }
 
 /// A callback that is running on this thread. Inline ops can nest.
@@ -95,7 +108,7 @@ pub fn scopes(addresses: &Range<usize>) -> Vec<Scope> {
     let mut scopes = Vec::new();
     find_frame(|Frame { op, alive, .. }| {
         let scope = || Scope { vm: op.vm, alive: Arc::downgrade(alive.get_or_init(Arc::default)) };
-        scopes.extend((op.lists)(addresses).then(scope));
+        scopes.extend(op.lists_some_of(addresses).then(scope));
         None::<()>
     });
     scopes
