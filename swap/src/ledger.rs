@@ -162,9 +162,9 @@ pub fn marks_for(thread: &Thread, context: Context, stream: Option<Stream>) -> O
 }
 
 impl Ledger {
-    /// This may be a thread that the swap did not count as company. Its first kernel must not take the device from a read
-    /// that is under way. The wait is bounded, since that read may itself be behind a kernel that waits for this launch.
-    /// The lock keeps other threads' launches back too.
+    /// Launches go unrecorded after this, and must not take the device from another thread's read by kernel. So this waits
+    /// for such a read, and the lock keeps all launches back meanwhile. The wait is bounded, since that read may itself
+    /// be behind a kernel that waits for this thread.
     fn close(_locked: MutexGuard<Self>) {
         patiently(|| !IS_READING_BY_KERNEL.load(SeqCst));
         IS_CLOSED.store(true, SeqCst);

@@ -77,6 +77,6 @@ says 'keep it beside'
 overridden=(__asan_default_options __cxa_finalize __gmon_start__ dlsym exit _Exit _exit quick_exit
   exec{l,le,lp,v,ve,veat,vp,vpe} fexecve clock clock_gettime ftime getrusage gettimeofday time times timespec_get
   sigprocmask sighold sigrelse sigblock sigsetmask sigset pthread_sigmask setjmp _setjmp __sigsetjmp getcontext
-  sigaction signal bsd_signal ssignal sysv_signal __sysv_signal pthread_create thrd_create)
+  sigaction sysv_signal __sysv_signal pthread_create thrd_create)
 declared=$(grep -oP '^\w.*\b\Kfvm_cudart_\w+(?=\()' "$here/../include/fvm_cudart.h")
 diff <(printf '%s\n' "${overridden[@]}" "$declared" | sort) <(nm --dynamic --defined-only --format=posix "$library" | cut -d' ' -f1 | sort)

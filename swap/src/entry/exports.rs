@@ -57,15 +57,6 @@ fn before_a_handler(signal: usize, handler: usize, flags: c_int, next: &Next) ->
     Exit::jump(next.address())
 }
 
-extern "C" fn before_a_bsd_handler(frame: &Frame, next: &Next) -> Exit {
-    before_a_handler(frame.arguments[0], frame.arguments[1], 0, next)
-}
-
-extern "C" fn before_a_handler_and_a_mask(frame: &Frame, next: &Next) -> Exit {
-    before_a_bsd_handler(frame, next);
-    before_a_mask(frame, next)
-}
-
 extern "C" fn before_an_action(frame: &Frame, next: &Next) -> Exit {
     // SAFETY: the second argument of `sigaction` is null, or the action that libc is about to read.
     let action = unsafe { (frame.arguments[1] as *const libc::sigaction).as_ref() };
@@ -122,7 +113,6 @@ macro_rules! overrides {
 }
 
 static NEVER: bool = false;
-static ALWAYS: bool = true;
 
 // Each handler gets every call while its flag is set, and otherwise those that its filter picks.
 overrides! {
@@ -132,12 +122,10 @@ overrides! {
     // A program's own timers stay true.
     before_a_clock if IS_OWED, "" => clock_gettime gettimeofday clock time times timespec_get getrusage ftime;
     // A signal that the program blocks must not look like a running handler.
-    before_a_mask if IS_OWED, "" => sigprocmask pthread_sigmask sighold sigrelse sigblock sigsetmask;
+    before_a_mask if IS_OWED, "" => sigprocmask pthread_sigmask sighold sigrelse sigblock sigsetmask sigset;
     before_a_jump_target if CANNOT_JUMP, "" => setjmp _setjmp __sigsetjmp getcontext;
     // And a running handler must look like one.
     before_an_action if ARE_HANDLERS_CHECKED, "" => sigaction;
-    before_a_bsd_handler if ARE_HANDLERS_CHECKED, "" => signal bsd_signal ssignal;
-    before_a_handler_and_a_mask if ALWAYS, "" => sigset;
     before_a_sysv_handler if ARE_HANDLERS_CHECKED, "" => sysv_signal __sysv_signal;
     // A fault must not be lost with the process.
     before_an_exit if IS_OWED, "" => exit _exit _Exit quick_exit;

@@ -63,6 +63,7 @@ fn turn_imports(object: &Object, swap: &Object) -> Option<()> {
     let is_its_own = |address| object.segment_at(address).is_some();
     // SAFETY: the object stays loaded for now.
     for Import { name, slot, kind } in unsafe { object.imports() }.filter(|import| import.kind != SlotKind::Variable) {
+        lazy::note_an_import(name);
         // The start files import both. A program for `gprof` has the first itself, and `RTLD_DEEPBIND` finds libc's second.
         let is_of_the_start_files =
             kind == SlotKind::BoundAtLoad && [c"__gmon_start__", c"__cxa_finalize"].contains(&name);

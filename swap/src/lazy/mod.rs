@@ -17,7 +17,7 @@ use self::debt::Debt;
 pub use self::debt::IS_OWED;
 pub use self::rule::{Ends, Reason};
 use self::rule::{Facts, History, ORDERLY_ATTRIBUTES, Step};
-pub use self::signals::{ARE_HANDLERS_CHECKED, CANNOT_JUMP, is_hidden, stay_in_the_handler};
+pub use self::signals::{ARE_HANDLERS_CHECKED, CANNOT_JUMP, is_hidden, note_an_import, stay_in_the_handler};
 use self::watch::Account;
 pub use self::watch::{Occasion, before as before_libc, before_a_jump_target};
 use crate::call::{Call, Entry};
@@ -202,7 +202,7 @@ fn explain(reason: Reason, cause: Option<&Entry>) -> String {
         }
         Reason::LibcUnseen => "fvm cannot see all calls of libc, as with RTLD_DEEPBIND or a build for gprof",
         Reason::HiddenHandler if !CANNOT_JUMP.load(Relaxed) => {
-            "the program handles a signal and uses setjmp or getcontext, so fvm cannot tell when the handler runs"
+            "the program uses setjmp or getcontext and can handle signals, so fvm cannot tell when a handler runs"
         }
         Reason::HiddenHandler => "a signal's handler has SA_NODEFER, as signal() gives it in strict C (try -std=gnu11)",
         Reason::HostPageTables => "kernels on this device can use any of the host's memory",

@@ -4,14 +4,14 @@
 //! blocks a signal while its handler runs. The program's own changes of the mask pay first, so a signal that has been
 //! blocked since the debt began means a handler. The stack would tell too, but unwinding it can hang in a handler.
 //!
-//! The mask could mislead in three ways, and each is ruled out.
+//! The mask could mislead, so three more rules hold.
 //!
-//! - A handler may unblock its own signal. The swap then blocks two unused signals, until the handler returns.
+//! - If a handler changes the mask, the swap blocks two unused signals, which stay blocked until the handler returns.
 //! - A handler that has `SA_NODEFER` runs without blocking its signal. It is *hidden*, and ends lazy syncs.
 //! - `longjmp` and `setcontext` can leave a handler, and can block signals outside one. So once the program has set a
-//!   target for such a jump, every handler counts as hidden.
+//!   target for such a jump, the mask is not used, and every handler counts as hidden.
 
-use std::ffi::c_int;
+use std::ffi::{CStr, c_int};
 use std::mem::{self, MaybeUninit};
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
@@ -27,6 +27,10 @@ pub static ARE_HANDLERS_CHECKED: AtomicBool = AtomicBool::new(false);
 /// that is alone.
 pub static CANNOT_JUMP: AtomicBool = AtomicBool::new(true);
 
+/// Whether some code can install a handler by `signal`. The swap does not override that function, since libraries also
+/// have variables of that name.
+static CAN_HANDLE_UNSEEN: AtomicBool = AtomicBool::new(false);
+
 /// Linux never sends the first. The second is libc's own, so it is not blocked even if the program has blocked all it can.
 const UNUSED: u64 = bit(libc::SIGSTKFLT) | bit(32);
 
@@ -37,7 +41,14 @@ const CRASHES: [c_int; 5] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SI
 /// Whether a handler with these flags could run unnoticed.
 pub fn is_hidden(signal: c_int, handler: usize, flags: c_int) -> bool {
     let is_a_function = ![libc::SIG_DFL, libc::SIG_IGN].contains(&handler);
-    is_a_function && !CRASHES.contains(&signal) && (flags & libc::SA_NODEFER != 0 || !CANNOT_JUMP.load(Relaxed))
+    is_a_function && (!CANNOT_JUMP.load(Relaxed) || (flags & libc::SA_NODEFER != 0 && !CRASHES.contains(&signal)))
+}
+
+/// Call this with the name of each symbol that a loaded object imports.
+pub fn note_an_import(name: &CStr) {
+    if [c"signal", c"bsd_signal", c"ssignal", c"sigset"].contains(&name) {
+        CAN_HANDLE_UNSEEN.store(true, Relaxed);
+    }
 }
 
 /// Call this only while nothing is owed.
@@ -46,7 +57,7 @@ pub fn note_a_jump_target() {
     ARE_HANDLERS_CHECKED.store(false, Relaxed);
 }
 
-/// Whether a hidden handler has been installed since the last call.
+/// Whether a hidden handler has been installed since the last call, or could be installed unseen.
 pub fn has_found_a_hidden_handler() -> bool {
     let has_one = |signal| {
         // SAFETY: zero bytes are a valid action, and stand for the default one. A null action only asks.
@@ -57,7 +68,8 @@ pub fn has_found_a_hidden_handler() -> bool {
         };
         is_hidden(signal, action.sa_sigaction, action.sa_flags)
     };
-    !ARE_HANDLERS_CHECKED.swap(true, Relaxed) && (1..=libc::SIGRTMAX()).any(has_one)
+    (CAN_HANDLE_UNSEEN.load(Relaxed) && !CANNOT_JUMP.load(Relaxed))
+        || (!ARE_HANDLERS_CHECKED.swap(true, Relaxed) && (1..=libc::SIGRTMAX()).any(has_one))
 }
 
 /// Call this on the worker when a debt begins.

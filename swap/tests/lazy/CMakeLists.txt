@@ -32,6 +32,12 @@ fvm_add_test(lazy.cases.without_the_swap PROGRAM lazy_cases ON lazy ENVIRONMENT 
 fvm_add_test(lazy.cases.linking_the_driver PROGRAM lazy_cases_linking_the_driver ON lazy
              ARGS code_that_links_the_driver_sees_the_result ENVIRONMENT FVM_LAZY_SYNCS=1)
 
+# A sanitizer has signal handlers of its own.
+add_executable(lazy_jumps jumps.cpp)
+target_link_libraries(lazy_jumps PRIVATE fvm_harness fvm::cudart cudart_mock)
+fvm_add_test(lazy.jumps PROGRAM lazy_jumps ON lazy ENVIRONMENT FVM_LAZY_SYNCS=1)
+set_property(TEST lazy.jumps.lazy APPEND PROPERTY LABELS nosanitize)
+
 add_executable(lazy_random random.cpp)
 target_compile_options(lazy_random PRIVATE -g)
 target_link_libraries(lazy_random PRIVATE cudart_mock)

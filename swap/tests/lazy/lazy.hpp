@@ -2,6 +2,7 @@
 // without the swap too. With FVM_LAZY_SYNCS set, it also checks that the sync which it is about was really put off.
 #pragma once
 
+#include <setjmp.h>
 #include <signal.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -35,6 +36,19 @@ inline void block_a_handled_signal() {
   sigemptyset(&signals);
   sigaddset(&signals, SIGUSR1);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+}
+
+// With 0, no signal is blocked.
+inline void block_only(int number) {
+  sigset_t signals;
+  sigemptyset(&signals);
+  if (number) sigaddset(&signals, number);
+  sigprocmask(SIG_SETMASK, &signals, nullptr);
+}
+
+inline void set_a_jump_target() {
+  jmp_buf target;
+  setjmp(target);
 }
 
 enum class Sync { stream, device };
@@ -173,3 +187,10 @@ inline void check_that_it_ends(int status, void (*give_up)()) {
   TEST_WITH(ON_STANDIN | UNOPENED, name) {           \
     check_that_it_ends(status, [] { __VA_ARGS__; }); \
   }
+
+inline void check_that_it_ends_lazy_syncs(void (*call)()) {
+  Program program;
+  check_that_it_waits(program, "the call that ends lazy syncs", call);
+  program.store_slowly(program.first, program.result);
+  CHECK(!program.is_put_off(Sync::stream));
+}

@@ -2,19 +2,10 @@
 #include <dlfcn.h>
 #include <setjmp.h>
 #include <signal.h>
-#include <ucontext.h>
 
 #include "lazy.hpp"
 
 namespace {
-
-// With 0, no signal is blocked.
-void block_only(int number) {
-  sigset_t signals;
-  sigemptyset(&signals);
-  if (number) sigaddset(&signals, number);
-  sigprocmask(SIG_SETMASK, &signals, nullptr);
-}
 
 GIVING_UP(a_signal_handler_reads_a_clock_and_ends_the_process, 0, {
   signal(SIGTERM, [](int) { _exit(time(nullptr) == 0); });
@@ -86,13 +77,6 @@ void handle_without_blocking(int number) {
   CHECK_EQ(sigaction(number, &action, nullptr), 0);
 }
 
-void check_that_it_ends_lazy_syncs(void (*call)()) {
-  Program program;
-  check_that_it_waits(program, "the call that ends lazy syncs", call);
-  program.store_slowly(program.first, program.result);
-  CHECK(!program.is_put_off(Sync::stream));
-}
-
 LAZY_TEST(a_handler_that_does_not_block_its_signal_ends_lazy_syncs) {
   check_that_it_ends_lazy_syncs([] { handle_without_blocking(SIGUSR1); });
 }
@@ -115,66 +99,9 @@ LAZY_TEST(a_crash_handler_does_not_end_them) {
   program.produce_lazily();
 }
 
-LAZY_TEST(a_clock_waits_after_a_jump_has_blocked_a_signal_again) {
-  static sigjmp_buf back;
-  Program program;
-  block_only(SIGUSR1);
-  if (!sigsetjmp(back, 1)) {
-    block_only(0);
-    program.produce_lazily();
-    siglongjmp(back, 1);
-  }
-  time(nullptr);
-  CHECK(program.may_have_ended());
-}
-
-LAZY_TEST(a_clock_waits_after_the_end_of_a_coroutine_has_blocked_a_signal_again) {
-  if (test_is_sanitized()) test_skip("a sanitizer cannot follow a change of stack");
-  static Program program;
-  static char stack[1 << 20];
-  ucontext_t caller, coroutine;
-  getcontext(&coroutine);
-  coroutine.uc_stack = {stack, 0, sizeof stack};
-  coroutine.uc_link = &caller;
-  makecontext(&coroutine, [] { program.produce_lazily(); }, 0);
-  block_only(SIGUSR1);
-  swapcontext(&caller, &coroutine);
-  time(nullptr);
-  CHECK(program.may_have_ended());
-}
-
-LAZY_TEST(a_clock_waits_after_a_jump_out_of_a_crash_handler) {
-  static sigjmp_buf back;
-  Program program;
-  signal(SIGFPE, [](int) { siglongjmp(back, 1); });
-  if (!sigsetjmp(back, 0)) {  // The signal stays blocked after the jump.
-    program.produce_lazily();
-    raise(SIGFPE);
-  }
-  time(nullptr);
-  CHECK(program.may_have_ended());
-}
-
-void set_a_jump_target() {
-  jmp_buf target;
-  setjmp(target);
-}
-
-LAZY_TEST(a_jump_target_ends_lazy_syncs_if_there_is_a_handler) {
-  signal(SIGUSR1, [](int) {});
+// The swap cannot see calls of `signal`, which this program imports.
+LAZY_TEST(a_jump_target_ends_them_if_the_program_could_install_a_handler_unseen) {
   check_that_it_ends_lazy_syncs(set_a_jump_target);
-}
-
-LAZY_TEST(a_handler_ends_them_if_there_is_a_jump_target) {
-  set_a_jump_target();
-  check_that_it_ends_lazy_syncs([] { signal(SIGUSR1, [](int) {}); });
-}
-
-LAZY_TEST(the_same_for_a_handler_from_sigset) {
-  // glibc has deprecated the declaration.
-  static const auto install = reinterpret_cast<decltype(&signal)>(dlsym(RTLD_DEFAULT, "sigset"));
-  set_a_jump_target();
-  check_that_it_ends_lazy_syncs([] { install(SIGUSR1, [](int) {}); });
 }
 
 }  // namespace
