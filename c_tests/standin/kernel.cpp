@@ -1,4 +1,5 @@
 // Modules and launches. The PTX gives only each kernel's name and parameters: its registered twin does the work.
+#include <csetjmp>
 #include <cstdio>
 #include <cstring>
 
@@ -12,6 +13,12 @@ int driver_version_needed(const char *ptx) {
   int major = 0, minor = 0;
   if (!directive || sscanf(directive, "\n.version %d.%d", &major, &minor) != 2) misuse("the image is not PTX");
   return (major + 4) * 1000 + minor * 10;
+}
+
+// The driver calls `setjmp` as it loads or compiles a kernel, which it may put off until the kernel's launch.
+void load_lazily() {
+  std::jmp_buf on_error;
+  setjmp(on_error);
 }
 
 // Parameters look like ".param .u64 name" or ".param .align 8 .b8 name[648]".
@@ -86,6 +93,7 @@ static CUresult launch(const CUlaunchConfig &config, CUfunction handle, void **a
   const unsigned blocks = config.grid_x * config.grid_y * config.grid_z;
   const unsigned threads = config.block_x * config.block_y * config.block_z;
   if (blocks == 0 || threads == 0 || threads > 1024) return CUDA_ERROR_INVALID_VALUE;
+  load_lazily();
   const standin_kernel twin = driver.twins[function.name];
   if (!twin) misuse("the kernel %s has no twin: register one with standin()->emulate", function.name.c_str());
   for (unsigned i = 0; i < config.attribute_count; ++i) {

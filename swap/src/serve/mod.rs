@@ -45,8 +45,9 @@ pub fn run_plain(call: &Call, thread: &Thread) -> Option<Code> {
             if call.role() == Role::Launch { Work::KERNEL } else { Work::PLAIN },
         );
     }
-    // During a debt the thread stays inside the swap, so that a signal handler's clock cannot pay from within the driver.
-    lazy::is_owed().then(|| checked(thread, call.forward()))
+    // Under lazy syncs the thread stays inside the swap. A signal handler's clock then cannot pay from within the driver,
+    // and the driver's own `setjmp` does not count as the program's.
+    (lazy::is_owed() || (lazy::is_on() && company::is_alone())).then(|| checked(thread, call.forward()))
 }
 
 /// Takes any other call. Returns its code, or `None` if the caller must still pass it on.
