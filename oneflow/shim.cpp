@@ -35,17 +35,17 @@ const char *library_beside_the_shim() {
   return path;
 }
 
-// FVM_SWAP, spelled as the swap takes it.
+// FVM_SWAP, spelled as the swap takes it. A bad value counts as off.
 bool is_switched_off() {
   const char *value = std::getenv("FVM_SWAP"), *blanks = " \t\r\n";
   if (!value) return false;
   value += std::strspn(value, blanks);
-  const char *const spellings[] = {"0", "off", "false", "no"};
-  for (const char *off : spellings) {
-    const size_t length = std::strlen(off);
-    if (strncasecmp(value, off, length) == 0 && !value[length + std::strspn(value + length, blanks)]) return true;
+  const char *const spellings[] = {"", "1", "on", "true", "yes"};
+  for (const char *on : spellings) {
+    const size_t length = std::strlen(on);
+    if (strncasecmp(value, on, length) == 0 && !value[length + std::strspn(value + length, blanks)]) return false;
   }
-  return false;
+  return true;
 }
 
 Stock stock;

@@ -51,7 +51,7 @@ class _Finder:
 
 
 class _Loader:
-    """PyTorch's own loader, and then the swap. A program that only looks for PyTorch never gets that far."""
+    """PyTorch's own loader, after which fvm is installed. A program that only looks for PyTorch never gets that far."""
 
     def __init__(self, loader: "Any") -> None:
         self._loader = loader

@@ -55,9 +55,9 @@ def start() -> None:
     if _started:
         return
     _started = True
-    swaps = switch("FVM_TORCH")
-    if switch("FVM_TORCH_REPORT") and swaps is not False:
-        swaps = True
+    installs = switch("FVM_TORCH")
+    if switch("FVM_TORCH_REPORT") and installs is not False:
+        installs = True
         if JOB not in os.environ:
             os.environ.update(report_variables())
     # The swap itself warns of a bad value.
@@ -67,16 +67,16 @@ def start() -> None:
 
         atexit.register(_end_report)
         _fvm_hooks.after_install.append(_watch_pytorch)
-    if swaps or reports:
-        _fvm_hooks.arm(_install if swaps else _watch_pytorch)
+    if installs or reports:
+        _fvm_hooks.arm(_install_and_say if installs else _watch_pytorch)
     if reports:
         sys.meta_path.insert(0, _FirstImport)
 
 
-def _install() -> None:
-    from fvm.torch import _swap
+def _install_and_say() -> None:
+    from fvm.torch import _install
 
-    _swap.install_and_say()
+    _install.install_and_say()
 
 
 def _watch_pytorch() -> None:

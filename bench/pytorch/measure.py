@@ -52,17 +52,17 @@ class Bench:
         per: int = 1,
         reset: Callable[[int], object] = lambda _: None,
         clock: Callable[[], int] = time.perf_counter_ns,
-        swap: Work = fvm.torch.install,
+        install: Work = fvm.torch.install,
         warm: bool = False,
     ) -> Row:
-        """Without `ours`, the second way is `stock` again, after `swap`.
+        """Without `ours`, the second way is `stock` again, after `install`.
 
         `reset` gets the round's number before each run, and is not timed. Times are divided by `per`.
-        With `warm`, each side first runs once untimed: swapping in and out alone slows the next run by up to 1%.
+        With `warm`, each side first runs once untimed: installing fvm alone slows the next run by up to 1%.
         """
         rounds = max(4, round(rounds * self.scale))
         ways: list[tuple[Work, Work | None]]
-        ways = [(stock, None), (ours, None) if ours else (stock, swap)]
+        ways = [(stock, None), (ours, None) if ours else (stock, install)]
         times: tuple[list[float], list[float]] = [], []
         for number in range(WARM_UP_ROUNDS + rounds):
             results = []
@@ -85,17 +85,17 @@ class Bench:
         return Row(case, against, target, rounds, stock_us, fvm_us, median, (lower, upper), interval)
 
     def compare_with_noise(self, case: str, work: Work, rounds: int) -> Iterator[Row]:
-        """For a whole program, which the swap should not slow by more than stock differs from itself."""
+        """For a whole program, which fvm.torch should not slow by more than stock differs from itself."""
         yield self.compare(case, work, target=1.01, rounds=rounds, warm=True)
         yield self.compare("the same, stock against itself", work, work, rounds=rounds, warm=True)
 
 
-def _run(work: Work, swap: Work | None, clock: Callable[[], int], warm: bool) -> tuple[int, Any]:
-    # Swapping leaves the caches cold, so both sides come after it.
+def _run(work: Work, install: Work | None, clock: Callable[[], int], warm: bool) -> tuple[int, Any]:
+    # Installing leaves the caches cold, so both sides come after it.
     fvm.torch.install()
     fvm.torch.uninstall()
-    if swap:
-        swap()
+    if install:
+        install()
     gc.disable()
     try:
         if warm:

@@ -1,4 +1,4 @@
-"""Whole models that wait in copies, masks and uploads, with and without the swap. Their weights are random."""
+"""Whole models that wait in copies, masks and uploads, with and without fvm.torch. Their weights are random."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -1,4 +1,4 @@
-"""Whole solvers that read often, with and without the swap."""
+"""Whole solvers that read often, with and without fvm.torch."""
 
 import random
 from collections.abc import Iterator

@@ -13,7 +13,7 @@ import torch
 from measure import DEVICE, Bench, Row, Work, cycles_in
 
 import fvm
-from fvm.torch import _swap
+from fvm.torch import _install
 
 COUNT = 256
 SPACED_READS = 15
@@ -61,9 +61,11 @@ def copies(bench: Bench) -> Iterator[Row]:
     yield compare("`tolist()` of 8 ready values", lambda: [row.tolist() for row in rows], target=0.8)
     yield compare("`cpu()` of 8 ready values", lambda: [row.cpu() for row in rows], target=0.8)
     # What `install` does when there is no adapter.
-    yield compare("`item()` with no compiler", lambda: [x.item() for x in firsts], target=0.9, swap=_swap.redirect)
+    yield compare(
+        "`item()` with no compiler", lambda: [x.item() for x in firsts], target=0.9, install=_install.redirect
+    )
     yield compare("a small upload", upload)
-    yield compare("a small upload, with `nowait`", upload, target=0.72, swap=without_waiting)
+    yield compare("a small upload, with `nowait`", upload, target=0.72, install=without_waiting)
 
 
 def spaced(bench: Bench, remark: str = "") -> Iterator[Row]:
@@ -91,7 +93,7 @@ def spaced(bench: Bench, remark: str = "") -> Iterator[Row]:
         yield compare(f"`item()` {after}", by_item, target=1.0 if remark else target)
         yield compare(f"`tolist()` {after}", partial(loop, ops, eight, eight.tolist), target=1.0)
         if not remark:
-            yield compare(f"`item()` {after}, with no compiler", by_item, swap=_swap.redirect)
+            yield compare(f"`item()` {after}, with no compiler", by_item, install=_install.redirect)
             yield compare(f"`fvm.item` {after}", by_item, partial(loop, ops, x, partial(fvm.item, x)))
 
 

@@ -33,8 +33,8 @@ TEST_WITH(ON_CPU | ISOLATED, another_version_runs_unchanged_and_is_told_once) {
 }
 
 TEST_WITH(ON_CPU | ISOLATED, fvm_swap_turns_the_shim_off_in_silence) {
-  for (const char *value : {"0", "off", " False ", "NO", "1", "", "nope"}) {
-    const bool off = value[0] && value[0] != '1' && value[0] != 'n';
+  for (const char *value : {"0", "off", " False ", "NO", "nope", "1", "", "Yes "}) {
+    const bool off = value[0] && value[0] != '1' && value[0] != 'Y';
     const std::string said = stderr_of([&] {
       setenv("FVM_SWAP", value, 1);
       wait_for_worker(1);

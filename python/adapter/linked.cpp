@@ -1,4 +1,4 @@
 // Linking fvm::torch compiles this into the program, which then reads through fvm from start to end.
-#include "swap.hpp"
+#include "adapter.hpp"
 
-static const fvm::pytorch::Swap swap;
+static const fvm::pytorch::Adapter adapter;

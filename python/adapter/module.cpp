@@ -1,17 +1,17 @@
-// The swap as a Python module, which fvm.torch builds on first use. It adds signal handlers, and leaves the GIL to
+// The adapter as a Python module, which fvm.torch builds on first use. It adds signal handlers, and leaves the GIL to
 // PyTorch, which has released it by now in item(), bool() and float().
+#include "adapter.hpp"
 #include "signals.hpp"
-#include "swap.hpp"
 
 PYBIND11_MODULE(fvm_torch, module) {
   using namespace fvm::pytorch;
   // Never destroyed at exit, when other threads may still be reading.
-  static Swap *swap = nullptr;
+  static Adapter *adapter = nullptr;
   module.def("install", [] {
-    if (!swap) swap = new Swap({signal_handler_raised, Courier::throw_exception});
+    if (!adapter) adapter = new Adapter({signal_handler_raised, Courier::throw_exception});
   });
-  module.def("uninstall", [] { delete std::exchange(swap, nullptr); });
+  module.def("uninstall", [] { delete std::exchange(adapter, nullptr); });
   module.def("observe", [](uintptr_t address) { observer = reinterpret_cast<Observer>(address); });
   module.def("note_reads_with", [](uintptr_t address) { note_read = reinterpret_cast<bool (*)()>(address); });
-  module.attr("stand_aside") = reinterpret_cast<uintptr_t>(runtime_swap_stands_aside);
+  module.attr("stand_aside") = reinterpret_cast<uintptr_t>(swap_stands_aside);
 }

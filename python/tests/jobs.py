@@ -10,7 +10,7 @@ import fvm
 
 ADAPTER = r"""
 #include <Python.h>
-static PyObject *install(PyObject *self, PyObject *none) { PySys_WriteStdout("swapped\n"); Py_RETURN_NONE; }
+static PyObject *install(PyObject *self, PyObject *none) { PySys_WriteStdout("installed\n"); Py_RETURN_NONE; }
 static PyObject *ignore(PyObject *self, PyObject *arguments) { Py_RETURN_NONE; }
 static PyMethodDef methods[] = {
     {"install", install, METH_NOARGS}, {"uninstall", ignore, METH_VARARGS}, {"observe", ignore, METH_VARARGS},

@@ -1,4 +1,4 @@
-"""`python -m fvm.torch`, FVM_TORCH and %load_ext: when the swap goes in, and that a program sees nothing else."""
+"""`python -m fvm.torch`, FVM_TORCH and %load_ext: when fvm is installed, and that a program sees nothing else."""
 
 import shutil
 
@@ -29,7 +29,7 @@ if os.path.isabs(globals().get("__file__", "")):
 raise ValueError("the program's own")
 """
 
-IS_SWAPPED = "import torch, fvm; print(fvm.torch.installed())"
+IS_INSTALLED = "import torch, fvm; print(fvm.torch.installed())"
 
 
 @pytest.fixture(scope="module", params=["in site-packages", "on PYTHONPATH"])
@@ -48,9 +48,9 @@ def site_jobs(tmp_path_factory, site_python):
     return jobs
 
 
-def assert_same_but_swapped(launched, plain):
+def assert_same_but_installed(launched, plain):
     assert "the program's own" in plain.stderr
-    assert launched.stdout.split(", ") == f"swapped\n{plain.stdout}".split(", ")
+    assert launched.stdout.split(", ") == f"installed\n{plain.stdout}".split(", ")
     assert launched.stderr == plain.stderr
     assert launched.returncode == plain.returncode
 
@@ -70,17 +70,17 @@ def assert_same_but_swapped(launched, plain):
     ids=["script", "folder", "module", "code", "dash", "standard input", "flags", "no site"],
 )
 def test_a_program_gets_what_python_gives_it(jobs, arguments):
-    assert_same_but_swapped(jobs.launch(*arguments, stdin=PROGRAM), jobs.python(*arguments, stdin=PROGRAM))
+    assert_same_but_installed(jobs.launch(*arguments, stdin=PROGRAM), jobs.python(*arguments, stdin=PROGRAM))
 
 
 @pytest.mark.parametrize("words", [["-u", *LAUNCHER], ["-um", "fvm.torch"], ["-umfvm.torch"]], ids=" ".join)
 def test_flags_before_the_launcher_hold(jobs, words):
-    assert_same_but_swapped(jobs.python(*words, "job/train.py"), jobs.python("-u", "job/train.py"))
+    assert_same_but_installed(jobs.python(*words, "job/train.py"), jobs.python("-u", "job/train.py"))
 
 
 def test_the_c_locale_holds(jobs):
     bare = {"LANG": None, "LC_ALL": None, "LC_CTYPE": None}
-    assert_same_but_swapped(jobs.launch("job/train.py", **bare), jobs.python("job/train.py", **bare))
+    assert_same_but_installed(jobs.launch("job/train.py", **bare), jobs.python("job/train.py", **bare))
 
 
 @pytest.mark.parametrize("arguments", [["absent.py"], ["-c", "raise SystemExit(3)"], ["-c", "print("]], ids=" ".join)
@@ -95,44 +95,44 @@ def test_it_works_from_a_folder_that_holds_the_package(tmp_path):
     for module in fvm.prefix.parent.glob("_fvm_*.py"):
         shutil.copy(module, tmp_path)
     jobs.write("job/train.py", "import torch")
-    assert jobs.launch("job/train.py", PYTHONPATH=tmp_path / "library").stdout == "swapped\n"
+    assert jobs.launch("job/train.py", PYTHONPATH=tmp_path / "library").stdout == "installed\n"
 
 
-def test_isolated_mode_swaps_or_says_that_it_cannot(site_jobs):
+def test_isolated_mode_installs_or_says_that_it_cannot(site_jobs):
     code = "import sys; sys.path.insert(0, 'library'); import torch; print('ran')"
-    assert site_jobs.launch("-Ic", code).stdout == "swapped\nran\n"
+    assert site_jobs.launch("-Ic", code).stdout == "installed\nran\n"
     run = site_jobs.launch("-S", "-Ic", code)
     assert (run.stdout, run.stderr.count("fvm: warning")) == ("ran\n", 1)
 
 
-def test_looking_for_pytorch_does_not_swap_or_disarm(jobs):
-    code = "import importlib.util as u, fvm; print(u.find_spec('torch').name, fvm.torch.installed());" + IS_SWAPPED
-    assert jobs.launch("-c", code).stdout == "torch False\nswapped\nTrue\n"
+def test_looking_for_pytorch_does_not_install_or_disarm(jobs):
+    code = "import importlib.util as u, fvm; print(u.find_spec('torch').name, fvm.torch.installed());" + IS_INSTALLED
+    assert jobs.launch("-c", code).stdout == "torch False\ninstalled\nTrue\n"
 
 
-def test_uninstalling_disarms_a_swap_that_is_still_to_come(jobs):
-    assert jobs.launch("-c", "import fvm; fvm.torch.uninstall();" + IS_SWAPPED).stdout == "False\n"
+def test_uninstalling_disarms_an_installation_that_is_still_to_come(jobs):
+    assert jobs.launch("-c", "import fvm; fvm.torch.uninstall();" + IS_INSTALLED).stdout == "False\n"
 
 
-def test_installing_by_hand_under_the_launcher_swaps_once(jobs):
-    assert jobs.launch("-c", "import fvm; fvm.torch.install();" + IS_SWAPPED).stdout == "swapped\nTrue\n"
+def test_installing_by_hand_under_the_launcher_installs_once(jobs):
+    assert jobs.launch("-c", "import fvm; fvm.torch.install();" + IS_INSTALLED).stdout == "installed\nTrue\n"
 
 
-def test_ipythons_extension_swaps_before_or_after_the_import(jobs):
+def test_ipythons_extension_installs_before_or_after_the_import(jobs):
     load, unload = (f"import fvm; fvm.torch.{name}_ipython_extension(None);" for name in ("load", "unload"))
-    assert jobs.python("-c", load + IS_SWAPPED).stdout == "swapped\nTrue\n"
-    assert jobs.python("-c", "import torch;" + load + IS_SWAPPED).stdout == "swapped\nTrue\n"
-    assert jobs.python("-c", "import torch;" + load + unload + IS_SWAPPED).stdout == "swapped\nFalse\n"
+    assert jobs.python("-c", load + IS_INSTALLED).stdout == "installed\nTrue\n"
+    assert jobs.python("-c", "import torch;" + load + IS_INSTALLED).stdout == "installed\nTrue\n"
+    assert jobs.python("-c", "import torch;" + load + unload + IS_INSTALLED).stdout == "installed\nFalse\n"
 
 
 def test_the_variable_does_what_the_launcher_does(site_jobs):
-    assert_same_but_swapped(site_jobs.python("-c", PROGRAM, FVM_TORCH="1"), site_jobs.python("-c", PROGRAM))
+    assert_same_but_installed(site_jobs.python("-c", PROGRAM, FVM_TORCH="1"), site_jobs.python("-c", PROGRAM))
 
 
-@pytest.mark.parametrize(("setting", "swapped"), [(" True ", True), ("0", False), ("off", False), ("maybe", False)])
-def test_the_variable_is_understood_as_people_type_it(site_jobs, setting, swapped):
-    run = site_jobs.python("-c", IS_SWAPPED, FVM_TORCH=setting)
-    assert run.stdout.endswith(f"{swapped}\n")
+@pytest.mark.parametrize(("setting", "installed"), [(" True ", True), ("0", False), ("off", False), ("maybe", False)])
+def test_the_variable_is_understood_as_people_type_it(site_jobs, setting, installed):
+    run = site_jobs.python("-c", IS_INSTALLED, FVM_TORCH=setting)
+    assert run.stdout.endswith(f"{installed}\n")
     assert run.stderr.count("FVM_TORCH is 'maybe'") == (setting == "maybe")
 
 
@@ -145,26 +145,26 @@ def test_without_the_variable_nothing_is_imported(site_jobs, setting):
 def test_the_start_file_does_what_the_pth_file_does(site_jobs):
     """From 3.15 on, Python calls the entry point that it names, and skips the .pth file's import."""
     entry = (fvm.prefix.parent / "fvm_torch.start").read_text().strip()
-    code = f"import pkgutil; pkgutil.resolve_name({entry!r})();" + IS_SWAPPED
+    code = f"import pkgutil; pkgutil.resolve_name({entry!r})();" + IS_INSTALLED
     path = f"{site_jobs.folder / 'library'}:{fvm.prefix.parent}"
     runs = [site_jobs.python("-Sc", code, FVM_TORCH=setting, PYTHONPATH=path) for setting in ("1", None)]
-    assert [(run.stdout, run.stderr) for run in runs] == [("swapped\nTrue\n", ""), ("False\n", "")]
+    assert [(run.stdout, run.stderr) for run in runs] == [("installed\nTrue\n", ""), ("False\n", "")]
 
 
 @pytest.mark.parametrize("setting", ["0", " Off", "no", "FALSE", "maybe"])
 def test_fvm_swap_turns_every_way_in_off(site_jobs, setting):
-    code = "import fvm; fvm.torch.load_ipython_extension(None); fvm.torch.install();" + IS_SWAPPED
+    code = "import fvm; fvm.torch.load_ipython_extension(None); fvm.torch.install();" + IS_INSTALLED
     run = site_jobs.launch("-c", code, FVM_SWAP=setting)
     assert (run.stdout, len(run.stderr.splitlines())) == ("False\n", setting == "maybe")
 
 
 @pytest.mark.parametrize("setting", ["1", "on", ""])
-def test_fvm_swap_leaves_the_swap_on_if_it_is_on_or_empty(site_jobs, setting):
-    run = site_jobs.launch("-c", IS_SWAPPED, FVM_SWAP=setting)
-    assert (run.stdout, run.stderr) == ("swapped\nTrue\n", "")
+def test_fvm_swap_leaves_fvm_on_if_it_is_on_or_empty(site_jobs, setting):
+    run = site_jobs.launch("-c", IS_INSTALLED, FVM_SWAP=setting)
+    assert (run.stdout, run.stderr) == ("installed\nTrue\n", "")
 
 
-def test_spawned_workers_and_restarted_ranks_are_swapped(site_jobs):
+def test_spawned_workers_and_restarted_ranks_are_installed(site_jobs):
     program = """
 import multiprocessing, os, subprocess, sys
 import torch
@@ -175,7 +175,7 @@ if __name__ == "__main__" and "RANK" not in os.environ:
     worker.join()
 """
     site_jobs.write("ranks.py", program)
-    assert site_jobs.launch("ranks.py").stdout == "swapped\n" * 3
+    assert site_jobs.launch("ranks.py").stdout == "installed\n" * 3
 
 
 def test_the_launcher_has_help_of_its_own(site_jobs):

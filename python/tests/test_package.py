@@ -20,7 +20,7 @@ def test_a_c_program_builds_against_the_package(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["lib/cmake/fvm/fvmConfig.cmake", "share/fvm/pytorch/swap.hpp", "py.typed", "_native.pyi"]
+    "name", ["lib/cmake/fvm/fvmConfig.cmake", "share/fvm/pytorch/adapter.hpp", "py.typed", "_native.pyi"]
 )
 def test_the_package_holds(name):
     assert (fvm.prefix / name).is_file()

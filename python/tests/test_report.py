@@ -55,7 +55,7 @@ def report_of(jobs, program, **options):
 def test_each_line_has_its_calls_time_and_source(jobs):
     run, content = report_of(jobs, TRAIN)
     longest, inside, _ = rows = sorted(content["lines"], key=lambda row: [4, 5, 3].index(row["line"]))
-    assert (content["version"], content["lines"][0], run.stdout) == (1, longest, "swapped\n")
+    assert (content["version"], content["lines"][0], run.stdout) == (1, longest, "installed\n")
     assert [(row["kind"], row["calls"], row["gain"]) for row in rows] == [("sync", n, None) for n in (10, 5, 5)]
     assert longest["file"] == str(jobs.folder / "train.py")
     assert longest["waited_seconds"] >= 0.1
@@ -85,7 +85,7 @@ def test_a_program_with_no_waits_is_told_so(jobs, program):
     assert (content["lines"], "did not wait" in run.stderr) == ([], True)
 
 
-def test_it_works_with_no_compiler_off_site_packages_and_after_a_swap_by_hand(tmp_path):
+def test_it_works_with_no_compiler_off_site_packages_and_after_installing_by_hand(tmp_path):
     run = Jobs(tmp_path).launch("--report", "-Wignore", "-c", "import fvm; fvm.torch.install()\n" + TRAIN, CXX="false")
     assert "     10       0  sync  <string>:5" in run.stderr
 
@@ -178,7 +178,7 @@ ctypes.PyDLL({str(linalg)!r}).solve()
 """
     run, content = report_of(jobs, program, LATE_CUDA="1")
     linalg.unlink()
-    assert (run.stdout, [row["line"] for row in content["lines"]]) == ("swapped\nFalse\n", [5])
+    assert (run.stdout, [row["line"] for row in content["lines"]]) == ("installed\nFalse\n", [5])
 
 
 def test_code_whose_module_has_no_name_can_import(jobs):
@@ -266,15 +266,15 @@ def test_any_other_mistyped_option_gets_one_line_that_says_what_to_type(jobs, wo
     assert (run.stdout, run.returncode, advice in line) == ("", 1, True), line
 
 
-@pytest.mark.parametrize("swap", ["1", None])
+@pytest.mark.parametrize("fvm_torch", ["1", None])
 @pytest.mark.parametrize(("setting", "prints"), [("1", True), (" Yes", True), ("off", False), ("out.json", False)])
-def test_the_launchers_variable_is_a_switch_when_it_is_set_by_hand(jobs, swap, setting, prints):
-    run = jobs.python("train.py", FVM_TORCH=swap, FVM_TORCH_REPORT=setting)
+def test_the_launchers_variable_is_a_switch_when_it_is_set_by_hand(jobs, fvm_torch, setting, prints):
+    run = jobs.python("train.py", FVM_TORCH=fvm_torch, FVM_TORCH_REPORT=setting)
     assert (run.returncode, "Traceback" in run.stderr, "train.py:4" in run.stderr) == (0, False, prints)
     assert ("FVM_TORCH_REPORT is 'out.json': use 1 or 0" in run.stderr) == (setting == "out.json")
 
 
-def test_blocks_nest_and_leave_the_swap_as_it_was(jobs):
+def test_blocks_nest_and_leave_pytorch_as_it_was(jobs):
     program = """
 wait(0)
 with fvm.torch.report(file="out.json") as outer:
@@ -288,10 +288,10 @@ wait(0)
 print([sorted(line.line for line in each.lines) for each in (outer, inner)], fvm.torch.installed(), str(inner)[:19])
 """
     run = jobs.python("-c", IMPORTS + program)
-    assert run.stdout == "swapped\n[[5, 8, 10], [8]] False waits of this block\n"
+    assert run.stdout == "installed\n[[5, 8, 10], [8]] False waits of this block\n"
     assert (run.stderr.count("fvm: waits of this block"), reports(jobs)) == (2, {"out.json": [(5, 1), (8, 1), (10, 1)]})
     run, _ = report_of(jobs, IMPORTS + program)
-    assert run.stdout == "swapped\n[[5, 8, 10], [8]] True waits of this block\n"
+    assert run.stdout == "installed\n[[5, 8, 10], [8]] True waits of this block\n"
     assert sorted(line for line, _ in reports(jobs)["out.2.json"]) == [3, 5, 8, 10, 11]
 
 
@@ -308,7 +308,7 @@ with fvm.torch.report() as second:
     hear(0, 0, True), wait(0)
 print(sum(line.share for line in second.lines) <= 1)
 """
-    assert jobs.python("-c", program).stdout == "swapped\nswapped\nTrue\n"
+    assert jobs.python("-c", program).stdout == "installed\ninstalled\nTrue\n"
 
 
 def test_each_threads_waits_go_to_its_own_line(jobs):
@@ -344,7 +344,7 @@ def peak(calls):
 print(peak(10_000) * 1.1 > peak(40_000))
 """
     run, content = report_of(jobs, program)
-    assert (run.stdout, [row["calls"] for row in content["lines"]]) == ("swapped\nTrue\n", [50_000] * 2)
+    assert (run.stdout, [row["calls"] for row in content["lines"]]) == ("installed\nTrue\n", [50_000] * 2)
 
 
 LOOP = f"""{IMPORTS}import time

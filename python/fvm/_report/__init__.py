@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import _fvm_hooks
 from fvm._report import _watch
-from fvm.torch import _swap
+from fvm.torch import _install
 
 
 @dataclass(frozen=True)
@@ -67,12 +67,12 @@ class Report:
         return self._text
 
     def __enter__(self) -> "Report":
-        import torch  # noqa: F401  Under the launcher, this swaps fvm in for good.
+        import torch  # noqa: F401  Under the launcher, this installs fvm for good.
 
         if self._watch:
             raise RuntimeError("this report is open already")
-        self._swaps = not _swap.installed
-        if self._swaps and (shortfall := _swap.install()):
+        self._installs = not _install.installed
+        if self._installs and (shortfall := _install.install()):
             warnings.warn(f"fvm: {shortfall}", RuntimeWarning, stacklevel=2)
         self._since, watch = time.time(), _watch.Watch(is_program=False, what_if=self._what_if)
         try:
@@ -86,8 +86,8 @@ class Report:
     def __exit__(self, *_: object) -> None:
         watch, self._watch = self._watch, None
         ended = watch and watch.finish("this block", file=self._file, since=self._since)
-        if self._swaps and not _watch.is_on():
-            _swap.uninstall()
+        if self._installs and not _watch.is_on():
+            _install.uninstall()
         if ended:  # A child that was forked in the block has no report.
             content, messages = ended
             self.gain_together, self.verdict, self._text = content["gain_together"], content["verdict"], messages[0]

@@ -14,7 +14,7 @@ from typing import Any
 from fvm import _native
 from fvm._report import _calls, _gain, _loaders
 from fvm._report._sources import Sources
-from fvm.torch import _swap
+from fvm.torch import _install
 
 _WORLD_SIZES = ("WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
 # The experiment needs about this many steps for each line that it tries.
@@ -24,7 +24,7 @@ _ENOUGH_STEPS = 50
 @functools.cache
 def _table() -> int:
     """The address of native/report/swap.h's table."""
-    if address := _swap.cudart().fvm_cudart_report(_native.version.encode()):
+    if address := _install.cudart().fvm_cudart_report(_native.version.encode()):
         return int(address)
     raise RuntimeError(f"the libfvm_cudart.so that is preloaded is not of this package's version, {_native.version}")
 
@@ -60,9 +60,9 @@ class Watch:
             if self not in self._open:
                 return
             sys.modules["torch"].cuda._lazy_call(_redirect_linalg)
-            _swap.redirect()
-            if _swap.adapter:
-                _swap.adapter.observe(self._hear_adapter)
+            _install.redirect()
+            if _install.adapter:
+                _install.adapter.observe(self._hear_adapter)
             if self._what_if and not self._has_pytorch and not _has_other_ranks():
                 self._start_experiment()
             self._has_pytorch = True
@@ -76,7 +76,7 @@ class Watch:
             Watch._experiment.callback(_loaders.watch())
             Watch._experiment.callback(_native.stop_experiment)
             ptx = Path(__file__).with_name("idle.ptx").read_bytes()
-            current_stream = _swap.address_in("libtorch_cuda.so", "aoti_torch_get_current_cuda_stream")
+            current_stream = _install.address_in("libtorch_cuda.so", "aoti_torch_get_current_cuda_stream")
             _native.start_experiment(ptx, current_stream or 0, ctypes.addressof(_loaders.busy()))
 
     def finish(self, subject: str, **description: Any) -> tuple[dict[str, Any], list[str]] | None:
@@ -102,8 +102,8 @@ class Watch:
             if not self._open:
                 _native.stop_observing()
                 self.sources.stop()
-                if _swap.adapter:
-                    _swap.adapter.observe(0)
+                if _install.adapter:
+                    _install.adapter.observe(0)
         if isinstance(ended, dict):
             raise RuntimeError(ended["error"])
         return (ended[0], ended[1]) if ended else None
@@ -165,7 +165,7 @@ def _redirect_linalg() -> None:
     with contextlib.suppress(OSError, RuntimeError):
         ctypes.CDLL(str(Path(sys.modules["torch"].__path__[0], "lib/libtorch_cuda_linalg.so")))
         if Watch._open:
-            _swap.redirect()
+            _install.redirect()
 
 
 def is_on() -> bool:

@@ -1,6 +1,6 @@
-"""Swaps fvm in under PyTorch, so that unchanged ``item()``, ``tolist()``, ``cpu()`` and other waits use it.
+"""Installs fvm into PyTorch, so that unchanged ``item()``, ``tolist()``, ``cpu()`` and other waits use it.
 
-PyTorch's table of kernels has no lock for readers: swap while no other thread is reading a tensor's value.
+PyTorch's table of kernels has no lock for readers, so install while no other thread is reading a tensor's value.
 """
 
 import os
@@ -8,7 +8,7 @@ import warnings
 from typing import TYPE_CHECKING
 
 import _fvm_hooks
-from fvm.torch import _swap
+from fvm.torch import _install
 
 if TYPE_CHECKING:
     from fvm._report import Report
@@ -17,30 +17,30 @@ __all__ = ["install", "installed", "report", "uninstall"]
 
 
 def install() -> None:
-    """Imports PyTorch and swaps fvm in, if it is not in yet. Raises RuntimeError if it cannot.
+    """Imports PyTorch and installs fvm, if it is not installed yet. Raises RuntimeError if it cannot.
 
     The first use compiles an adapter for the installed PyTorch, and caches it. Without a compiler it gives a
     RuntimeWarning, and only the other waits gain. Under FVM_SWAP=0 it installs nothing.
     """
-    if shortfall := _swap.install():
+    if shortfall := _install.install():
         warnings.warn(f"fvm: {shortfall}", RuntimeWarning, stacklevel=2)
 
 
 def installed() -> bool:
-    """Whether fvm is swapped in. Under the launcher or FVM_TORCH, that is from the import of PyTorch on."""
-    return _swap.installed
+    """Whether fvm is installed. Under the launcher or FVM_TORCH, that is from the import of PyTorch on."""
+    return _install.installed
 
 
 def uninstall() -> None:
-    """Puts PyTorch back as it was if fvm is in, and calls off a swap that is still to come."""
-    _swap.uninstall()
+    """Puts PyTorch back as it was if fvm is installed, and calls off an installation that is still to come."""
+    _install.uninstall()
 
 
 def report(*, what_if: bool = False, file: "str | os.PathLike[str] | None" = None) -> "Report":
     """``with report() as r:`` prints the lines that waited for a GPU meanwhile, and keeps them in ``r.lines``.
 
     With `what_if` it also measures what each would gain by not waiting. With `file` it also writes JSON, and raises
-    OSError now if it could not. If fvm is not swapped in, it is for the block.
+    OSError now if it could not. If fvm is not installed, it is for the block.
     """
     from fvm._report import Report
 
@@ -49,7 +49,7 @@ def report(*, what_if: bool = False, file: "str | os.PathLike[str] | None" = Non
 
 def load_ipython_extension(_shell: object) -> None:
     """``%load_ext fvm.torch`` does what FVM_TORCH=1 does."""
-    _fvm_hooks.arm(_swap.install_and_say)
+    _fvm_hooks.arm(_install.install_and_say)
 
 
 def unload_ipython_extension(_shell: object) -> None:

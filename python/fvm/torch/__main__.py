@@ -1,7 +1,7 @@
 """usage: python -m fvm.torch [--report] [--what-if] [--report-file FILE.json] [--report-for SECONDS] [ARGUMENT]...
        python -m fvm.torch --build
 
-Runs `python ARGUMENT...`, and swaps fvm in when the program imports PyTorch. The arguments are Python's own: flags,
+Runs `python ARGUMENT...`, and installs fvm when the program imports PyTorch. The arguments are Python's own: flags,
 and then a script, a folder, -m MODULE, -c CODE, or - for standard input.
 
   --report                 at exit, print the lines that waited for a GPU to standard error

@@ -1,4 +1,4 @@
-"""Replaces this process with a plain Python that will swap fvm in.
+"""Replaces this process with a plain Python that will install fvm into PyTorch.
 
 The interpreter itself then runs the program, so paths, ``__main__``, tracebacks and exit codes need no imitating.
 """
@@ -24,7 +24,7 @@ def become_python(arguments: list[str], settings: dict[str, str]) -> NoReturn:
             arguments.insert(0, f"-W{_fvm_hooks.WARNING_OPTION}")
             environment["PYTHONPATH"] = os.pathsep.join(filter(None, [_fvm_hooks.FOLDER, os.getenv("PYTHONPATH")]))
         else:
-            _fvm_hooks.warn("Under -E or -I, the swap needs fvm in site-packages, and no -S")
+            _fvm_hooks.warn("Under -E or -I, fvm.torch needs fvm in site-packages, and no -S")
     os.execve(sys.executable, [sys.orig_argv[0], *arguments], environment)
 
 

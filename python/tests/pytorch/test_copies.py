@@ -1,12 +1,12 @@
-"""The half of the swap that takes PyTorch's calls of the CUDA runtime: copies, uploads and syncs."""
+"""The half of fvm.torch that takes PyTorch's calls of the CUDA runtime: copies, uploads and syncs."""
 
 import ctypes
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch_cases
+from installing import installed, without_a_compiler
 from setups import python, with_driver
-from swapping import swapped, without_a_compiler
 from torch_cases import outcome
 
 import fvm
@@ -35,7 +35,7 @@ for change in (fvm.torch.install, fvm.torch.uninstall):
 """
 
 
-def test_small_downloads_are_reads_only_while_the_swap_is_in(torch):
+def test_small_downloads_are_reads_only_while_fvm_is_installed(torch):
     run = with_driver(DOWNLOADS)
     assert run.stdout == "{1}\n{0}\n", run.stderr
 
@@ -48,7 +48,7 @@ def test_values_and_exceptions_of_downloads_match(torch, driver):
         return {name: (outcome(x.tolist), outcome(x.cpu)) for name, x in tensors}
 
     stock = outcomes()
-    with swapped():
+    with installed():
         assert outcomes() == stock
 
 
@@ -58,13 +58,13 @@ def test_ops_that_read_a_count_give_what_stock_gives(torch, eight):
         return [each.tolist() for each in (eight.nonzero(), eight[eight > 2], torch.unique(eight // 2))]
 
     stock = results()
-    with swapped():
+    with installed():
         assert results() == stock
 
 
 def test_a_download_and_an_upload_are_barriers(torch, driver, eight):
     pinned, stream = driver.pinned_word(), torch.cuda.Stream()
-    with swapped(), torch.cuda.stream(stream):
+    with installed(), torch.cuda.stream(stream):
         for value in range(1, 40):
             driver.store(stream.cuda_stream, eight.data_ptr(), value, after=0.003)
             driver.store(stream.cuda_stream, ctypes.addressof(pinned), value)
@@ -74,7 +74,7 @@ def test_a_download_and_an_upload_are_barriers(torch, driver, eight):
 
 def test_a_non_blocking_copy_does_not_block(torch, driver, eight):
     pinned = torch.zeros(8, dtype=torch.int32, pin_memory=True)
-    with swapped(), driver.gate(0):
+    with installed(), driver.gate(0):
         pinned.copy_(eight, non_blocking=True)
         assert (driver.is_busy(0), pinned[7]) == (True, 0)
     assert pinned[7] == 7
@@ -83,7 +83,7 @@ def test_a_non_blocking_copy_does_not_block(torch, driver, eight):
 def test_with_nowait_a_small_upload_leaves_the_stream_busy(torch, driver, eight, monkeypatch):
     monkeypatch.setenv("FVM_UPLOADS", "nowait")
     source = torch.full((8,), 5, dtype=torch.int32)
-    with swapped(), driver.gate(0):
+    with installed(), driver.gate(0):
         eight.copy_(source)
         source.zero_()
         assert driver.is_busy(0)
@@ -99,7 +99,7 @@ def test_steady_long_syncs_wait_with_fvm(torch, driver, eight):
         return sum(fvm.counters()[name] - before[name] for name in ("spins", "sleeps"))
 
     # A new thread, since the swap goes by a thread's earlier waits.
-    with swapped(), ThreadPoolExecutor(1) as pool:
+    with installed(), ThreadPoolExecutor(1) as pool:
         assert sum(pool.submit(step).result() for _ in range(4)) > 0
 
 

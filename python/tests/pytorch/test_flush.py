@@ -1,4 +1,4 @@
-"""What a real synchronise does still happens under the swap."""
+"""What a real synchronise does still happens under fvm.torch."""
 
 import contextlib
 import json
@@ -8,8 +8,8 @@ import threading
 from ctypes import byref, c_size_t, c_uint64, c_void_p
 
 import pytest
+from installing import installed, without_a_compiler
 from setups import with_driver
-from swapping import swapped, without_a_compiler
 
 import fvm
 
@@ -139,7 +139,7 @@ with fvm.torch.report(file={str(tmp_path / "out.json")!r}):
 def test_a_memory_pool_gives_memory_back_at_the_next_read(gpu, number, read):
     reserved_now, size, reserved = 5, 256 << 20, c_uint64()
     pool = c_void_p(gpu.make("cuDeviceGetDefaultMemPool", 0))
-    with swapped():
+    with installed():
         gpu.call("cuMemFreeAsync", c_void_p(gpu.make("cuMemAllocAsync", c_size_t(size), None)), None)
         getattr(number, read)()
     gpu.call("cuMemPoolGetAttribute", pool, reserved_now, byref(reserved))
@@ -152,7 +152,7 @@ def test_a_read_does_not_wait_for_what_another_thread_enqueued_behind_it(driver,
             gates.enter_context(driver.gate(0))
         open_first()
 
-    with swapped(), contextlib.ExitStack() as gates:
+    with installed(), contextlib.ExitStack() as gates:
         number.item()
         open_first = gates.enter_context(driver.gate(0))
         signal_soon(lambda *_: threading.Thread(target=enqueue_and_open).start())

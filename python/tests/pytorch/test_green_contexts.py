@@ -34,6 +34,6 @@ print(fvm.counters()["reads_polled"] + fvm.counters()["reads_synced"] >= 16, fil
 def test_values_and_output_are_as_in_stock(torch, gpu):
     if not hasattr(gpu.cuda, "cuGreenCtxStreamCreate"):
         pytest.skip("needs a driver of CUDA 12.5 or later")
-    stock, swapped = (with_driver(PRINTING + ROUNDS, FVM_SWAP=setting) for setting in ("0", "1"))
+    stock, installed = (with_driver(PRINTING + ROUNDS, FVM_SWAP=setting) for setting in ("0", "1"))
     assert stock.stdout.endswith("printed\ntensor([72], dtype=torch.int32)\n72\n"), stock.stderr
-    assert (swapped.stdout, swapped.stderr) == (stock.stdout, "True\n")
+    assert (installed.stdout, installed.stderr) == (stock.stdout, "True\n")

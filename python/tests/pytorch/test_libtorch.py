@@ -10,7 +10,7 @@ import fvm
 
 
 @pytest.mark.usefixtures("gpu")
-def test_linking_the_target_swaps_fvm_in(torch, tmp_path):
+def test_linking_the_target_installs_fvm(torch, tmp_path):
     if not (shutil.which("cmake") and shutil.which("nvcc")):
         pytest.skip("find_package(Torch) needs CMake and a CUDA toolkit")
     prefixes = f"-DCMAKE_PREFIX_PATH={fvm.prefix};{torch.utils.cmake_prefix_path}"

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from installing import installed, without_a_compiler
 from setups import python, with_driver
-from swapping import swapped, without_a_compiler
 
 import fvm
 
@@ -161,7 +161,7 @@ def test_the_next_wait_cuts_a_backlog_short_and_so_does_the_end(driver, number, 
         time.sleep(0.001)
         return driver.is_busy(0)
 
-    with swapped(), contextlib.ExitStack() as reporting:
+    with installed(), contextlib.ExitStack() as reporting:
         reporting.enter_context(fvm.torch.report(what_if=True))
         assert any(leaves_a_backlog() for _ in range(STEPS))
         if ends_first:
@@ -293,7 +293,7 @@ def test_a_graph_break_of_torch_compile_is_reported_at_its_line(torch, driver, n
 
     backend, x = ("eager", torch.ones(4)) if driver.is_standin else ("inductor", torch.ones(4).cuda())
     compiled = torch.compile(scale, backend=backend, dynamic=True)
-    with swapped():
+    with installed():
         step(2)
         expected = compiled(x).tolist()
         with fvm.torch.report(what_if=True) as report, torch._dynamo.config.patch(error_on_recompile=True):

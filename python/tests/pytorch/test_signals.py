@@ -1,4 +1,4 @@
-"""Signal handlers during a swapped read's long wait, and threads that are in one when Python exits."""
+"""Signal handlers during a read's long wait, and threads that are in one when Python exits."""
 
 import contextlib
 import io
@@ -8,8 +8,8 @@ import traceback
 
 import numpy as np
 import pytest
+from installing import installed, ways_to_read
 from setups import with_driver
-from swapping import swapped, ways_to_read
 
 
 class Preempted(Exception):
@@ -46,7 +46,7 @@ def uses(torch):
 def test_a_handlers_exception_ends_the_wait_and_reaches_the_program_once(
     torch, driver, number, signal_soon, handler, kind
 ):
-    with swapped():
+    with installed():
         for name, use in uses(torch).items():
             with driver.gate(0):
                 signal_soon(handler)
@@ -60,7 +60,7 @@ def test_a_handlers_exception_ends_the_wait_and_reaches_the_program_once(
 def test_an_exception_that_is_swallowed_outright_is_raised_by_the_same_statement(driver, number, signal_soon):
     # NumPy takes a sequence whose length fails for a scalar.
     sequence, steps = type("Lazy", (), {"__len__": number.item, "__getitem__": None})(), []
-    with swapped(), driver.gate(0):
+    with installed(), driver.gate(0):
         signal_soon(preempt)
         try:
             steps.append(np.array(sequence, dtype=object).shape)
@@ -80,7 +80,7 @@ def test_a_debuggers_trace_function_survives(driver, number, signal_soon):
         with contextlib.suppress(KeyboardInterrupt):
             np.arange(4)[number]
 
-    with swapped(), driver.gate(0):
+    with installed(), driver.gate(0):
         signal_soon()
         sys.settrace(trace)
         interrupted()
@@ -124,7 +124,7 @@ def test_a_handler_computes_and_saves_with_the_callers_state(torch, driver, numb
             use(number)
         return seen
 
-    with swapped():
+    with installed():
         for name, state in states(torch).items():
             for how in ("item", "bool", "as an argument", "NumPy's index", "an op's number"):
                 use = uses(torch)[how]
@@ -133,7 +133,7 @@ def test_a_handler_computes_and_saves_with_the_callers_state(torch, driver, numb
 
 
 def test_a_handler_may_read_and_the_wait_goes_on(driver, number, signal_soon):
-    with swapped(), driver.gate(0) as open_gate:
+    with installed(), driver.gate(0) as open_gate:
         signal_soon(lambda *_: (open_gate(), number.item()))
         assert number.item() == 1
 

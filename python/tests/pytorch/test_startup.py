@@ -66,12 +66,12 @@ def launch(program, folder, executable):
     return sorted(run.stdout.splitlines())
 
 
-def test_settings_hold_and_every_process_of_a_job_is_swapped(torch, tmp_path, site_python):
+def test_settings_hold_and_every_process_of_a_job_is_installed(torch, tmp_path, site_python):
     lines = launch(RANKS, tmp_path, site_python)
     assert lines == ["False True 1 cudaMallocAsync", "main 2.5 1", "worker 2.5 1"]
 
 
-def test_a_program_that_hides_every_gpu_is_swapped_and_sees_none(torch):
+def test_a_program_that_hides_every_gpu_is_installed_and_sees_none(torch):
     code = "import os; os.environ['CUDA_VISIBLE_DEVICES'] = ''; os.environ['STANDIN_DEVICES'] = '0'\n"
     code += "import fvm, torch; print(fvm.torch.installed(), torch.cuda.is_available())"
     assert python("-m", "fvm.torch", "-c", code).stdout == "True False\n"
@@ -100,7 +100,7 @@ def test_fvm_swap_leaves_every_read_to_pytorch(torch):
     assert run.stdout == "2.5 2.5 0\n", run.stderr
 
 
-def test_the_rank_that_lightning_starts_is_swapped(torch, tmp_path, site_python):
+def test_the_rank_that_lightning_starts_is_installed(torch, tmp_path, site_python):
     if python("-c", "import importlib.metadata as m; m.version('lightning')").returncode:
         pytest.skip("needs Lightning")
     assert launch(LIGHTNING, tmp_path, site_python) == ["rank 0 read 1.0 by 1", "rank 1 read 1.0 by 1"]

@@ -1,4 +1,4 @@
-"""PyTorch with fvm swapped in, against stock PyTorch in the same process."""
+"""PyTorch with fvm installed, against stock PyTorch in the same process."""
 
 import ctypes
 import os
@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch_cases
+from installing import installed, reads_in, ways_to_read
 from setups import READS_BEHIND_WORK, python, with_driver
-from swapping import reads_in, swapped, ways_to_read
 from torch_cases import outcome
 
 import fvm
@@ -19,12 +19,12 @@ import fvm
 def test_every_way_to_read_uses_fvm_only_while_it_is_in(torch, number):
     for name, way in ways_to_read(torch).items():
         assert reads_in(way, number) == 0, name
-        with swapped():
+        with installed():
             assert reads_in(way, number) == 1, name
 
 
 def test_every_type_and_view_is_read_by_fvm(torch, driver):
-    with swapped():
+    with installed():
         for name, tensor in torch_cases.plain(torch, driver):
             assert reads_in(tensor.item) == 1, name
 
@@ -36,13 +36,13 @@ def test_values_and_exceptions_match(torch, driver):
         return {(name, how): outcome(way, x) for name, x in tensors for how, way in ways_to_read(torch).items()}
 
     stock = outcomes()
-    with swapped():
+    with installed():
         assert outcomes() == stock
 
 
-def test_swapping_may_be_repeated(number):
+def test_installing_may_be_repeated(number):
     fvm.torch.install()
-    with swapped():
+    with installed():
         assert (reads_in(number.item), fvm.torch.installed()) == (1, True)
     fvm.torch.uninstall()
     assert (reads_in(number.item), fvm.torch.installed()) == (0, False)
@@ -50,7 +50,7 @@ def test_swapping_may_be_repeated(number):
 
 def test_a_read_is_a_barrier_for_the_current_stream_and_no_other(torch, driver, number):
     pinned, stream, other = driver.pinned_word(), torch.cuda.Stream(), torch.cuda.Stream()
-    with swapped(), torch.cuda.stream(stream):
+    with installed(), torch.cuda.stream(stream):
         number.item()
         with driver.gate(other.cuda_stream):
             driver.store(stream.cuda_stream, number.data_ptr(), 2, after=0.02)
@@ -82,14 +82,14 @@ print(sum(number.item() == 1 and stream.query() for _ in range(reads)) == reads)
 
 
 def test_a_fresh_thread_reads(number):
-    with swapped(), ThreadPoolExecutor(1) as pool:
+    with installed(), ThreadPoolExecutor(1) as pool:
         assert pool.submit(reads_in, number.item).result() == 1
 
 
 def test_a_tensor_on_another_device_is_read(torch):
     if torch.cuda.device_count() < 2:
         pytest.skip("needs two devices")
-    with swapped():
+    with installed():
         assert torch.tensor(5).to("cuda:1").item() == 5
     assert torch.cuda.current_device() == 0
 
@@ -108,7 +108,7 @@ def test_sync_debug_mode_matches(torch, number, mode):
     torch.cuda.set_sync_debug_mode(mode)
     try:
         stock = complaint()
-        with swapped():
+        with installed():
             assert complaint() == stock
     finally:
         torch.cuda.set_sync_debug_mode("default")
@@ -117,7 +117,7 @@ def test_sync_debug_mode_matches(torch, number, mode):
 
 @pytest.mark.parametrize("way", [lambda tensor: tensor.item(), bool, float], ids=["item", "bool", "float"])
 def test_a_long_wait_frees_the_gil(driver, number, way):
-    with swapped(), driver.gate(0) as open_gate:
+    with installed(), driver.gate(0) as open_gate:
         threading.Timer(0.02, open_gate).start()
         assert way(number) == 1
 
@@ -137,12 +137,12 @@ def test_the_profiler_sees_the_stock_kernel(torch, driver, number, activities):
     wait = {{"CPU": "aten::_local_scalar_dense", "CUDA": "cudaStreamSynchronize"}[name] for name in activities}
     stock = profile() & wait
     assert stock == wait or activities == ["CUDA"]
-    with swapped():
+    with installed():
         assert profile() & wait == stock
         assert reads_in(number.item) == 1
 
 
-def test_the_swap_copies_unless_kernel_reads_were_asked_for(torch):
+def test_the_adapter_copies_unless_kernel_reads_were_asked_for(torch):
     code = "import torch; fvm.torch.install(); number = torch.zeros((), dtype=torch.int32).cuda()\n"
     run = with_driver(code + "address, read = number.data_ptr(), number.item" + READS_BEHIND_WORK)
     assert run.stdout == "False False True\n", run.stderr

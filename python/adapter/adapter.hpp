@@ -1,7 +1,7 @@
 // Puts fvm_read under aten::_local_scalar_dense, which item(), bool(), float() and tensors used as numbers all reach.
 // It uses more of PyTorch than the stable ABI, so it is compiled against the version that it runs with.
-#ifndef FVM_PYTORCH_SWAP_HPP
-#define FVM_PYTORCH_SWAP_HPP
+#ifndef FVM_PYTORCH_ADAPTER_HPP
+#define FVM_PYTORCH_ADAPTER_HPP
 
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/_local_scalar_dense_cuda_dispatch.h>
@@ -54,13 +54,13 @@ inline std::atomic<bool (*)()> note_read;
 inline std::atomic<bool> program_queries_streams;
 
 // For fvm_cudart_redirect: a profile should show the runtime's own calls, and a flush is no wait of the program's.
-inline bool runtime_swap_stands_aside() { return Flush::is_under_way() || torch::profiler::impl::profilerEnabled(); }
+inline bool swap_stands_aside() { return Flush::is_under_way() || torch::profiler::impl::profilerEnabled(); }
 
 // While one of these lives, CUDA tensors' values are read by fvm. Whatever is unusual is left to the stock kernel, so
 // its warnings, exceptions and profiles stay as they are.
-class Swap {
+class Adapter {
  public:
-  explicit Swap(Interrupt interrupt = {})
+  explicit Adapter(Interrupt interrupt = {})
       : library_(torch::Library::IMPL, "aten", c10::DispatchKey::CUDA, __FILE__, __LINE__) {
     // PyTorch warns when a kernel is overridden, which here is the point.
     struct : c10::WarningHandler {
@@ -76,7 +76,7 @@ class Swap {
   static at::Scalar item(const at::Tensor &self, Interrupt interrupt) {
     if (syncs_are_watched() || torch::profiler::impl::profilerEnabled() || self.numel() == 0) return stock(self);
 #if !__has_include(<torch/headeronly/version.h>)
-    // Before 2.10. The oldest stock kernels refuse these types, and the swap must too.
+    // Before 2.10. The oldest stock kernels refuse these types, and the adapter must too.
     if (c10::isFloat8Type(self.scalar_type())) return stock(self);
 #endif
     switch (self.scalar_type()) {

@@ -1,4 +1,4 @@
-"""What the tests of the swap share."""
+"""What the tests of fvm.torch share."""
 
 import contextlib
 
@@ -8,7 +8,7 @@ import fvm
 
 
 @contextlib.contextmanager
-def swapped():
+def installed():
     fvm.torch.install()
     try:
         yield
