@@ -126,6 +126,9 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
   return launch({grid_x, grid_y, grid_z, block_x, block_y, block_z, 0, stream, nullptr, 0}, handle, arguments);
 }
 
+// A runtime may also load its kernels through the driver's private tables, where the swap sees no call.
+EXPORT void standin_load_privately() { load_lazily(); }
+
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction handle, void **arguments, void **) {
   ENTER();
   return launch(*config, handle, arguments);

@@ -75,7 +75,8 @@ pub unsafe extern "C" fn fvm_tensor_create(
 /// callback's calls first wait for its stream. So wrap the memory in the callback, and give helper threads the tensor.
 /// A helper's own wrap looks like that of any other reader, and its uses wait for the op until their timeout. If the
 /// callback uses memory that its op does not list, and the first VM has a conflicting use of it that is not launched
-/// yet, the call gives `FVM_ERR_WOULD_DEADLOCK`.
+/// yet, the call gives `FVM_ERR_WOULD_DEADLOCK`. If a stream has over 16 such uses of one array queued, the bytes
+/// between them may count as used too.
 ///
 /// `deleter` may be null. fvm calls it with `context` once the tensor and its views have been released and every use of
 /// them has finished. The memory must stay valid until then. If this call fails, it never calls `deleter`.

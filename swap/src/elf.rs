@@ -49,6 +49,8 @@ pub struct Import {
     pub name: &'static CStr,
     pub slot: &'static AtomicUsize,
     pub kind: SlotKind,
+    /// False if the name may be that of a variable in another object.
+    pub is_a_function: bool,
 }
 
 /// Calls `visit` for each loaded object until it returns false. It gets the loader's counts of loads and unloads, and
@@ -185,6 +187,7 @@ impl Object {
                     name: CStr::from_ptr((strings + symbol.st_name as usize) as *const _),
                     slot: AtomicUsize::from_ptr(slot),
                     kind,
+                    is_a_function: kind == SlotKind::BoundLate || symbol.st_info & 0xf == elf::STT_FUNC.0,
                 })
             }
         })

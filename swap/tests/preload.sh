@@ -67,7 +67,14 @@ says 'FVM_WAIT is "soon"'
 run hello 0 FVM_WAIT=soon FVM_LAZY_SYNCS=perhaps sh -c 'echo hello'
 run hello 0 FVM_REPORT=1 FVM_LAZY_SYNCS=1 bash -c 'hostname >/dev/null; echo hello'
 
-# Nor does one whose swap has lost libfvm.
+# Nor does a library whose variables have the names of functions in libc.
+cc -xc -shared -fPIC -w -o "$work/variables.so" - <<<'
+  int signal, sigset, times, ftime;
+  __attribute__((constructor)) void count(void) { signal++, sigset++, times++, ftime++; }'
+cc -xc -o "$work/variables" - -xnone -Wl,--no-as-needed "$work/variables.so" <<<'int main(void) {}'
+run '' 0 "$work/variables"
+
+# Nor does a program whose swap has lost libfvm.
 cp "$library" "$work"
 run 4950 1 "LD_PRELOAD=$work/libfvm_cudart.so" "$solver"
 says 'keep it beside'
@@ -75,8 +82,8 @@ says 'keep it beside'
 # It exports what its header declares, some functions of libc, and no name of CUDA's. Nsight Compute would
 # break if `dlopen` were among them.
 overridden=(__asan_default_options __cxa_finalize __gmon_start__ dlsym exit _Exit _exit quick_exit
-  exec{l,le,lp,v,ve,veat,vp,vpe} fexecve clock clock_gettime ftime getrusage gettimeofday time times timespec_get
-  sigprocmask sighold sigrelse sigblock sigsetmask sigset pthread_sigmask setjmp _setjmp __sigsetjmp getcontext
+  exec{l,le,lp,v,ve,veat,vp,vpe} fexecve clock clock_gettime getrusage gettimeofday time timespec_get
+  sigprocmask sighold sigrelse sigblock sigsetmask pthread_sigmask setjmp _setjmp __sigsetjmp getcontext
   sigaction sysv_signal __sysv_signal pthread_create thrd_create)
 declared=$(grep -oP '^\w.*\b\Kfvm_cudart_\w+(?=\()' "$here/../include/fvm_cudart.h")
 diff <(printf '%s\n' "${overridden[@]}" "$declared" | sort) <(nm --dynamic --defined-only --format=posix "$library" | cut -d' ' -f1 | sort)

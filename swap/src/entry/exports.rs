@@ -14,6 +14,7 @@ use crate::arch::{self, Exit, Frame, Next, Table, dlsym_filter, libc_override, r
 use crate::company::{self, IS_ALONE};
 use crate::lazy::{self, ARE_HANDLERS_CHECKED, CANNOT_JUMP, IS_OWED, Occasion};
 use crate::loader::{self, Handle};
+use crate::report;
 
 extern "C" fn look_up(frame: &Frame, next: &Next) -> Exit {
     lazy::before_libc(Occasion::NewCode, frame.return_address);
@@ -76,20 +77,21 @@ extern "C" fn before_an_exec(frame: &Frame, next: &Next) -> Exit {
     pay(Occasion::Exit(0), frame, next)
 }
 
-fn before_a_thread(function: usize, next: &Next) -> Exit {
+fn before_a_thread(name: &'static str, function: usize, next: &Next) -> Exit {
     if company::comes_with(function) {
         company::note();
         lazy::before_libc(Occasion::NewThread, 0);
+        report::note_a_new_thread(name);
     }
     Exit::jump(next.address())
 }
 
 extern "C" fn before_a_posix_thread(frame: &Frame, next: &Next) -> Exit {
-    before_a_thread(frame.arguments[2], next)
+    before_a_thread("pthread_create", frame.arguments[2], next)
 }
 
 extern "C" fn before_a_c11_thread(frame: &Frame, next: &Next) -> Exit {
-    before_a_thread(frame.arguments[1], next)
+    before_a_thread("thrd_create", frame.arguments[1], next)
 }
 
 macro_rules! overrides {
@@ -120,9 +122,9 @@ overrides! {
     before_a_posix_thread if IS_ALONE, "" => pthread_create;
     before_a_c11_thread if IS_ALONE, "" => thrd_create;
     // A program's own timers stay true.
-    before_a_clock if IS_OWED, "" => clock_gettime gettimeofday clock time times timespec_get getrusage ftime;
+    before_a_clock if IS_OWED, "" => clock_gettime gettimeofday clock time timespec_get getrusage;
     // A signal that the program blocks must not look like a running handler.
-    before_a_mask if IS_OWED, "" => sigprocmask pthread_sigmask sighold sigrelse sigblock sigsetmask sigset;
+    before_a_mask if IS_OWED, "" => sigprocmask pthread_sigmask sighold sigrelse sigblock sigsetmask;
     before_a_jump_target if CANNOT_JUMP, "" => setjmp _setjmp __sigsetjmp getcontext;
     // And a running handler must look like one.
     before_an_action if ARE_HANDLERS_CHECKED, "" => sigaction;

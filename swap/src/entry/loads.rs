@@ -7,20 +7,42 @@
 //!   program has saved or looked up.
 //! - A library's start files call `__gmon_start__` before its constructors. That misses a library without start files.
 //!
+//! The clocks `times` and `ftime` are turned to stubs in the same way. A library may have a variable with such a name,
+//! which an exported function would displace.
+//!
 //! Lazy syncs end if an object's imports pass the swap by, since its clocks, loads and exits would not pay.
 
-use std::ffi::CStr;
 use std::mem::MaybeUninit;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::stubs::{entry_at, stub_for};
-use crate::call::Entry;
+use crate::call::{Call, Entry};
+use crate::driver::Code;
 use crate::elf::{self, Import, Object, SlotKind};
 use crate::lazy::{self, Occasion, Reason};
 use crate::role::Function;
 use crate::thread::Thread;
 use crate::{arch, lock, settings};
+
+/// A function of libc's whose imports are turned to a stub.
+struct Turned {
+    name: &'static str,
+    /// The definition that the loader would bind an import to.
+    global: *const (),
+    handler: fn(Call) -> Option<Code>,
+}
+
+unsafe extern "C" {
+    fn ftime();
+}
+
+const TURNED: [Turned; 4] = [
+    Turned { name: "dlopen", global: libc::dlopen as _, handler: before_a_load },
+    Turned { name: "dlmopen", global: libc::dlmopen as _, handler: before_a_load },
+    Turned { name: "times", global: libc::times as _, handler: before_a_clock },
+    Turned { name: "ftime", global: ftime as _, handler: before_a_clock },
+];
 
 /// Call this before any sync that may be put off.
 pub fn watch(thread: &Thread) {
@@ -62,16 +84,20 @@ fn turn_imports(object: &Object, swap: &Object) -> Option<()> {
     }
     let is_its_own = |address| object.segment_at(address).is_some();
     // SAFETY: the object stays loaded for now.
-    for Import { name, slot, kind } in unsafe { object.imports() }.filter(|import| import.kind != SlotKind::Variable) {
+    let imports = unsafe { object.imports() }.filter(|import| import.kind != SlotKind::Variable);
+    for Import { name, slot, kind, is_a_function } in imports {
         lazy::note_an_import(name);
         // The start files import both. A program for `gprof` has the first itself, and `RTLD_DEEPBIND` finds libc's second.
         let is_of_the_start_files =
             kind == SlotKind::BoundAtLoad && [c"__gmon_start__", c"__cxa_finalize"].contains(&name);
-        if is_of_the_start_files && swap.segment_at(slot.load(SeqCst)).is_none() {
+        // The obsolete `sigset` changes the signal mask. It is not exported, since variables have that name too.
+        if (is_of_the_start_files && swap.segment_at(slot.load(SeqCst)).is_none()) || name == c"sigset" {
             return None;
         }
         // A report only rehearses lazy syncs.
-        let Some((name, global)) = loading_function(name).filter(|_| settings::get().lazy_syncs) else { continue };
+        let turned = TURNED.iter().find(|turned| turned.name.as_bytes() == name.to_bytes());
+        let Some(turned) = turned.filter(|_| is_a_function && settings::get().lazy_syncs) else { continue };
+        let (name, global) = (turned.name, turned.global as usize);
         let original = match slot.load(SeqCst) {
             bound if bound == 0 || entry_at(bound).is_some() => continue,
             // If a program that is not position independent takes the function's address, `global` leads to this slot.
@@ -80,24 +106,20 @@ fn turn_imports(object: &Object, swap: &Object) -> Option<()> {
             }
             bound => bound,
         };
-        let entry = Entry {
-            name: name.into(),
-            function: Function::unknown(name),
-            original,
-            handler: |call| {
-                pay(Occasion::Load, call.return_address);
-                None
-            },
-        };
+        let entry = Entry { name: name.into(), function: Function::unknown(name), original, handler: turned.handler };
         object.write(slot, stub_for(entry)?).ok()?;
     }
     Some(())
 }
 
-/// If `name` is that of a function which loads a library, the definition that the loader would bind an import to.
-fn loading_function(name: &CStr) -> Option<(&'static str, usize)> {
-    let functions = [("dlopen", libc::dlopen as *const () as usize), ("dlmopen", libc::dlmopen as *const () as usize)];
-    functions.into_iter().find(|(known, _)| known.as_bytes() == name.to_bytes())
+fn before_a_load(call: Call) -> Option<Code> {
+    pay(Occasion::Load, call.return_address);
+    None
+}
+
+fn before_a_clock(call: Call) -> Option<Code> {
+    lazy::before_libc(Occasion::Clock, call.return_address);
+    None
 }
 
 #[unsafe(naked)]

@@ -19,12 +19,13 @@ pub use self::rule::{Ends, Reason};
 use self::rule::{Facts, History, ORDERLY_ATTRIBUTES, Step};
 pub use self::signals::{ARE_HANDLERS_CHECKED, CANNOT_JUMP, is_hidden, note_an_import, stay_in_the_handler};
 use self::watch::Account;
-pub use self::watch::{Occasion, before as before_libc, before_a_jump_target};
+pub use self::watch::{Occasion, before as before_libc, before_a_jump_target, note_the_driver};
 use crate::call::{Call, Entry};
 use crate::context::Context;
 use crate::driver::{Code, SUCCESS, Stream};
 use crate::libfvm::Libfvm;
 use crate::printing::Printing;
+use crate::report::Cause;
 use crate::role::{Opaque, Role, Scope};
 use crate::thread::Thread;
 use crate::{company, events, ledger, lock, printing, report, settings, unseen};
@@ -177,7 +178,12 @@ impl State {
 
     fn end(&mut self, thread: &Thread, reason: Reason, cause: Option<&'static Entry>) {
         self.stop(thread);
-        report::note_end_of_laziness(explain(reason, cause), cause, reason == Reason::ContextEnds);
+        let place = match (reason, cause) {
+            (Reason::Company, _) => Cause::NewThread,
+            (_, Some(entry)) => Cause::Call(&entry.name),
+            (_, None) => Cause::Unknown,
+        };
+        report::note_end_of_laziness(explain(reason, cause), place, reason == Reason::ContextEnds);
     }
 }
 
@@ -200,7 +206,7 @@ fn explain(reason: Reason, cause: Option<&Entry>) -> String {
             let culprit = unseen::culprit().unwrap_or("some code".into());
             return format!("{} can call the driver directly, where fvm cannot see it", culprit.escape_debug());
         }
-        Reason::LibcUnseen => "fvm cannot see all calls of libc, as with RTLD_DEEPBIND or a build for gprof",
+        Reason::LibcUnseen => "fvm cannot see all calls of libc, as with RTLD_DEEPBIND, sigset() or a build for gprof",
         Reason::HiddenHandler if !CANNOT_JUMP.load(Relaxed) => {
             "the program uses setjmp or getcontext and can handle signals, so fvm cannot tell when a handler runs"
         }

@@ -9,7 +9,10 @@
 //!    at the call that sets it up: memory that the host or anyone else shares with the device, host functions, and
 //!    a second thread. So does anything that the swap cannot follow, such as a call that `role.rs` does not list.
 //! 3. **Every call that shows a result pays first**, or is ordered behind the debt and waits for the device itself. So
-//!    does a call that fails, since a fault may be the cause. `watch.rs` adds clocks, new code and exits.
+//!    does a call that fails, since a fault may be the cause. `watch.rs` adds clocks, new code and exits, and
+//!    `signals.rs` keeps them from paying in a signal's handler.
+//!
+//! Some facts about the whole process rule laziness out too. `obstacle` in `mod.rs` lists them.
 
 use std::time::Duration;
 

@@ -23,8 +23,7 @@ static BLOCKED: AtomicU64 = AtomicU64::new(0);
 /// Whether the handlers have been looked at. Installing a hidden one clears it.
 pub static ARE_HANDLERS_CHECKED: AtomicBool = AtomicBool::new(false);
 
-/// Whether the main thread has not yet called `setjmp` or `getcontext`. Only that thread can be the worker of a program
-/// that is alone.
+/// Whether the program has not yet called `setjmp` or `getcontext`.
 pub static CANNOT_JUMP: AtomicBool = AtomicBool::new(true);
 
 /// Whether some code can install a handler by `signal`. The swap does not override that function, since libraries also
@@ -46,7 +45,7 @@ pub fn is_hidden(signal: c_int, handler: usize, flags: c_int) -> bool {
 
 /// Call this with the name of each symbol that a loaded object imports.
 pub fn note_an_import(name: &CStr) {
-    if [c"signal", c"bsd_signal", c"ssignal", c"sigset"].contains(&name) {
+    if [c"signal", c"bsd_signal", c"ssignal"].contains(&name) {
         CAN_HANDLE_UNSEEN.store(true, Relaxed);
     }
 }

@@ -53,6 +53,13 @@ struct Watch {
 }
 
 static WATCH: OnceLock<Watch> = OnceLock::new();
+/// The driver's code, which a runtime may also call through private tables, outside the swap.
+static DRIVER: OnceLock<Range<usize>> = OnceLock::new();
+
+/// Call this as the driver starts, with the address of one of its functions.
+pub fn note_the_driver(function: usize) {
+    DRIVER.get_or_init(|| Object::at(function).and_then(|driver| driver.segment_at(function)).unwrap_or_default());
+}
 
 /// Call this on the worker, whenever a debt has been added.
 pub fn start(worker: &Thread, account: Account) {
@@ -98,8 +105,10 @@ pub fn before(occasion: Occasion, return_address: usize) -> bool {
 pub fn before_a_jump_target(return_address: usize) {
     // SAFETY: no precondition.
     let is_the_main_thread = || unsafe { libc::syscall(libc::SYS_gettid) } == i64::from(std::process::id());
-    if company::is_alone() && !(is_the_main_thread() && thread::enter(|_| ()).is_some()) {
-        return; // A library's own thread, or the driver below the swap, jumps only within itself.
+    let is_the_drivers =
+        || DRIVER.get().is_some_and(|code| code.contains(&return_address)) || thread::enter(|_| ()).is_none();
+    if company::is_alone() && (is_the_drivers() || !is_the_main_thread()) {
+        return; // The driver jumps only within itself, and so does a library's own thread.
     }
     before(Occasion::Signals, return_address);
     // If the debt is still there, the target is the driver's or lies in a handler, and no jump to it leaves a handler.

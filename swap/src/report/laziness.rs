@@ -1,15 +1,17 @@
 //! What lazy syncs did, or would do. Under a report they are rehearsed: each sync is judged, and then made after all.
 
 use std::cell::Cell;
+use std::sync::{Arc, OnceLock};
 
-use super::stack;
+use fvm_common::settings::REPORT;
+
+use super::stack::{self, Stack};
 use super::state::{End, Origin, PROGRAM, start, state};
 use super::summary::Report;
 use super::tally::Tally;
 use super::{place, words};
-use crate::call::Entry;
 use crate::kind::{Kind, Service};
-use crate::settings;
+use crate::{process, settings};
 
 thread_local!(static COULD_BE_PUT_OFF: Cell<bool> = const { Cell::new(false) });
 
@@ -23,15 +25,36 @@ pub fn rehearsed(service: Service) -> Service {
     if COULD_BE_PUT_OFF.take() { Service::CouldBePutOff } else { service }
 }
 
-/// `entry` is the call that this thread is making, if that is the cause. `is_routine` says that every program does the
-/// same as it exits.
-pub fn note_end_of_laziness(why: String, entry: Option<&'static Entry>, is_routine: bool) {
+/// Where lazy syncs came to end.
+pub enum Cause {
+    /// In the call of this function, which the thread is making.
+    Call(&'static str),
+    /// Where the program started its second thread.
+    NewThread,
+    Unknown,
+}
+
+static NEW_THREAD: OnceLock<Arc<Stack>> = OnceLock::new();
+
+/// Call this as `function` starts the program's second thread. That may be in any process, long before it uses CUDA.
+pub fn note_a_new_thread(function: &'static str) {
+    if !process::is_retired() && REPORT.get() == Ok(Some(true)) {
+        stack::with_current(function, |current| _ = NEW_THREAD.set(current.clone()));
+    }
+}
+
+/// `is_routine` says that every program does the same as it exits.
+pub fn note_end_of_laziness(why: String, cause: Cause, is_routine: bool) {
     if !settings::get().report {
         return;
     }
     start();
     let mut stack = None;
-    entry.into_iter().for_each(|entry| stack::with_current(entry, |current| stack = Some(current.clone())));
+    match cause {
+        Cause::Call(function) => stack::with_current(function, |current| stack = Some(current.clone())),
+        Cause::NewThread => stack = NEW_THREAD.get().cloned(),
+        Cause::Unknown => {}
+    }
     let mut state = state();
     let syncs_before = state.open.get(&PROGRAM).filter(|_| is_routine).map(|it| count(it.tallies.iter()).0);
     state.end_of_laziness.get_or_insert(End { why, stack, syncs_before });

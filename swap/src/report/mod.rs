@@ -20,7 +20,7 @@ mod words;
 
 use std::time::Duration;
 
-pub use self::laziness::{note_a_sync_that_could_be_put_off, note_end_of_laziness};
+pub use self::laziness::{Cause, note_a_new_thread, note_a_sync_that_could_be_put_off, note_end_of_laziness};
 use self::state::Origin;
 pub use self::state::{is_on, is_wanted};
 use self::tally::Waits;
@@ -51,7 +51,7 @@ pub fn end(entry: &'static Entry, kind: Kind, stream: Option<Stream>, service: S
     let service = laziness::rehearsed(service);
     if !python::tell(kind, stream, true, service) {
         let waits = Waits::new(kind, service, state::now(), waited.as_nanos() as i64);
-        stack::with_current(entry, |stack| {
+        stack::with_current(&entry.name, |stack| {
             let mut state = state::state();
             let origin = Origin::Native(stack.index_in(&mut state.stacks));
             if state.add(origin, &waits) {

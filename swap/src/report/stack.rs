@@ -9,7 +9,6 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use crate::call::Entry;
 use crate::elf::Object;
 use crate::lock;
 
@@ -46,7 +45,7 @@ struct Known {
 thread_local!(static KNOWN: RefCell<BTreeMap<usize, Vec<Known>>> = const { RefCell::new(BTreeMap::new()) });
 
 #[inline(never)]
-pub fn with_current(entry: &'static Entry, then: impl FnOnce(&Arc<Stack>)) {
+pub fn with_current(entry: &'static str, then: impl FnOnce(&Arc<Stack>)) {
     let depth = stack_pointer();
     // A thread that is exiting may have lost its cache, and then its wait is not counted.
     let _ = KNOWN.try_with(|known| {
@@ -55,7 +54,7 @@ pub fn with_current(entry: &'static Entry, then: impl FnOnce(&Arc<Stack>)) {
             // SAFETY: each slot is read only once those below it have matched, so it is in a live frame of this thread.
             let holds =
                 |&(slot, address): &(usize, usize)| unsafe { (slot as *const usize).read_volatile() } == address;
-            std::ptr::eq(it.stack.entry, &*entry.name) && it.slots.iter().all(holds)
+            std::ptr::eq(it.stack.entry, entry) && it.slots.iter().all(holds)
         };
         if let Some(it) = known.get(&depth).and_then(|at_depth| at_depth.iter().find(is_current)) {
             return then(&it.stack);
@@ -86,7 +85,7 @@ fn stack_pointer() -> usize {
 }
 
 /// Returns the stack above `depth`, and its slots if all were found.
-fn unwind(entry: &'static Entry, depth: usize) -> (Arc<Stack>, Option<Vec<(usize, usize)>>) {
+fn unwind(entry: &'static str, depth: usize) -> (Arc<Stack>, Option<Vec<(usize, usize)>>) {
     static STACKS: Mutex<BTreeMap<Key, Arc<Stack>>> = Mutex::new(BTreeMap::new());
     let most = if lock(&STACKS).len() < MOST_STACKS { MOST_FRAMES } else { FEWEST_FRAMES };
     let (mut addresses, mut slots, mut below) = (Vec::new(), Vec::new(), depth);
@@ -107,7 +106,7 @@ fn unwind(entry: &'static Entry, depth: usize) -> (Arc<Stack>, Option<Vec<(usize
     // SAFETY: on Linux this is the C++ unwinder, which any number of threads may use at once.
     unsafe { backtrace::trace_unsynchronized(visit) };
 
-    let key = (&*entry.name, addresses);
+    let key = (entry, addresses);
     let known = lock(&STACKS).get(&key).cloned();
     let stack = known.unwrap_or_else(|| {
         // Outside the lock, since a thread that holds the loader's may be about to wait for this one.

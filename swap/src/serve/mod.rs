@@ -45,8 +45,8 @@ pub fn run_plain(call: &Call, thread: &Thread) -> Option<Code> {
             if call.role() == Role::Launch { Work::KERNEL } else { Work::PLAIN },
         );
     }
-    // Under lazy syncs the thread stays inside the swap. A signal handler's clock then cannot pay from within the driver,
-    // and the driver's own `setjmp` does not count as the program's.
+    // While syncs may be put off, or a report rehearses that, the thread stays inside the swap. A signal handler's clock
+    // then cannot pay from within the driver, and the driver's own `setjmp` does not count as the program's.
     (lazy::is_owed() || (lazy::is_on() && company::is_alone())).then(|| checked(thread, call.forward()))
 }
 
@@ -163,6 +163,7 @@ fn pass_on(call: &Call, thread: &Thread, context: Option<Context>) -> Code {
 /// The swap loads `libfvm` here, where the driver itself loads libraries, and so clears `dlerror` under stock too.
 fn start(call: &Call, thread: &Thread) -> Code {
     lazy::before(call, thread, None);
+    lazy::note_the_driver(call.entry.original);
     company::check_that_threads_are_seen();
     let code = call.forward();
     // If the program uses `libfvm` itself, this may be that library's own call.

@@ -44,6 +44,9 @@ LAZY_TEST(a_thread_that_was_waiting_sees_the_result) {
   thread.join();
 }
 
+// glibc's own declaration is marked as deprecated.
+extern "C" int old_clock(timeb *time) asm("ftime");
+
 namespace {
 
 // Another process, which reads a word through an IPC handle whenever it is asked. It starts before this one uses CUDA.
@@ -152,8 +155,6 @@ LAZY_TEST(every_clock_is_read_after_the_kernel) {
   static tms ticks;
   static rusage usage;
   static timeb milliseconds;
-  // It is looked up, since glibc's header marks it as deprecated.
-  static const auto old_clock = reinterpret_cast<int (*)(timeb *)>(dlsym(RTLD_DEFAULT, "ftime"));
   const std::pair<const char *, void (*)()> clocks[] = {{"clock_gettime", [] { clock_gettime(CLOCK_REALTIME, &spec); }},
                                                         {"gettimeofday", [] { gettimeofday(&value, nullptr); }},
                                                         {"clock", [] { clock(); }},

@@ -5,3 +5,8 @@
 void *(*opener)(const char *, int) = dlopen;
 
 void read_a_clock(void) { time(NULL); }
+
+#ifdef USES_SIGSET
+void *sigset(int number, void *disposition);  // glibc's own declaration is marked as deprecated.
+void restore_a_signal(int number) { sigset(number, NULL); }
+#endif

@@ -3,6 +3,8 @@
 #include <setjmp.h>
 #include <signal.h>
 
+#include "../blas_thread.hpp"
+#include "gpu.h"
 #include "lazy.hpp"
 
 namespace {
@@ -102,6 +104,16 @@ LAZY_TEST(a_crash_handler_does_not_end_them) {
 // The swap cannot see calls of `signal`, which this program imports.
 LAZY_TEST(a_jump_target_ends_them_if_the_program_could_install_a_handler_unseen) {
   check_that_it_ends_lazy_syncs(set_a_jump_target);
+}
+
+TEST_WITH(ON_STANDIN | ISOLATED, a_jump_target_of_the_drivers_does_not) {
+  Program program;
+  reinterpret_cast<void (*)()>(driver_symbol("standin_load_privately"))();
+  program.produce_lazily();
+}
+
+TEST_WITH(ON_STANDIN | ISOLATED, a_library_that_imports_sigset_ends_lazy_syncs) {
+  check_that_it_ends_lazy_syncs([] { load_mock("libsigset_plugin.so"); });
 }
 
 }  // namespace

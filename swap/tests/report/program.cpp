@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <string>
+#include <thread>
 
 #define CHECKED(call) ((call) == 0 ? (void)0 : std::abort())
 
@@ -68,7 +69,8 @@ int main(int, char **arguments) {
   if (mode == "loop") {
     usleep(200000);
     for (int index = 0; index < 50; index++) step();
-  } else if (mode == "syncs" || mode == "pinned" || mode == "managed") {
+  } else if (mode == "syncs" || mode == "pinned" || mode == "managed" || mode == "thread") {
+    if (mode == "thread") std::thread([] {}).join();  // thread
     void *pinned;
     if (mode == "pinned") CHECKED(cudaMallocHost(&pinned, 8));  // pinned
     for (int index = 0; index < 3000; index++) CHECKED(cudaDeviceSynchronize());

@@ -59,6 +59,8 @@ omits "could put off"
 run 0 --report "$program" managed
 says "lazy syncs would never start because the program has managed memory"
 omits "could put off"
+run 0 --report "$program" thread
+says "lazy syncs would never start because the program started a second thread: pthread_create at $(line thread)"
 # Nor can they start where the swap cannot see threads start, as behind the libpthread of a glibc before 2.34.
 cc -xc -shared -fPIC -o libpthread-old.so - -ldl <<<'
   #define _GNU_SOURCE
