@@ -15,7 +15,7 @@ pub use fvm_common::driver::{Code, DEINITIALIZED, NOT_READY, SUCCESS};
 use fvm_common::driver::{ForSwap, INVALID_VALUE, Outcome};
 
 use crate::elf::Object;
-use crate::loader::{self, Handle};
+use crate::loader::{self, LibraryHandle};
 
 pub type Stream = usize;
 pub const LEGACY: Stream = 1;
@@ -76,8 +76,8 @@ impl Driver {
         Some(Self { library: library as usize, cuda: cuda.ok()? })
     }
 
-    pub fn library(&self) -> Handle {
-        self.library as Handle
+    pub fn library(&self) -> LibraryHandle {
+        self.library as LibraryHandle
     }
 
     pub fn error_name(&self, code: Code) -> Cow<'_, str> {

@@ -17,7 +17,7 @@ use crate::context::Context;
 use crate::driver::{PER_THREAD, SUCCESS, Stream};
 use crate::libfvm::Libfvm;
 use crate::thread::Thread;
-use crate::unfinished::{Lane, Marks, Unfinished, Work};
+use crate::unfinished::{NamedStream, StreamWork, Streams, Unfinished};
 use crate::{company, lock, settings, unseen};
 
 static LEDGER: Mutex<Ledger> = Mutex::new(Ledger {
@@ -70,8 +70,8 @@ fn owned_by(thread: &Thread) -> Option<MutexGuard<'static, Ledger>> {
     open().filter(|ledger| [0, thread.id()].contains(&ledger.owner))
 }
 
-fn lane(context: Context, stream: Stream) -> Lane {
-    Lane { context: context.id, stream: Some(stream) }
+fn named(context: Context, stream: Stream) -> NamedStream {
+    NamedStream { context: context.id, stream: Some(stream) }
 }
 
 /// Waits for another thread that may in turn be waiting for this one, and says whether `is_done` came true.
@@ -95,7 +95,7 @@ pub fn meet(context: Context) {
     }
     let libfvm = Libfvm::get().filter(|_| settings::get().transport != Transport::Copy);
     let Some(mut ledger) = open().filter(|ledger| !ledger.contexts.contains(&context.id)) else { return };
-    if let Some(libfvm) = libfvm.filter(|_| ledger.contexts.is_empty() || ledger.unfinished.lanes().is_empty()) {
+    if let Some(libfvm) = libfvm.filter(|_| ledger.contexts.is_empty() || ledger.unfinished.streams().is_empty()) {
         IS_LOADING.store(true, SeqCst);
         libfvm.load_the_kernel();
         IS_LOADING.store(false, SeqCst);
@@ -104,7 +104,7 @@ pub fn meet(context: Context) {
 }
 
 /// Call this before enqueuing `work`. `stream` is `None` if it is not known.
-pub fn add(thread: &Thread, context: Option<Context>, stream: Option<Stream>, work: Work) {
+pub fn add(thread: &Thread, context: Option<Context>, stream: Option<Stream>, work: StreamWork) {
     let Some(mut ledger) = open().filter(|ledger| !ledger.contexts.is_empty()) else { return };
     if ledger.owner != thread.id() && (work.kernel || ledger.owner == 0) {
         if ledger.has_launched {
@@ -115,7 +115,7 @@ pub fn add(thread: &Thread, context: Option<Context>, stream: Option<Stream>, wo
     }
     ledger.has_launched |= work.kernel;
     let stream = stream.filter(|_| ledger.owner == thread.id());
-    ledger.unfinished.add(Lane { context: context.map_or(0, |context| context.id), stream }, work);
+    ledger.unfinished.add(NamedStream { context: context.map_or(0, |context| context.id), stream }, work);
 }
 
 /// Call this when all the work on `stream` has finished, or on the context for `None`. `by_sync` says that the driver's
@@ -124,9 +124,9 @@ pub fn finish(thread: &Thread, context: Context, stream: Option<Stream>, by_sync
     let Some(mut ledger) = owned_by(thread) else { return };
     // With several contexts, a created stream may belong to another than the one that was current.
     let is_alone = ledger.contexts.len() == 1;
-    let is_its_own = |lane: Lane| is_alone || (lane.context == context.id && lane.stream <= Some(PER_THREAD));
+    let is_its_own = |named: NamedStream| is_alone || (named.context == context.id && named.stream <= Some(PER_THREAD));
     match stream {
-        Some(stream) => ledger.unfinished.finish_lane(lane(context, stream), by_sync),
+        Some(stream) => ledger.unfinished.finish_stream(named(context, stream), by_sync),
         None => ledger.unfinished.finish(by_sync, is_its_own),
     }
 }
@@ -141,18 +141,18 @@ pub fn forget_stream(stream: Option<Stream>) {
 /// Call this once `context` is known to be dead.
 pub fn forget_context(context: Context) {
     if let Some(mut ledger) = open() {
-        ledger.unfinished.finish(true, |lane| lane.context == context.id);
+        ledger.unfinished.finish(true, |named| named.context == context.id);
         ledger.contexts.retain(|&id| id != context.id);
     }
 }
 
 /// Whether the swap is sure that the program has left nothing that could keep `stream` busy.
 pub fn has_no_work_on(context: Context, stream: Stream) -> bool {
-    open().is_some_and(|ledger| !ledger.unfinished.may_keep_busy(lane(context, stream)) && !unseen::any())
+    open().is_some_and(|ledger| !ledger.unfinished.may_keep_busy(named(context, stream)) && !unseen::any())
 }
 
 /// See [`Unfinished::marks_for`]. Nothing may be unseen, and no capture may be under way.
-pub fn marks_for(thread: &Thread, context: Context, stream: Option<Stream>) -> Option<Marks> {
+pub fn marks_for(thread: &Thread, context: Context, stream: Option<Stream>) -> Option<Streams> {
     let mut ledger = owned_by(thread)?;
     let marks = ledger.unfinished.marks_for(stream);
     if marks.is_none() {
@@ -175,7 +175,7 @@ impl Ledger {
         self.refusals = self.refusals.wrapping_add(1);
         if self.refusals.is_multiple_of(32) {
             let is_idle = |stream| context.driver.query_stream(stream) == SUCCESS;
-            self.unfinished.finish(false, |lane| lane.context == context.id && lane.stream.is_some_and(is_idle));
+            self.unfinished.finish(false, |named| named.context == context.id && named.stream.is_some_and(is_idle));
         }
     }
 }
@@ -189,7 +189,7 @@ impl KernelRead {
         let mut ledger = open().filter(|ledger| {
             ledger.has_launched && ledger.owner == thread.id() && !ledger.has_starved && !unseen::any()
         })?;
-        if ledger.unfinished.has_a_kernel_beside(lane(context, stream)) {
+        if ledger.unfinished.has_a_kernel_beside(named(context, stream)) {
             ledger.note_a_refusal(context);
             return None;
         }

@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 use fvm_common::settings::Transport;
 
 use crate::driver::Stream;
-use crate::loader::{self, Handle};
+use crate::loader::{self, LibraryHandle};
 use crate::process::{self, Waiting};
 use crate::{elf, settings};
 
@@ -35,7 +35,7 @@ struct Device {
 
 /// `fvm_read_options`.
 #[repr(C)]
-struct Options {
+struct ReadOptions {
     struct_size: usize,
     route: u32,
     policy: u32,
@@ -66,12 +66,12 @@ pub struct Manner {
 impl Manner {
     const PLAIN: Self = Self { transport: Transport::Copy, spins: false, drains: false };
 
-    fn options(self) -> Options {
+    fn options(self) -> ReadOptions {
         extern "C" fn cancelled(_: usize) -> bool {
             process::must_leave()
         }
-        Options {
-            struct_size: size_of::<Options>(),
+        ReadOptions {
+            struct_size: size_of::<ReadOptions>(),
             route: if self.drains { ROUTE_SYNC } else { 0 },
             policy: if self.spins { WAIT_SPIN } else { 0 },
             timeout_ns: DURATION_FOREVER,
@@ -87,9 +87,9 @@ impl Manner {
 }
 
 pub struct Libfvm {
-    read_with: unsafe extern "C" fn(Device, Stream, usize, usize, &Options, usize) -> i32,
+    read_with: unsafe extern "C" fn(Device, Stream, usize, usize, &ReadOptions, usize) -> i32,
     prepare_with: extern "C" fn(Device, u64) -> i32,
-    wait_until: unsafe extern "C" fn(extern "C" fn(*mut c_void) -> bool, *mut c_void, &Options) -> i32,
+    wait_until: unsafe extern "C" fn(extern "C" fn(*mut c_void) -> bool, *mut c_void, &ReadOptions) -> i32,
     counters_get: extern "C" fn(&mut Counters) -> i32,
     last_error: extern "C" fn() -> *const c_char,
 }
@@ -130,7 +130,7 @@ impl Libfvm {
     }
 
     /// The copy that the program has loaded, or else the one beside the swap's own file, or else any.
-    fn find() -> Option<Handle> {
+    fn find() -> Option<LibraryHandle> {
         const SONAME: &CStr = c"libfvm.so.1";
         let open = |path: &CStr| loader::open(path, libc::RTLD_NOW | libc::RTLD_LOCAL);
         let beside =

@@ -5,7 +5,7 @@ use std::mem;
 
 use crate::arch::{self, Table};
 
-pub type Handle = *mut c_void;
+pub type LibraryHandle = *mut c_void;
 
 /// The address of the `dlsym` that comes after the swap's own.
 fn next_dlsym() -> usize {
@@ -17,24 +17,25 @@ fn next_dlsym() -> usize {
 }
 
 /// Opens a library with `flags`. A failure leaves no `dlerror` behind for the program to find.
-pub fn open(library: &CStr, flags: i32) -> Option<Handle> {
+pub fn open(library: &CStr, flags: i32) -> Option<LibraryHandle> {
     // SAFETY: the name is a C string. The swap opens only `libfvm`, and libraries that are loaded already.
     let handle = unsafe { libc::dlopen(library.as_ptr(), flags) };
     checked(handle)
 }
 
 /// A handle to a library that is loaded already, which keeps it loaded.
-pub fn loaded(library: &CStr) -> Option<Handle> {
+pub fn loaded(library: &CStr) -> Option<LibraryHandle> {
     open(library, libc::RTLD_LAZY | libc::RTLD_NOLOAD)
 }
 
 /// # Safety
 /// `scope` is one that `dlsym` takes, and `F` is `usize` or the function's type.
-pub unsafe fn function<F>(scope: Handle, name: &CStr) -> Option<F> {
+pub unsafe fn function<F>(scope: LibraryHandle, name: &CStr) -> Option<F> {
     const { assert!(size_of::<F>() == size_of::<usize>()) };
     // SAFETY: the address is that of a `dlsym`, and the rest is by the contract above.
     unsafe {
-        let dlsym = mem::transmute::<usize, unsafe extern "C" fn(Handle, *const c_char) -> *mut c_void>(next_dlsym());
+        let dlsym =
+            mem::transmute::<usize, unsafe extern "C" fn(LibraryHandle, *const c_char) -> *mut c_void>(next_dlsym());
         checked(dlsym(scope, name.as_ptr())).map(|address| mem::transmute_copy(&address))
     }
 }

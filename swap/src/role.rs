@@ -41,7 +41,7 @@ pub enum Role {
     /// It sets device memory, or makes a stream wait for an event.
     DeviceWork,
     Record,
-    Sync(Scope),
+    Sync(SyncScope),
     StreamQuery,
     /// It begins or ends a capture.
     Capture,
@@ -61,7 +61,7 @@ pub enum Direction {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
+pub enum SyncScope {
     Stream,
     Event,
     /// The thread's current context.
@@ -172,9 +172,9 @@ const DRIVER: &[(Role, On, &str)] = &[
     (Role::DeviceWork, Argument(5), "cuMemsetD2D8Async cuMemsetD2D16Async cuMemsetD2D32Async"),
     (Role::DeviceWork, Argument(0), "cuStreamWaitEvent"),
     (Role::Record, Argument(1), "cuEventRecord cuEventRecordWithFlags"),
-    (Role::Sync(Scope::Stream), Argument(0), "cuStreamSynchronize"),
-    (Role::Sync(Scope::Event), Nothing, "cuEventSynchronize"),
-    (Role::Sync(Scope::NamedContext), Nothing, "cuCtxSynchronize_v2"),
+    (Role::Sync(SyncScope::Stream), Argument(0), "cuStreamSynchronize"),
+    (Role::Sync(SyncScope::Event), Nothing, "cuEventSynchronize"),
+    (Role::Sync(SyncScope::NamedContext), Nothing, "cuCtxSynchronize_v2"),
     (Role::StreamQuery, Argument(0), "cuStreamQuery"),
     (Role::Capture, Argument(0),
         "cuStreamBeginCapture_v2 cuStreamBeginCaptureToGraph cuStreamBeginRecaptureToGraph cuStreamEndCapture"),
@@ -191,9 +191,9 @@ const DRIVER: &[(Role, On, &str)] = &[
 const RUNTIME: &[(Role, On, &str)] = &[
     (Role::Copy(ByKind), Default, "cudaMemcpy"),
     (Role::Copy(ByKind), Argument(4), "cudaMemcpyAsync"),
-    (Role::Sync(Scope::Stream), Argument(0), "cudaStreamSynchronize"),
-    (Role::Sync(Scope::Event), Nothing, "cudaEventSynchronize"),
-    (Role::Sync(Scope::Device), Nothing, "cudaDeviceSynchronize"),
+    (Role::Sync(SyncScope::Stream), Argument(0), "cudaStreamSynchronize"),
+    (Role::Sync(SyncScope::Event), Nothing, "cudaEventSynchronize"),
+    (Role::Sync(SyncScope::Device), Nothing, "cudaDeviceSynchronize"),
     (Role::StreamQuery, Argument(0), "cudaStreamQuery"),
     (Role::SetUp, Nothing, "cudaFree"),
     (Role::PoolFree, Argument(1), "cudaFreeAsync"),
@@ -251,7 +251,7 @@ impl Function {
             (_, revision) if revision > newest => return Self::unknown(base),
             // Their first revisions have 32-bit addresses.
             (Role::Copy(_) | Role::Variable, revision) if revision < newest => return Self::unknown(base),
-            (Role::Sync(Scope::NamedContext), 1) => Role::Sync(Scope::Device),
+            (Role::Sync(SyncScope::NamedContext), 1) => Role::Sync(SyncScope::Device),
             _ => role,
         };
         Self { role, on, per_thread: per_thread && on != Nothing }
@@ -271,8 +271,8 @@ mod tests {
             ("cuMemcpyDtoHAsync_v2_ptsz", Role::Copy(Down), true),
             ("cuMemcpy_ptds", Role::Copy(Any), true),
             ("cuMemcpyDtoH", UNKNOWN, false),
-            ("cuCtxSynchronize", Role::Sync(Scope::Device), false),
-            ("cuCtxSynchronize_v2", Role::Sync(Scope::NamedContext), false),
+            ("cuCtxSynchronize", Role::Sync(SyncScope::Device), false),
+            ("cuCtxSynchronize_v2", Role::Sync(SyncScope::NamedContext), false),
             ("cuCtxCreate_v2", Role::SetUp, false),
             ("cuStreamSynchronize_v2", UNKNOWN, false),
             ("cuLaunchKernel_v2", Role::Opaque(Opaque::Launch), false),
@@ -291,8 +291,8 @@ mod tests {
         let table = [
             ("cuMemcpyDtoH", 2000, UNKNOWN),
             ("cuMemcpyDtoH", 3020, Role::Copy(Down)),
-            ("cuCtxSynchronize", 12090, Role::Sync(Scope::Device)),
-            ("cuCtxSynchronize", 13000, Role::Sync(Scope::NamedContext)),
+            ("cuCtxSynchronize", 12090, Role::Sync(SyncScope::Device)),
+            ("cuCtxSynchronize", 13000, Role::Sync(SyncScope::NamedContext)),
             ("cuStreamQuery", 2000, Role::StreamQuery),
         ];
         for (name, version, role) in table {

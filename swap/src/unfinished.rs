@@ -7,27 +7,27 @@ use crate::driver::{LEGACY, PER_THREAD, Stream};
 /// Past this many streams, a new one is listed without its name.
 const MOST_STREAMS: usize = 32;
 
-pub type Marks = SmallVec<[Stream; 4]>;
+pub type Streams = SmallVec<[Stream; 4]>;
 
 /// A stream, as one thread names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Lane {
+pub struct NamedStream {
     /// The id of the context that was current, or 0.
     pub context: u64,
     /// `None` stands for any streams that cannot be named, such as destroyed ones.
     pub stream: Option<Stream>,
 }
 
-impl Lane {
+impl NamedStream {
     /// A created stream is the same whichever context is current.
     fn is(self, other: Self) -> bool {
         self.stream == other.stream && (self.context == other.context || self.stream > Some(PER_THREAD))
     }
 }
 
-/// What is special about a lane's work. Sets, copies on the device and events are none of these.
+/// What is special about a stream's work. Sets, copies on the device and events are none of these.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Work {
+pub struct StreamWork {
     /// A kernel, which may hold the multiprocessors for as long as it likes.
     pub kernel: bool,
     /// A copy that may still use the host's memory.
@@ -36,7 +36,7 @@ pub struct Work {
     pub pool_free: bool,
 }
 
-impl Work {
+impl StreamWork {
     pub const PLAIN: Self = Self { kernel: false, host_memory: false, pool_free: false };
     pub const KERNEL: Self = Self { kernel: true, ..Self::PLAIN };
     pub const HOST_MEMORY: Self = Self { host_memory: true, ..Self::PLAIN };
@@ -51,73 +51,73 @@ impl Work {
     }
 }
 
-/// The lane with the latest work is last.
+/// The stream with the latest work is last.
 #[derive(Debug, Default)]
-pub struct Unfinished(Vec<(Lane, Work)>);
+pub struct Unfinished(Vec<(NamedStream, StreamWork)>);
 
 impl Unfinished {
     pub const fn new() -> Self {
         Self(Vec::new())
     }
 
-    pub fn lanes(&self) -> &[(Lane, Work)] {
+    pub fn streams(&self) -> &[(NamedStream, StreamWork)] {
         &self.0
     }
 
-    pub fn add(&mut self, lane: Lane, work: Work) {
-        match self.0.iter().rposition(|(other, _)| other.is(lane)) {
+    pub fn add(&mut self, named: NamedStream, work: StreamWork) {
+        match self.0.iter().rposition(|(other, _)| other.is(named)) {
             Some(index) => {
                 let (listed, earlier) = self.0[index];
                 // A copy may be enqueued from any context, so only a launch tells which one a stream belongs to.
-                self.0[index] = (if work.kernel { lane } else { listed }, earlier.and(work));
+                self.0[index] = (if work.kernel { named } else { listed }, earlier.and(work));
                 self.0[index..].rotate_left(1);
             }
-            None if self.0.len() >= MOST_STREAMS && lane.stream.is_some() => {
-                self.add(Lane { stream: None, ..lane }, work)
+            None if self.0.len() >= MOST_STREAMS && named.stream.is_some() => {
+                self.add(NamedStream { stream: None, ..named }, work)
             }
-            None => self.0.push((lane, work)),
+            None => self.0.push((named, work)),
         }
     }
 
-    /// All the work of the lanes that `is_done` picks has finished. `by_sync` says that the driver's own sync saw it.
-    pub fn finish(&mut self, by_sync: bool, mut is_done: impl FnMut(Lane) -> bool) {
-        self.0.retain_mut(|(lane, work)| {
-            if !is_done(*lane) {
+    /// All the work of the streams that `is_done` picks has finished. `by_sync` says that the driver's own sync saw it.
+    pub fn finish(&mut self, by_sync: bool, mut is_done: impl FnMut(NamedStream) -> bool) {
+        self.0.retain_mut(|(named, work)| {
+            if !is_done(*named) {
                 return true;
             }
-            *work = Work { pool_free: work.pool_free && !by_sync, ..Work::PLAIN };
+            *work = StreamWork { pool_free: work.pool_free && !by_sync, ..StreamWork::PLAIN };
             work.pool_free
         });
     }
 
-    pub fn finish_lane(&mut self, lane: Lane, by_sync: bool) {
-        self.finish(by_sync, |other| other.is(lane));
+    pub fn finish_stream(&mut self, named: NamedStream, by_sync: bool) {
+        self.finish(by_sync, |other| other.is(named));
     }
 
     /// The handles that `is_lost` picks can no longer be used, though their work goes on.
     pub fn lose_names(&mut self, is_lost: impl Fn(Stream) -> bool) {
-        for (lane, work) in std::mem::take(&mut self.0) {
-            self.add(Lane { stream: lane.stream.filter(|&stream| !is_lost(stream)), ..lane }, work);
+        for (named, work) in std::mem::take(&mut self.0) {
+            self.add(NamedStream { stream: named.stream.filter(|&stream| !is_lost(stream)), ..named }, work);
         }
     }
 
-    /// Whether a kernel on another stream than `lane` may be unfinished.
-    pub fn has_a_kernel_beside(&self, lane: Lane) -> bool {
-        self.0.iter().any(|(other, work)| work.kernel && !other.is(lane))
+    /// Whether a kernel on another stream than `named` may be unfinished.
+    pub fn has_a_kernel_beside(&self, named: NamedStream) -> bool {
+        self.0.iter().any(|(other, work)| work.kernel && !other.is(named))
     }
 
-    /// Whether a query could find `lane` busy. The legacy stream and the blocking streams count each other's work.
-    pub fn may_keep_busy(&self, lane: Lane) -> bool {
-        let is_apart = |lane: Lane| lane.stream.is_some_and(|stream| stream != LEGACY);
-        self.0.iter().any(|&(other, _)| other.is(lane) || !is_apart(other) || !is_apart(lane))
+    /// Whether a query could find `named` busy. The legacy stream and the blocking streams count each other's work.
+    pub fn may_keep_busy(&self, named: NamedStream) -> bool {
+        let is_apart = |named: NamedStream| named.stream.is_some_and(|stream| stream != LEGACY);
+        self.0.iter().any(|&(other, _)| other.is(named) || !is_apart(other) || !is_apart(named))
     }
 
     /// The streams on which events would mark exactly what a sync of `stream` waits for, or a sync of the device for
     /// `None`. The result is `None` if there are no such streams, or if the host could tell that the sync was not made.
-    pub fn marks_for(&self, stream: Option<Stream>) -> Option<Marks> {
+    pub fn marks_for(&self, stream: Option<Stream>) -> Option<Streams> {
         // Any sync may cover any stream, through events.
-        let streams = self.0.iter().map(|(lane, work)| lane.stream.filter(|_| !work.host_memory && !work.pool_free));
-        let streams: Marks = streams.collect::<Option<_>>()?;
+        let streams = self.0.iter().map(|(named, work)| named.stream.filter(|_| !work.host_memory && !work.pool_free));
+        let streams: Streams = streams.collect::<Option<_>>()?;
         match stream {
             None => Some(streams),
             // Its sync covers every blocking stream, and so does an event on it.
@@ -136,72 +136,80 @@ mod tests {
     const A: Stream = 0x100;
     const B: Stream = 0x200;
 
-    fn lane(stream: Stream) -> Lane {
-        Lane { context: 1, stream: Some(stream) }
+    fn named(stream: Stream) -> NamedStream {
+        NamedStream { context: 1, stream: Some(stream) }
     }
 
-    fn after(works: &[(Stream, Work)]) -> Unfinished {
+    fn after(works: &[(Stream, StreamWork)]) -> Unfinished {
         let mut unfinished = Unfinished::new();
-        works.iter().for_each(|&(stream, work)| unfinished.add(lane(stream), work));
+        works.iter().for_each(|&(stream, work)| unfinished.add(named(stream), work));
         unfinished
     }
 
     #[test]
     fn only_another_streams_kernel_is_beside_a_read() {
-        assert!(!after(&[(A, Work::KERNEL), (B, Work::HOST_MEMORY)]).has_a_kernel_beside(lane(A)));
-        assert!(after(&[(B, Work::KERNEL), (B, Work::PLAIN), (A, Work::KERNEL)]).has_a_kernel_beside(lane(A)));
-        assert!(after(&[(LEGACY, Work::KERNEL)]).has_a_kernel_beside(Lane { context: 2, ..lane(LEGACY) }));
+        assert!(!after(&[(A, StreamWork::KERNEL), (B, StreamWork::HOST_MEMORY)]).has_a_kernel_beside(named(A)));
+        assert!(
+            after(&[(B, StreamWork::KERNEL), (B, StreamWork::PLAIN), (A, StreamWork::KERNEL)])
+                .has_a_kernel_beside(named(A))
+        );
+        assert!(
+            after(&[(LEGACY, StreamWork::KERNEL)]).has_a_kernel_beside(NamedStream { context: 2, ..named(LEGACY) })
+        );
     }
 
     #[test]
     fn a_destroyed_streams_kernel_is_beside_a_new_stream_with_its_handle() {
-        let mut unfinished = after(&[(A, Work::KERNEL)]);
+        let mut unfinished = after(&[(A, StreamWork::KERNEL)]);
         unfinished.lose_names(|stream| stream == A);
-        unfinished.finish_lane(lane(A), true);
-        assert!(unfinished.has_a_kernel_beside(lane(A)));
+        unfinished.finish_stream(named(A), true);
+        assert!(unfinished.has_a_kernel_beside(named(A)));
         assert_eq!(unfinished.marks_for(None), None);
     }
 
     #[test]
     fn only_work_on_another_named_stream_leaves_a_stream_idle() {
-        assert!(!after(&[]).may_keep_busy(lane(LEGACY)));
-        assert!(!after(&[(B, Work::KERNEL)]).may_keep_busy(lane(A)));
+        assert!(!after(&[]).may_keep_busy(named(LEGACY)));
+        assert!(!after(&[(B, StreamWork::KERNEL)]).may_keep_busy(named(A)));
         for (listed, queried) in [(A, A), (A, LEGACY), (LEGACY, A)] {
-            assert!(after(&[(listed, Work::PLAIN)]).may_keep_busy(lane(queried)));
+            assert!(after(&[(listed, StreamWork::PLAIN)]).may_keep_busy(named(queried)));
         }
-        let mut unnamed = after(&[(B, Work::PLAIN)]);
+        let mut unnamed = after(&[(B, StreamWork::PLAIN)]);
         unnamed.lose_names(|_| true);
-        assert!(unnamed.may_keep_busy(lane(A)));
+        assert!(unnamed.may_keep_busy(named(A)));
     }
 
     #[test]
     fn a_kernel_outlives_another_context_that_has_copied_on_its_stream() {
-        let (mut unfinished, from_another) = (Unfinished::new(), Lane { context: 2, ..lane(A) });
-        for (lane, work) in [(from_another, Work::PLAIN), (lane(A), Work::KERNEL), (from_another, Work::PLAIN)] {
-            unfinished.add(lane, work);
+        let (mut unfinished, from_another) = (Unfinished::new(), NamedStream { context: 2, ..named(A) });
+        for (named, work) in
+            [(from_another, StreamWork::PLAIN), (named(A), StreamWork::KERNEL), (from_another, StreamWork::PLAIN)]
+        {
+            unfinished.add(named, work);
         }
-        unfinished.finish(true, |lane| lane.context == 2);
-        assert_eq!(unfinished.lanes(), [(lane(A), Work::KERNEL)]);
+        unfinished.finish(true, |named| named.context == 2);
+        assert_eq!(unfinished.streams(), [(named(A), StreamWork::KERNEL)]);
     }
 
     #[test]
     fn many_streams_take_bounded_room() {
-        let unfinished = after(&Vec::from_iter((1..1000).map(|index| (index * A, Work::KERNEL))));
-        assert_eq!(unfinished.lanes().len(), MOST_STREAMS + 1);
+        let unfinished = after(&Vec::from_iter((1..1000).map(|index| (index * A, StreamWork::KERNEL))));
+        assert_eq!(unfinished.streams().len(), MOST_STREAMS + 1);
     }
 
     #[test]
     fn only_the_drivers_sync_finishes_a_free_to_a_pool() {
-        let mut unfinished = after(&[(A, Work::KERNEL), (A, Work::POOL_FREE)]);
-        unfinished.finish_lane(lane(A), false);
-        assert_eq!(unfinished.lanes(), [(lane(A), Work::POOL_FREE)]);
-        unfinished.finish_lane(lane(A), true);
-        assert_eq!(unfinished.lanes(), []);
+        let mut unfinished = after(&[(A, StreamWork::KERNEL), (A, StreamWork::POOL_FREE)]);
+        unfinished.finish_stream(named(A), false);
+        assert_eq!(unfinished.streams(), [(named(A), StreamWork::POOL_FREE)]);
+        unfinished.finish_stream(named(A), true);
+        assert_eq!(unfinished.streams(), []);
     }
 
     #[test]
     fn marks_cover_a_sync_and_nothing_later() {
-        let kernels = |streams: &[Stream]| after(&Vec::from_iter(streams.iter().map(|&stream| (stream, Work::KERNEL))));
+        let kernels =
+            |streams: &[Stream]| after(&Vec::from_iter(streams.iter().map(|&stream| (stream, StreamWork::KERNEL))));
         let table: [(_, _, Option<&[Stream]>); 11] = [
             (kernels(&[]), None, Some(&[])),
             (kernels(&[]), Some(LEGACY), Some(&[])),
@@ -211,9 +219,9 @@ mod tests {
             (kernels(&[A]), Some(LEGACY), Some(&[LEGACY])),
             (kernels(&[LEGACY, A]), Some(A), Some(&[A])),
             (kernels(&[A, LEGACY]), Some(A), None),
-            (after(&[(A, Work::HOST_MEMORY), (A, Work::KERNEL)]), Some(A), None),
-            (after(&[(B, Work::HOST_MEMORY), (A, Work::KERNEL)]), Some(A), None),
-            (after(&[(A, Work::POOL_FREE)]), None, None),
+            (after(&[(A, StreamWork::HOST_MEMORY), (A, StreamWork::KERNEL)]), Some(A), None),
+            (after(&[(B, StreamWork::HOST_MEMORY), (A, StreamWork::KERNEL)]), Some(A), None),
+            (after(&[(A, StreamWork::POOL_FREE)]), None, None),
         ];
         for (row, (unfinished, stream, marks)) in table.into_iter().enumerate() {
             assert_eq!(unfinished.marks_for(stream).as_deref(), marks, "row {row}");

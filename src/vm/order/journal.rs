@@ -11,12 +11,12 @@ use super::name::Name;
 use crate::sync::lock;
 
 /// A ring of entries, indexed by ticket. A read that depends on no other stream has no entry.
-pub struct Journal<Stream>(Mutex<Box<[Entry<Stream>]>>);
+pub struct Journal<Stream>(Mutex<Box<[JournalEntry<Stream>]>>);
 
 /// An op's name, and when it started.
 pub type Started = (Name, Instant);
 
-pub struct Entry<Stream> {
+pub struct JournalEntry<Stream> {
     pub ticket: u64,
     /// `None` for a read.
     pub op: Option<Started>,
@@ -31,7 +31,7 @@ impl<Stream> Journal<Stream> {
     pub fn new(length: u64) -> Self {
         Self(Mutex::new(
             (0..length)
-                .map(|_| Entry { ticket: 0, op: None, addresses: 0..0, dependencies: SmallVec::new() })
+                .map(|_| JournalEntry { ticket: 0, op: None, addresses: 0..0, dependencies: SmallVec::new() })
                 .collect(),
         ))
     }
@@ -54,10 +54,10 @@ impl<Stream> Journal<Stream> {
         dependencies.for_each(|dependency| entry.dependencies.push(dependency));
     }
 
-    pub fn find(&self, ticket: u64) -> Option<Entry<Stream>> {
+    pub fn find(&self, ticket: u64) -> Option<JournalEntry<Stream>> {
         let ring = lock(&self.0);
-        let Entry { ticket: noted, op, addresses, dependencies } = &ring[ticket as usize & (ring.len() - 1)];
-        (*noted == ticket).then(|| Entry {
+        let JournalEntry { ticket: noted, op, addresses, dependencies } = &ring[ticket as usize & (ring.len() - 1)];
+        (*noted == ticket).then(|| JournalEntry {
             ticket,
             op: *op,
             addresses: addresses.clone(),

@@ -14,31 +14,31 @@ use crate::failure::Failure;
 const USAGE: &str = "fvm run [OPTIONS] [--] PROGRAM [ARGUMENT]...";
 const OPTIONS: [&str; 5] = ["lazy-syncs", "report", "report-file", "report-for", "what-if"];
 
-pub enum Request {
+pub enum Action {
     Help,
     Version,
-    Run(Run),
+    Run(Invocation),
 }
 
-pub struct Run {
-    pub options: Options,
+pub struct Invocation {
+    pub options: RunOptions,
     pub program: OsString,
     pub arguments: Vec<OsString>,
 }
 
 #[derive(Default)]
-pub struct Options {
+pub struct RunOptions {
     pub lazy_syncs: bool,
     pub report: Option<Job>,
 }
 
-pub fn parse() -> Result<Request, Failure> {
+pub fn parse() -> Result<Action, Failure> {
     let mut parser = Parser::from_env();
     match parser.next()? {
         Some(Value(command)) if command == "run" => parse_run(parser),
-        Some(Value(command)) if command == "help" => Ok(Request::Help),
-        Some(Short('h') | Long("help")) => Ok(Request::Help),
-        Some(Short('V') | Long("version")) => Ok(Request::Version),
+        Some(Value(command)) if command == "help" => Ok(Action::Help),
+        Some(Short('h') | Long("help")) => Ok(Action::Help),
+        Some(Short('V') | Long("version")) => Ok(Action::Version),
         Some(Value(command)) => {
             Err(misuse(format_args!("{command:?} is not a command, and a program goes after `run`")))
         }
@@ -47,18 +47,18 @@ pub fn parse() -> Result<Request, Failure> {
     }
 }
 
-fn parse_run(mut parser: Parser) -> Result<Request, Failure> {
-    let mut options = Options::default();
+fn parse_run(mut parser: Parser) -> Result<Action, Failure> {
+    let mut options = RunOptions::default();
     loop {
         match parser.next()? {
-            Some(Short('h') | Long("help")) => return Ok(Request::Help),
-            Some(Short('V') | Long("version")) => return Ok(Request::Version),
+            Some(Short('h') | Long("help")) => return Ok(Action::Help),
+            Some(Short('V') | Long("version")) => return Ok(Action::Version),
             Some(Long(name)) => options.take(name.to_owned(), &mut parser)?,
             Some(Value(file)) if options.report.is_some() && is_json(&file) => {
                 return Err(Failure::own(format!("{file:?} is no program. To write it, type --report-file {file:?}.")));
             }
             Some(Value(program)) => {
-                return Ok(Request::Run(Run { options, program, arguments: parser.raw_args()?.collect() }));
+                return Ok(Action::Run(Invocation { options, program, arguments: parser.raw_args()?.collect() }));
             }
             // The only options of one letter are above, so this is a word with one hyphen, as in `-report`.
             Some(Short(first)) => match parser.optional_value() {
@@ -70,7 +70,7 @@ fn parse_run(mut parser: Parser) -> Result<Request, Failure> {
     }
 }
 
-impl Options {
+impl RunOptions {
     /// Takes the option `--name`. Case, hyphens and underscores do not matter in it.
     fn take(&mut self, name: String, parser: &mut Parser) -> Result<(), Failure> {
         match &*name.to_lowercase().replace(['-', '_'], "") {

@@ -5,14 +5,14 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use crate::arguments::Options;
+use crate::arguments::RunOptions;
 use crate::failure::Failure;
 use crate::library;
 
 /// The dynamic loader splits `LD_PRELOAD` at these bytes, and has no way to quote them.
 const SEPARATORS: &[u8] = b": ";
 
-pub fn prepare(options: &Options) -> Result<(), Failure> {
+pub fn prepare(options: &RunOptions) -> Result<(), Failure> {
     if options.lazy_syncs {
         set(fvm_common::settings::LAZY_SYNCS.name, "1");
     }

@@ -13,7 +13,7 @@ mod program;
 use std::ffi::c_int;
 use std::io::{self, Write};
 
-use arguments::Request;
+use arguments::Action;
 use failure::Failure;
 
 #[unsafe(no_mangle)]
@@ -26,9 +26,9 @@ extern "C" fn main() -> c_int {
 
 fn serve() -> Result<(), Failure> {
     match arguments::parse()? {
-        Request::Help => print(include_str!("help.txt")),
-        Request::Version => print(concat!("fvm ", env!("CARGO_PKG_VERSION"), "\n")),
-        Request::Run(run) => {
+        Action::Help => print(include_str!("help.txt")),
+        Action::Version => print(concat!("fvm ", env!("CARGO_PKG_VERSION"), "\n")),
+        Action::Run(run) => {
             environment::prepare(&run.options)?;
             Err(program::exec(&run.program, &run.arguments))
         }

@@ -24,7 +24,7 @@ pub type Arguments = [usize; 12];
 
 /// What [`trampoline`] gives to a handler, which is an `extern "C" fn(&Frame, token) -> Exit`.
 #[repr(C)]
-pub struct Frame {
+pub struct CallFrame {
     pub arguments: Arguments,
     pub return_address: usize,
 }

@@ -4,7 +4,7 @@ use std::arch::naked_asm;
 
 use super::next::{LIBC_DLSYM, Next};
 
-/// Calls the handler in `r10` with a `Frame` and the token in `r11`, and then does as its `Exit` says.
+/// Calls the handler in `r10` with a `CallFrame` and the token in `r11`, and then does as its `Exit` says.
 #[unsafe(naked)]
 pub(crate) unsafe extern "C" fn trampoline() {
     naked_asm!(

@@ -10,30 +10,31 @@ use std::mem;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::lookup;
-use crate::arch::{self, Exit, Frame, Next, Table, dlsym_filter, libc_override, return_text};
+use crate::arch::{self, CallFrame, Exit, Next, Table, dlsym_filter, libc_override, return_text};
 use crate::company::{self, IS_ALONE};
 use crate::lazy::{self, ARE_HANDLERS_CHECKED, CANNOT_JUMP, IS_OWED, Occasion};
-use crate::loader::{self, Handle};
+use crate::loader::{self, LibraryHandle};
 use crate::report;
 
-extern "C" fn look_up(frame: &Frame, next: &Next) -> Exit {
+extern "C" fn look_up(frame: &CallFrame, next: &Next) -> Exit {
     lazy::before_libc(Occasion::NewCode, frame.return_address);
     let [handle, name, ..] = frame.arguments;
     // SAFETY: these are the arguments of a call of `dlsym`.
-    let stub = unsafe { lookup::dlsym(handle as Handle, CStr::from_ptr(name as *const c_char), frame.return_address) };
+    let stub =
+        unsafe { lookup::dlsym(handle as LibraryHandle, CStr::from_ptr(name as *const c_char), frame.return_address) };
     stub.map_or(Exit::jump(next.address()), Exit::with)
 }
 
-fn pay(occasion: Occasion, frame: &Frame, next: &Next) -> Exit {
+fn pay(occasion: Occasion, frame: &CallFrame, next: &Next) -> Exit {
     lazy::before_libc(occasion, frame.return_address);
     Exit::jump(next.address())
 }
 
-extern "C" fn before_a_clock(frame: &Frame, next: &Next) -> Exit {
+extern "C" fn before_a_clock(frame: &CallFrame, next: &Next) -> Exit {
     pay(Occasion::Clock, frame, next)
 }
 
-extern "C" fn before_a_mask(frame: &Frame, next: &Next) -> Exit {
+extern "C" fn before_a_mask(frame: &CallFrame, next: &Next) -> Exit {
     if !lazy::before_libc(Occasion::Signals, frame.return_address) {
         return Exit::jump(next.address());
     }
@@ -45,7 +46,7 @@ extern "C" fn before_a_mask(frame: &Frame, next: &Next) -> Exit {
     Exit::with(result)
 }
 
-extern "C" fn before_a_jump_target(frame: &Frame, next: &Next) -> Exit {
+extern "C" fn before_a_jump_target(frame: &CallFrame, next: &Next) -> Exit {
     lazy::before_a_jump_target(frame.return_address);
     Exit::jump(next.address())
 }
@@ -58,22 +59,22 @@ fn before_a_handler(signal: usize, handler: usize, flags: c_int, next: &Next) ->
     Exit::jump(next.address())
 }
 
-extern "C" fn before_an_action(frame: &Frame, next: &Next) -> Exit {
+extern "C" fn before_an_action(frame: &CallFrame, next: &Next) -> Exit {
     // SAFETY: the second argument of `sigaction` is null, or the action that libc is about to read.
     let action = unsafe { (frame.arguments[1] as *const libc::sigaction).as_ref() };
     let (handler, flags) = action.map_or((libc::SIG_DFL, 0), |action| (action.sa_sigaction, action.sa_flags));
     before_a_handler(frame.arguments[0], handler, flags, next)
 }
 
-extern "C" fn before_a_sysv_handler(frame: &Frame, next: &Next) -> Exit {
+extern "C" fn before_a_sysv_handler(frame: &CallFrame, next: &Next) -> Exit {
     before_a_handler(frame.arguments[0], frame.arguments[1], libc::SA_NODEFER, next)
 }
 
-extern "C" fn before_an_exit(frame: &Frame, next: &Next) -> Exit {
+extern "C" fn before_an_exit(frame: &CallFrame, next: &Next) -> Exit {
     pay(Occasion::Exit(frame.arguments[0] as i32), frame, next)
 }
 
-extern "C" fn before_an_exec(frame: &Frame, next: &Next) -> Exit {
+extern "C" fn before_an_exec(frame: &CallFrame, next: &Next) -> Exit {
     pay(Occasion::Exit(0), frame, next)
 }
 
@@ -86,11 +87,11 @@ fn before_a_thread(name: &'static str, function: usize, next: &Next) -> Exit {
     Exit::jump(next.address())
 }
 
-extern "C" fn before_a_posix_thread(frame: &Frame, next: &Next) -> Exit {
+extern "C" fn before_a_posix_thread(frame: &CallFrame, next: &Next) -> Exit {
     before_a_thread("pthread_create", frame.arguments[2], next)
 }
 
-extern "C" fn before_a_c11_thread(frame: &Frame, next: &Next) -> Exit {
+extern "C" fn before_a_c11_thread(frame: &CallFrame, next: &Next) -> Exit {
     before_a_thread("thrd_create", frame.arguments[1], next)
 }
 

@@ -9,7 +9,7 @@ use super::stubs::{entry_at, stub_for};
 use crate::call::{Call, Entry};
 use crate::driver::{Code, Driver, SUCCESS};
 use crate::elf::Object;
-use crate::loader::{self, Handle};
+use crate::loader::{self, LibraryHandle};
 use crate::role::{Function, KNOWN_VERSION, Role};
 use crate::{process, settings, thread, unseen};
 
@@ -17,7 +17,7 @@ use crate::{process, settings, thread, unseen};
 ///
 /// # Safety
 /// `handle` is one that `dlsym` takes.
-pub unsafe fn dlsym(handle: Handle, name: &CStr, return_address: usize) -> Option<usize> {
+pub unsafe fn dlsym(handle: LibraryHandle, name: &CStr, return_address: usize) -> Option<usize> {
     let answer = || match name.to_bytes() {
         _ if process::is_retired() => None,
         // SAFETY: by the contract above.
@@ -31,7 +31,7 @@ pub unsafe fn dlsym(handle: Handle, name: &CStr, return_address: usize) -> Optio
     thread::enter(|_| without_cancellation(answer)).flatten()
 }
 
-unsafe fn drivers_function(handle: Handle, name: &CStr, return_address: usize) -> Option<usize> {
+unsafe fn drivers_function(handle: LibraryHandle, name: &CStr, return_address: usize) -> Option<usize> {
     let driver = Driver::get()?;
     // SAFETY: the driver is open.
     let own = unsafe { loader::function::<usize>(driver.library(), name) }?;

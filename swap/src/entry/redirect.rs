@@ -13,7 +13,7 @@ use super::stubs::{entry_at, stub_for};
 use crate::call::{Entry, Redirect};
 use crate::elf::{Import, Object};
 use crate::lazy::{self, Reason};
-use crate::role::{Function, Role, Scope};
+use crate::role::{Function, Role, SyncScope};
 use crate::{loader, lock, settings, thread, unseen};
 
 static EPOCH: AtomicUsize = AtomicUsize::new(0);
@@ -106,7 +106,7 @@ fn redirect(library: Arc<Object>, stand_aside: StandAside) -> Result<(), &'stati
     if !wanted.iter().any(|import| matches!(import.role, Role::Copy(_) | Role::Sync(_))) {
         return Err(c"the library imports no copy or sync from a shared CUDA runtime");
     }
-    wanted.sort_by_key(|import| import.role == Role::Sync(Scope::Stream));
+    wanted.sort_by_key(|import| import.role == Role::Sync(SyncScope::Stream));
     // A redirected call is not served again on its way to the driver, so from now on the swap misses some calls there.
     unseen::note_everything();
     thread::enter(|thread| lazy::end(thread, Reason::Unseen, None));

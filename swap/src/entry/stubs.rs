@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use crate::arch::{self, Exit, Frame, STUB_BYTES, STUBS};
+use crate::arch::{self, CallFrame, Exit, STUB_BYTES, STUBS};
 use crate::call::{Call, Entry};
 use crate::serve;
 
@@ -20,7 +20,7 @@ fn address(index: usize) -> usize {
     pool as *const () as usize + index * STUB_BYTES
 }
 
-extern "C" fn enter(frame: &Frame, index: usize) -> Exit {
+extern "C" fn enter(frame: &CallFrame, index: usize) -> Exit {
     let entry = entry(index).expect("a stub is handed out only once it has an entry");
     let call = Call { entry, arguments: &frame.arguments, return_address: frame.return_address, redirect: None };
     let code = (entry.handler)(call);

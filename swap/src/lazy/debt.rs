@@ -83,7 +83,7 @@ fn owed() -> Option<(Event, Context)> {
     EVENT.get().copied().filter(|_| IS_OWED.load(Acquire))
 }
 
-/// Looks for a fault, on a thread that is ending the process. Under stock that thread would not wait for the worker's
+/// Looks for a fault, on a thread that is ending the process. Under stock that thread would not wait for the debtor's
 /// sync, so it takes no lock and waits only for a while. Returns whether the debt's work has finished.
 pub fn glance() -> bool {
     const PATIENCE: Duration = Duration::from_secs(1);

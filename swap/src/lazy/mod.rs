@@ -15,8 +15,8 @@ use std::time::Duration;
 
 use self::debt::Debt;
 pub use self::debt::IS_OWED;
+use self::rule::{CallFacts, ORDERLY_ATTRIBUTES, SyncHistory, Verdict};
 pub use self::rule::{Ends, Reason};
-use self::rule::{Facts, History, ORDERLY_ATTRIBUTES, Step};
 pub use self::signals::{ARE_HANDLERS_CHECKED, CANNOT_JUMP, is_hidden, note_an_import, stay_in_the_handler};
 use self::watch::Account;
 pub use self::watch::{Occasion, before as before_libc, before_a_jump_target, note_the_driver};
@@ -26,17 +26,17 @@ use crate::driver::{Code, SUCCESS, Stream};
 use crate::libfvm::Libfvm;
 use crate::printing::Printing;
 use crate::report::Cause;
-use crate::role::{Opaque, Role, Scope};
+use crate::role::{Opaque, Role, SyncScope};
 use crate::thread::Thread;
 use crate::{company, events, ledger, lock, printing, report, settings, unseen};
 
-static STATE: Mutex<State> = Mutex::new(State { history: History::NEW, context: None, debt: Debt::NONE });
+static STATE: Mutex<Laziness> = Mutex::new(Laziness { history: SyncHistory::NEW, context: None, debt: Debt::NONE });
 static HAS_ENDED: AtomicBool = AtomicBool::new(false);
-/// The one thread that has enqueued work, or 0.
-static WORKER: AtomicU64 = AtomicU64::new(0);
+/// The *debtor*: the one thread that has enqueued work, and whose syncs are put off. It is 0 before any work.
+static DEBTOR: AtomicU64 = AtomicU64::new(0);
 
-struct State {
-    history: History,
+struct Laziness {
+    history: SyncHistory,
     /// The id of the one context that has been used.
     context: Option<u64>,
     debt: Debt,
@@ -53,7 +53,7 @@ pub fn is_owed() -> bool {
     IS_OWED.load(SeqCst)
 }
 
-fn state() -> Option<MutexGuard<'static, State>> {
+fn state() -> Option<MutexGuard<'static, Laziness>> {
     is_on().then(|| lock(&STATE)).filter(|_| is_on())
 }
 
@@ -67,21 +67,21 @@ pub fn before(call: &Call, thread: &Thread, context: Option<Context>) -> bool {
 pub fn before_copy(call: &Call, thread: &Thread, context: Option<Context>, ends: Ends) -> bool {
     let Some(mut state) = state() else { return false };
     let (role, stream) = (call.role(), call.stream());
-    let mut facts = Facts {
-        is_second_thread: ![0, thread.id()].contains(&WORKER.load(Relaxed)),
+    let mut facts = CallFacts {
+        is_second_thread: ![0, thread.id()].contains(&DEBTOR.load(Relaxed)),
         is_second_context: context.is_some_and(|context| *state.context.get_or_insert(context.id) != context.id),
         has_stream: stream.is_some(),
         may_overlap: call.launch_attributes().any(|id| !ORDERLY_ATTRIBUTES.contains(&id)),
         is_timed: role == Role::Record && events::may_be_timed(call.arguments[0]),
         ends,
-        ..Facts::default()
+        ..CallFacts::default()
     };
     if rule::enqueues(role, &facts) && !facts.is_second_thread {
-        WORKER.store(thread.id(), Relaxed);
+        DEBTOR.store(thread.id(), Relaxed);
     }
     let mut marks = None;
     if let (Role::Sync(scope), Some(context)) = (role, context)
-        && scope != Scope::Event
+        && scope != SyncScope::Event
         && state.history.has_started()
         && !facts.is_second_thread
         && !facts.is_second_context
@@ -95,10 +95,10 @@ pub fn before_copy(call: &Call, thread: &Thread, context: Option<Context>, ends:
     }
 
     match (rule::decide(role, &facts, state.history), marks) {
-        (Step::Pass, _) => {}
-        (Step::Follow, _) if context.and(stream).is_some_and(|stream| state.debt.follow(stream)) => {}
-        (Step::PutOff, Some(_)) if !settings::get().lazy_syncs => report::note_a_sync_that_could_be_put_off(),
-        (Step::PutOff, Some((context, marks))) if state.debt.add(context, &marks) => {
+        (Verdict::Pass, _) => {}
+        (Verdict::Follow, _) if context.and(stream).is_some_and(|stream| state.debt.follow(stream)) => {}
+        (Verdict::PutOff, Some(_)) if !settings::get().lazy_syncs => report::note_a_sync_that_could_be_put_off(),
+        (Verdict::PutOff, Some((context, marks))) if state.debt.add(context, &marks) => {
             if !marks.is_empty() {
                 watch::start(thread, Account { pay, stop: |thread| lock(&STATE).stop(thread) });
             }
@@ -107,11 +107,11 @@ pub fn before_copy(call: &Call, thread: &Thread, context: Option<Context>, ends:
             ledger::finish(thread, context, stream, false);
             return true;
         }
-        (Step::End(reason), _) => {
+        (Verdict::End(reason), _) => {
             let is_the_cause = facts.obstacle.is_none();
             state.end(thread, reason, is_the_cause.then_some(call.entry));
         }
-        (Step::Pay | Step::Follow | Step::PutOff, _) => state.pay(thread),
+        (Verdict::Pay | Verdict::Follow | Verdict::PutOff, _) => state.pay(thread),
     }
     false
 }
@@ -145,7 +145,7 @@ pub fn after_sync(call: &Call, thread: &Thread, code: Code, waited: Duration) {
         return state.end(thread, Reason::FailedSync, Some(call.entry));
     }
     // Without `libfvm`, the user has been told that every call goes to the driver.
-    if [0, thread.id()].contains(&WORKER.load(Relaxed)) && Libfvm::get().is_some() {
+    if [0, thread.id()].contains(&DEBTOR.load(Relaxed)) && Libfvm::get().is_some() {
         state.history = state.history.after_a_sync(waited);
     }
 }
@@ -165,7 +165,7 @@ pub fn end(thread: &Thread, reason: Reason, cause: Option<&'static Entry>) {
     }
 }
 
-impl State {
+impl Laziness {
     fn pay(&mut self, thread: &Thread) {
         self.debt.pay(thread);
         self.history = self.history.after_paying();

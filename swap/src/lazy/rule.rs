@@ -16,7 +16,7 @@
 
 use std::time::Duration;
 
-use crate::role::{Opaque, Role, Scope};
+use crate::role::{Opaque, Role, SyncScope};
 
 /// Laziness starts after this many syncs in a row have each been shorter than [`SHORT`]. Long ones have nothing to gain.
 const RUN: u32 = 64;
@@ -60,7 +60,7 @@ pub enum Ends {
 
 /// What is known of a call besides its role.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Facts {
+pub struct CallFacts {
     /// Another thread has enqueued work.
     pub is_second_thread: bool,
     /// Another context has been used.
@@ -79,13 +79,13 @@ pub struct Facts {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct History {
+pub struct SyncHistory {
     short_syncs: u32,
     put_off_in_a_row: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Step {
+pub enum Verdict {
     Pass,
     /// The call's stream waits for the debt on the device, and then the call passes.
     Follow,
@@ -95,46 +95,48 @@ pub enum Step {
     End(Reason),
 }
 
-pub fn decide(role: Role, facts: &Facts, history: History) -> Step {
+pub fn decide(role: Role, facts: &CallFacts, history: SyncHistory) -> Verdict {
     let step = match role {
-        Role::Untouched | Role::Lookup | Role::Question => return Step::Pass,
-        Role::Opaque(opaque) => return Step::End(Reason::Call(opaque)),
-        Role::Capture | Role::GraphLaunch => return Step::End(Reason::Graph),
-        Role::EndContext => return Step::End(Reason::ContextEnds),
-        _ if facts.is_second_context => return Step::End(Reason::SecondContext),
-        _ if facts.is_second_thread && enqueues(role, facts) => return Step::End(Reason::SecondThread),
+        Role::Untouched | Role::Lookup | Role::Question => return Verdict::Pass,
+        Role::Opaque(opaque) => return Verdict::End(Reason::Call(opaque)),
+        Role::Capture | Role::GraphLaunch => return Verdict::End(Reason::Graph),
+        Role::EndContext => return Verdict::End(Reason::ContextEnds),
+        _ if facts.is_second_context => return Verdict::End(Reason::SecondContext),
+        _ if facts.is_second_thread && enqueues(role, facts) => return Verdict::End(Reason::SecondThread),
 
-        Role::Allocate if !facts.has_stream => Step::Pass,
-        Role::Allocate | Role::DeviceWork => Step::Follow,
-        Role::Launch if !facts.may_overlap => Step::Follow,
-        Role::Record if !facts.is_timed => Step::Follow,
+        Role::Allocate if !facts.has_stream => Verdict::Pass,
+        Role::Allocate | Role::DeviceWork => Verdict::Follow,
+        Role::Launch if !facts.may_overlap => Verdict::Follow,
+        Role::Record if !facts.is_timed => Verdict::Follow,
         Role::Copy(_) => match facts.ends {
-            Ends::OnDevice | Ends::Download => Step::Follow,
-            Ends::Shared(opaque) => return Step::End(Reason::Call(opaque)),
-            Ends::Other => Step::Pay,
+            Ends::OnDevice | Ends::Download => Verdict::Follow,
+            Ends::Shared(opaque) => return Verdict::End(Reason::Call(opaque)),
+            Ends::Other => Verdict::Pay,
         },
 
-        Role::Sync(Scope::Stream | Scope::Device | Scope::NamedContext) if history.has_started() => {
+        Role::Sync(SyncScope::Stream | SyncScope::Device | SyncScope::NamedContext) if history.has_started() => {
             match facts.obstacle {
-                Some(reason) => return Step::End(reason),
-                None if facts.can_be_marked && history.put_off_in_a_row < MOST_IN_A_ROW => Step::PutOff,
-                None => Step::Pay,
+                Some(reason) => return Verdict::End(reason),
+                None if facts.can_be_marked && history.put_off_in_a_row < MOST_IN_A_ROW => Verdict::PutOff,
+                None => Verdict::Pay,
             }
         }
 
-        Role::Launch | Role::Record | Role::OtherCopy | Role::PoolFree | Role::Sync(_) | Role::StreamQuery => Step::Pay,
-        Role::Start | Role::SetUp | Role::Limit | Role::Variable => Step::Pay,
-        Role::NewEvent | Role::EndEvent | Role::EndStream => Step::Pay,
+        Role::Launch | Role::Record | Role::OtherCopy | Role::PoolFree | Role::Sync(_) | Role::StreamQuery => {
+            Verdict::Pay
+        }
+        Role::Start | Role::SetUp | Role::Limit | Role::Variable => Verdict::Pay,
+        Role::NewEvent | Role::EndEvent | Role::EndStream => Verdict::Pay,
     };
-    if facts.is_second_thread { Step::Pay } else { step }
+    if facts.is_second_thread { Verdict::Pay } else { step }
 }
 
 /// Whether a call puts work on a stream.
-pub fn enqueues(role: Role, facts: &Facts) -> bool {
+pub fn enqueues(role: Role, facts: &CallFacts) -> bool {
     facts.has_stream && !matches!(role, Role::Sync(_) | Role::StreamQuery | Role::EndStream)
 }
 
-impl History {
+impl SyncHistory {
     pub const NEW: Self = Self { short_syncs: 0, put_off_in_a_row: 0 };
 
     pub fn has_started(self) -> bool {

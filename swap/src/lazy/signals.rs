@@ -1,4 +1,4 @@
-//! Whether the worker, the thread whose syncs are put off, is running a signal's handler.
+//! Whether the debtor, the thread whose syncs are put off, is running a signal's handler.
 //!
 //! A handler must not pay: it may have interrupted code that holds a lock which the driver's wait needs. The kernel
 //! blocks a signal while its handler runs. The program's own changes of the mask pay first, so a signal that has been
@@ -71,12 +71,12 @@ pub fn has_found_a_hidden_handler() -> bool {
         || (!ARE_HANDLERS_CHECKED.swap(true, Relaxed) && (1..=libc::SIGRTMAX()).any(has_one))
 }
 
-/// Call this on the worker when a debt begins.
+/// Call this on the debtor when a debt begins.
 pub fn note_the_mask() {
     BLOCKED.store(blocked(), Relaxed);
 }
 
-/// Call this on the worker, during a debt.
+/// Call this on the debtor, during a debt.
 pub fn is_in_a_handler() -> bool {
     CANNOT_JUMP.load(Relaxed) && blocked() & !BLOCKED.load(Relaxed) != 0
 }

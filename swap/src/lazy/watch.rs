@@ -40,10 +40,10 @@ pub struct Account {
     pub stop: fn(&Thread),
 }
 
-struct Watch {
+struct LibcWatch {
     account: Account,
     /// The id of the thread whose syncs are put off.
-    worker: u64,
+    debtor: u64,
     /// A child of `vfork` shares this memory, but owes nothing.
     process: u32,
     /// The code of the driver and of the allocator, whose own calls of libc must not pay.
@@ -52,7 +52,7 @@ struct Watch {
     has_given_up: AtomicBool,
 }
 
-static WATCH: OnceLock<Watch> = OnceLock::new();
+static WATCH: OnceLock<LibcWatch> = OnceLock::new();
 /// The driver's code, which a runtime may also call through private tables, outside the swap.
 static DRIVER: OnceLock<Range<usize>> = OnceLock::new();
 
@@ -61,8 +61,8 @@ pub fn note_the_driver(function: usize) {
     DRIVER.get_or_init(|| Object::at(function).and_then(|driver| driver.segment_at(function)).unwrap_or_default());
 }
 
-/// Call this on the worker, whenever a debt has been added.
-pub fn start(worker: &Thread, account: Account) {
+/// Call this on the debtor, whenever a debt has been added.
+pub fn start(debtor: &Thread, account: Account) {
     unsafe extern "C" {
         fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
     }
@@ -82,12 +82,12 @@ pub fn start(worker: &Thread, account: Account) {
         let objects = Object::all();
         let exempt = objects.iter().filter(|object| object.is_the_drivers() || object.is_named(&ALLOCATORS));
         let exempt = exempt.flat_map(Object::code_and_data).collect();
-        Watch { account, worker: worker.id(), process: std::process::id(), exempt, has_given_up: false.into() }
+        LibcWatch { account, debtor: debtor.id(), process: std::process::id(), exempt, has_given_up: false.into() }
     });
 }
 
 /// Call this before the function of libc's that was called from `return_address`. It returns true if the debt stays
-/// unpaid because the worker is in a signal's handler.
+/// unpaid because the debtor is in a signal's handler.
 pub fn before(occasion: Occasion, return_address: usize) -> bool {
     let Some(watch) = WATCH.get().filter(|_| !process::is_retired()) else { return false };
     if watch.exempt.iter().any(|code| code.contains(&return_address)) {
@@ -117,16 +117,16 @@ pub fn before_a_jump_target(return_address: usize) {
     }
 }
 
-impl Watch {
+impl LibcWatch {
     /// Returns as [`before`] does.
     fn settle(&self, thread: &Thread, occasion: Occasion) -> bool {
-        match (occasion, thread.id() == self.worker) {
+        match (occasion, thread.id() == self.debtor) {
             // The program is alone, so this is a library's thread, or a signal's handler that runs on one.
             (Occasion::Clock | Occasion::Signals, false) => {}
             _ if self.process != std::process::id() || self.has_given_up.load(Relaxed) => {}
             // The process fails in any case, and may be giving up on a kernel that never ends.
             (Occasion::Exit(status), _) if status & 0xff != 0 => self.has_given_up.store(true, Relaxed),
-            // A debt outlasts `Exit` on the worker only in a signal's handler.
+            // A debt outlasts `Exit` on the debtor only in a signal's handler.
             (Occasion::Exit(_), false) | (Occasion::Teardown, _) => self.has_given_up.store(!debt::glance(), Relaxed),
 
             // No handler may start a thread or load a library.

@@ -113,7 +113,7 @@ pub fn find(heard: Kind, place: &Place, follows_a_read: bool) -> &'static str {
 
 #[cfg(test)]
 mod tests {
-    use super::super::place::Source;
+    use super::super::place::SourceLine;
     use super::*;
 
     #[test]
@@ -140,7 +140,7 @@ mod tests {
             (Item, "<condition>", "torch/distributions/distribution.py valid.all()", "item", "validate_args"),
         ];
         for (heard, call, inner, expected, word) in table {
-            let library = Some(Source { source: inner.into(), ..Source::default() });
+            let library = Some(SourceLine { source: inner.into(), ..SourceLine::default() });
             let place = Place { call: call.into(), library, ..Place::default() };
             assert_eq!((kind(heard, &place), find(heard, &place, false).contains(word)), (expected, true), "{call}");
         }

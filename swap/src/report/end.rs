@@ -9,7 +9,7 @@ use std::{mem, process, ptr, thread};
 use fvm_common::settings::report::Job;
 use fvm_common::threads::without_cancellation;
 
-use super::state::{HAS_PYTHON, Origin, PROGRAM, is_on, now, start, state};
+use super::state::{HAS_PYTHON, PROGRAM, WaitOrigin, is_on, now, start, state};
 use super::summary::{Description, Report};
 use super::{file, laziness, place, text, words};
 use crate::{lock, settings};
@@ -75,8 +75,8 @@ pub fn finish(number: u64, description: &Description) -> Option<(Report, Vec<Str
     }
     let native = place::name_all(&stacks);
     let named = recording.tallies.iter().filter_map(|(&(origin, kind), tally)| match origin {
-        Origin::Native(index) => Some((&native[index], kind, tally)),
-        Origin::Python(site) => Some((description.sites.get(&site)?, kind, tally)),
+        WaitOrigin::Native(index) => Some((&native[index], kind, tally)),
+        WaitOrigin::Python(site) => Some((description.sites.get(&site)?, kind, tally)),
     });
     let mut report = Report::new(named.collect(), end - recording.start.unwrap_or(end), description);
     report.notes = text::notes(&report, description, job.as_ref().filter(|_| number == PROGRAM));

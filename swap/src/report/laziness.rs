@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use fvm_common::settings::REPORT;
 
 use super::stack::{self, Stack};
-use super::state::{End, Origin, PROGRAM, start, state};
+use super::state::{End, PROGRAM, WaitOrigin, start, state};
 use super::summary::Report;
 use super::tally::Tally;
 use super::{place, words};
@@ -61,7 +61,7 @@ pub fn note_end_of_laziness(why: String, cause: Cause, is_routine: bool) {
 }
 
 /// The stream and device syncs, and those of them that were put off or could have been.
-fn count<'a>(tallies: impl Iterator<Item = (&'a (Origin, Kind), &'a Tally)>) -> (u64, u64) {
+fn count<'a>(tallies: impl Iterator<Item = (&'a (WaitOrigin, Kind), &'a Tally)>) -> (u64, u64) {
     let syncs = tallies.filter(|((_, kind), _)| matches!(kind, Kind::Stream | Kind::Device));
     syncs.fold((0, 0), |(all, put_off), (_, tally)| {
         (all + tally.calls(), put_off + tally.served(Service::PutOff) + tally.served(Service::CouldBePutOff))
@@ -69,7 +69,7 @@ fn count<'a>(tallies: impl Iterator<Item = (&'a (Origin, Kind), &'a Tally)>) -> 
 }
 
 pub fn explain<'a>(
-    tallies: impl Iterator<Item = (&'a (Origin, Kind), &'a Tally)>,
+    tallies: impl Iterator<Item = (&'a (WaitOrigin, Kind), &'a Tally)>,
     end: Option<End>,
     report: &Report,
 ) -> Vec<String> {

@@ -21,7 +21,7 @@ mod words;
 use std::time::Duration;
 
 pub use self::laziness::{Cause, note_a_new_thread, note_a_sync_that_could_be_put_off, note_end_of_laziness};
-use self::state::Origin;
+use self::state::WaitOrigin;
 pub use self::state::{is_on, is_wanted};
 use self::tally::Waits;
 use crate::call::Entry;
@@ -53,7 +53,7 @@ pub fn end(entry: &'static Entry, kind: Kind, stream: Option<Stream>, service: S
         let waits = Waits::new(kind, service, state::now(), waited.as_nanos() as i64);
         stack::with_current(&entry.name, |stack| {
             let mut state = state::state();
-            let origin = Origin::Native(stack.index_in(&mut state.stacks));
+            let origin = WaitOrigin::Native(stack.index_in(&mut state.stacks));
             if state.add(origin, &waits) {
                 end::end_the_program_later();
             }

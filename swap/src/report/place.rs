@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::stack::{Frame, Stack};
+use super::stack::{Stack, StackFrame};
 
 /// A static runtime's own frames, which may have no names, lie between the swap and the function that was called.
 const MOST_RUNTIME_FRAMES: usize = 8;
@@ -21,7 +21,7 @@ const NAMESPACES: [(&str, &str); 5] =
 const HEADERS: [&str; 6] = ["/thrust/", "/cub/", "/include/cuda/", "/cccl/", "/include/c++/", "/cuda_runtime.h"];
 
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Source {
+pub struct SourceLine {
     /// Without debug information this is the executable or library, and `line` is 0.
     pub file: String,
     pub line: u32,
@@ -32,9 +32,9 @@ pub struct Source {
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Place {
-    pub user: Source,
+    pub user: SourceLine,
     /// The line of a library or a small helper that waited on the user's behalf.
-    pub library: Option<Source>,
+    pub library: Option<SourceLine>,
     /// The function that was called there. For Python it may also be `<condition>`, `<subscript>` or empty.
     pub call: String,
     /// Only for native code: the file and the offset, as `addr2line` takes them.
@@ -46,8 +46,8 @@ pub struct Place {
 
 /// One function of a frame. A frame has several if some were inlined.
 #[derive(Clone)]
-struct Function {
-    source: Source,
+struct FrameFunction {
+    source: SourceLine,
     address: String,
     is_a_librarys: bool,
 }
@@ -76,8 +76,9 @@ pub fn name_all(stacks: &[Arc<Stack>]) -> Vec<Place> {
 }
 
 /// The user's innermost place, and the one that called it.
-fn name(stack: &Stack, cache: &mut BTreeMap<usize, Vec<Function>>) -> (Place, Option<Place>) {
-    let mut resolved = |frame: &Frame| cache.entry(frame.return_address).or_insert_with(|| functions(frame)).clone();
+fn name(stack: &Stack, cache: &mut BTreeMap<usize, Vec<FrameFunction>>) -> (Place, Option<Place>) {
+    let mut resolved =
+        |frame: &StackFrame| cache.entry(frame.return_address).or_insert_with(|| functions(frame)).clone();
     // The symbols of CUDA's libraries are many, and only the outermost frame's is needed.
     let frames = &stack.frames[stack.frames.iter().take_while(|frame| is_in_a_library(frame)).count().max(1) - 1..];
     let is_runtimes = |frame| resolved(frame).last().is_some_and(|it| is_runtime_call(&it.source.function));
@@ -95,23 +96,27 @@ fn name(stack: &Stack, cache: &mut BTreeMap<usize, Vec<Function>>) -> (Place, Op
             break;
         }
     }
-    let place =
-        |it: Function| Place { user: it.source, call: call.clone(), address: Some(it.address), ..Place::default() };
+    let place = |it: FrameFunction| Place {
+        user: it.source,
+        call: call.clone(),
+        address: Some(it.address),
+        ..Place::default()
+    };
     let mut places = users.into_iter().map(place);
     let nowhere = || Place { call: call.clone(), address: Some(String::new()), ..Place::default() };
     (places.next().unwrap_or_else(nowhere), places.next())
 }
 
 /// Innermost first.
-fn functions(frame: &Frame) -> Vec<Function> {
+fn functions(frame: &StackFrame) -> Vec<FrameFunction> {
     let address = format!("{}+{:#x}", frame.file, frame.offset);
     let function = |symbol: &str, path: Option<String>, line: Option<u32>| {
         let (name, is_in_a_namespace) = short_name(symbol);
         let is_in_a_header = path.as_ref().is_some_and(|path| HEADERS.iter().any(|header| path.contains(header)));
         let is_a_librarys = is_in_a_library(frame) || is_in_a_namespace || is_in_a_header || is_runtime_call(&name);
         let (file, line) = path.zip(line).unwrap_or_else(|| (frame.file.clone(), 0));
-        Function {
-            source: Source { file, line, function: name, ..Source::default() },
+        FrameFunction {
+            source: SourceLine { file, line, function: name, ..SourceLine::default() },
             address: address.clone(),
             is_a_librarys,
         }
@@ -150,13 +155,13 @@ fn short_name(symbol: &str) -> (String, bool) {
     }
 }
 
-fn is_in_a_library(frame: &Frame) -> bool {
+fn is_in_a_library(frame: &StackFrame) -> bool {
     LIBRARIES.iter().any(|library| frame.file.starts_with(library))
 }
 
 impl Place {
     /// What tells one of the user's lines from another. Without debug information, that is the call's address.
-    pub fn key(&self) -> (&Source, Option<&String>) {
+    pub fn key(&self) -> (&SourceLine, Option<&String>) {
         (&self.user, self.address.as_ref().filter(|_| self.user.line == 0))
     }
 }

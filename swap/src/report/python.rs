@@ -15,7 +15,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::end::finish;
-use super::state::{HAS_PYTHON, Origin, PROGRAM, now, start, state};
+use super::state::{HAS_PYTHON, PROGRAM, WaitOrigin, now, start, state};
 use super::summary::Description;
 use super::tally::Waits;
 use crate::driver::Stream;
@@ -28,26 +28,26 @@ type Hear = extern "C" fn(kind: Kind, stream: Stream, ended: bool, service: Serv
 /// What takes the place of `PyEval_SaveThread` in JAX, and of `PyEval_RestoreThread` everywhere.
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct Hooks {
+struct GilHooks {
     release_gil: usize,
     retake_gil: usize,
 }
 
 #[repr(C)]
-pub struct Table {
-    attach: extern "C" fn(hear: Hear, hooks: Hooks),
+pub struct ReportTable {
+    attach: extern "C" fn(hear: Hear, hooks: GilHooks),
     add: extern "C" fn(site: u64, waits: &Waits),
     ask: unsafe extern "C" fn(request: *const c_char) -> *const c_char,
 }
 
-static PACKAGE: OnceLock<(Hear, Hooks)> = OnceLock::new();
+static PACKAGE: OnceLock<(Hear, GilHooks)> = OnceLock::new();
 
 /// See `fvm_cudart.h`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn fvm_cudart_report(version: *const c_char) -> Option<&'static Table> {
+pub unsafe extern "C" fn fvm_cudart_report(version: *const c_char) -> Option<&'static ReportTable> {
     // SAFETY: the header's contract.
     let is_ours = !version.is_null() && unsafe { CStr::from_ptr(version) }.to_str() == Ok(env!("CARGO_PKG_VERSION"));
-    is_ours.then_some(&Table { attach, add, ask })
+    is_ours.then_some(&ReportTable { attach, add, ask })
 }
 
 pub fn hook_new_modules() {
@@ -66,7 +66,7 @@ pub fn tell(kind: Kind, stream: Option<Stream>, ended: bool, service: Service) -
 
 /// A wait's line is found when its thread has the GIL again, in whichever extension module that happens. So each of
 /// those gets the hooks, for good. This is quick if nothing has been loaded since.
-fn hook_every_module(hooks: Hooks) {
+fn hook_every_module(hooks: GilHooks) {
     /// The loader's counts of loads and unloads, and the base addresses of the objects that are done.
     static DONE: Mutex<((u64, u64), BTreeSet<usize>)> = Mutex::new(((0, 0), BTreeSet::new()));
     let mut done = lock(&DONE);
@@ -97,7 +97,7 @@ fn hook_every_module(hooks: Hooks) {
     done.0 = now;
 }
 
-extern "C" fn attach(hear: Hear, hooks: Hooks) {
+extern "C" fn attach(hear: Hear, hooks: GilHooks) {
     HAS_PYTHON.store(true, SeqCst);
     PACKAGE.get_or_init(|| (hear, hooks));
     hook_every_module(hooks);
@@ -107,12 +107,12 @@ extern "C" fn add(site: u64, waits: &Waits) {
     let service = if matches!(waits.kind, Kind::Item | Kind::Pending) { Service::Read } else { waits.service };
     // A forked child has not opened its own report yet.
     start();
-    state().add(Origin::Python(site), &Waits { service, ..*waits });
+    state().add(WaitOrigin::Python(site), &Waits { service, ..*waits });
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Request {
+enum Query {
     /// Gives the file's absolute path, or why it cannot be written.
     Check(Vec<u8>),
     /// Opens the whole program's report, or else a block's, and gives its number.
@@ -123,7 +123,7 @@ enum Request {
     Finish(u64, Description),
 }
 
-/// Takes a [`Request`] and gives its answer, both as JSON. The answer lasts until the thread's next request.
+/// Takes a [`Query`] and gives its answer, both as JSON. The answer lasts until the thread's next request.
 unsafe extern "C" fn ask(request: *const c_char) -> *const c_char {
     thread_local!(static ANSWER: RefCell<CString> = RefCell::default());
     // SAFETY: the package passes a C string.
@@ -133,25 +133,25 @@ unsafe extern "C" fn ask(request: *const c_char) -> *const c_char {
     ANSWER.with_borrow(|answer| answer.as_ptr())
 }
 
-fn answer(request: Request) -> Value {
+fn answer(request: Query) -> Value {
     static BLOCKS: AtomicU64 = AtomicU64::new(PROGRAM);
     match request {
-        Request::Check(name) => match checked_file(OsStr::from_bytes(&name).as_ref()) {
+        Query::Check(name) => match checked_file(OsStr::from_bytes(&name).as_ref()) {
             Ok(path) => json!(path.as_os_str().as_bytes()),
             Err(error) => json!({"error": error.to_string(), "errno": error.raw_os_error()}),
         },
-        Request::Open { is_program: true } => {
+        Query::Open { is_program: true } => {
             start();
             json!(PROGRAM)
         }
-        Request::Open { is_program: false } => {
+        Query::Open { is_program: false } => {
             let number = BLOCKS.fetch_add(1, SeqCst) + 1;
             state().open(number, Some(now()));
             json!(number)
         }
-        Request::Elapsed(number) => {
+        Query::Elapsed(number) => {
             json!(state().open.get(&number).and_then(|it| Some((now() - it.start?) as f64 / 1e9)))
         }
-        Request::Finish(number, description) => json!(finish(number, &description)),
+        Query::Finish(number, description) => json!(finish(number, &description)),
     }
 }

@@ -22,12 +22,12 @@ pub struct Stack {
     /// The function in which the swap got the call.
     pub entry: &'static str,
     /// Innermost first, and without fvm's own.
-    pub frames: Vec<Frame>,
+    pub frames: Vec<StackFrame>,
     index: AtomicUsize,
 }
 
 /// Its file is noted at once, while that is sure to be loaded.
-pub struct Frame {
+pub struct StackFrame {
     pub return_address: usize,
     pub file: String,
     pub offset: usize,
@@ -116,15 +116,17 @@ fn unwind(entry: &'static str, depth: usize) -> (Arc<Stack>, Option<Vec<(usize, 
     (stack, slots.into_iter().collect())
 }
 
-fn frames(addresses: &[usize]) -> Vec<Frame> {
+fn frames(addresses: &[usize]) -> Vec<StackFrame> {
     let objects = Object::all();
     let frame = |&return_address: &usize| {
         // One byte back is inside the call itself, and so on its line.
         let address = return_address - 1;
         match objects.iter().find(|object| object.segment_at(address).is_some()) {
             Some(object) if object.is_fvms() => None,
-            Some(object) => Some(Frame { return_address, file: object.file_name(), offset: address - object.base }),
-            None => Some(Frame { return_address, file: String::new(), offset: address }),
+            Some(object) => {
+                Some(StackFrame { return_address, file: object.file_name(), offset: address - object.base })
+            }
+            None => Some(StackFrame { return_address, file: String::new(), offset: address }),
         }
     };
     addresses.iter().filter_map(frame).collect()

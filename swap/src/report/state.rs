@@ -21,7 +21,7 @@ pub struct End {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Origin {
+pub enum WaitOrigin {
     /// An index of [`State::stacks`].
     Native(usize),
     Python(u64),
@@ -32,7 +32,7 @@ pub enum Origin {
 pub struct Recording {
     /// A block starts when it is opened, and a whole program at its first wait.
     pub start: Option<i64>,
-    pub tallies: HashMap<(Origin, Kind), Tally>,
+    pub tallies: HashMap<(WaitOrigin, Kind), Tally>,
 }
 
 /// The number of the whole program's recording. Blocks of Python count on from it.
@@ -103,7 +103,7 @@ impl State {
     }
 
     /// Returns whether this is the whole program's first wait.
-    pub fn add(&mut self, origin: Origin, waits: &Waits) -> bool {
+    pub fn add(&mut self, origin: WaitOrigin, waits: &Waits) -> bool {
         let mut is_first = false;
         let began = waits.end - waits.waited;
         for (&number, recording) in &mut self.open {
@@ -142,7 +142,7 @@ mod tests {
         state.open.insert(PROGRAM, Recording::default());
         state.open.insert(BLOCK, Recording { start: Some(50), ..Recording::default() });
         for end in [100, 20] {
-            state.add(Origin::Python(1), &Waits::new(Kind::Stream, Service::Driver, end, 10));
+            state.add(WaitOrigin::Python(1), &Waits::new(Kind::Stream, Service::Driver, end, 10));
         }
         let calls = |number: u64| state.open[&number].tallies.values().map(Tally::calls).sum::<u64>();
         assert_eq!((calls(PROGRAM), state.open[&PROGRAM].start, calls(BLOCK)), (2, Some(10), 1));

@@ -5,7 +5,7 @@ use std::ptr;
 
 use serde::{Deserialize, Serialize};
 
-use super::place::{Place, Source};
+use super::place::{Place, SourceLine};
 use super::tally::{Loop, Tally};
 use super::{advice, words};
 use crate::kind::{Kind, Service};
@@ -58,8 +58,8 @@ pub struct LoopFigures {
 #[derive(Default, Serialize)]
 pub struct Line {
     #[serde(flatten)]
-    pub user: Source,
-    pub library: Option<Source>,
+    pub user: SourceLine,
+    pub library: Option<SourceLine>,
     pub kind: &'static str,
     pub calls: u64,
     pub waited_seconds: f64,
@@ -105,7 +105,7 @@ impl Report {
         let found = find(false).or_else(|| find(true));
         let without_experiment = |time: f64| (time - description.added).max(time / 10.0).max(1.0);
         let (gain_together, remark) = description.together.clone().unwrap_or_default();
-        let context = Context {
+        let context = Whole {
             the_loop: found.as_ref().map(|found| (found, without_experiment(found.length()))),
             elapsed: without_experiment(elapsed as f64),
             helps_together: is_worthwhile(gain_together, &remark),
@@ -204,7 +204,7 @@ impl Report {
 }
 
 /// What a row needs to know of the whole. Times are nanoseconds, without what the experiment has added.
-struct Context<'a> {
+struct Whole<'a> {
     the_loop: Option<(&'a Loop, f64)>,
     elapsed: f64,
     helps_together: bool,
@@ -212,7 +212,7 @@ struct Context<'a> {
     may_help_together: bool,
 }
 
-impl Context<'_> {
+impl Whole<'_> {
     fn line(&self, mut sites: Vec<Site>) -> Line {
         sites.sort_by(|one, other| other.2.waited().total_cmp(&one.2.waited()));
         let (place, heard, tally) = sites[0];

@@ -2,7 +2,7 @@
 
 use std::env;
 
-use super::place::Source;
+use super::place::SourceLine;
 
 const MOST_CHARACTERS: usize = 80;
 
@@ -15,7 +15,7 @@ pub fn time(seconds: f64) -> String {
 }
 
 /// A file and a line, without the current folder or the way to site-packages. Without a line, the function.
-pub fn position(source: &Source) -> String {
+pub fn position(source: &SourceLine) -> String {
     let folder = env::current_dir().map(|folder| format!("{}/", folder.display())).unwrap_or_default();
     let file = source.file.rsplit("-packages/").next().unwrap_or_default();
     match (source.line, &*source.function) {
@@ -27,7 +27,7 @@ pub fn position(source: &Source) -> String {
     }
 }
 
-pub fn quote(source: &Source) -> String {
+pub fn quote(source: &SourceLine) -> String {
     let words = if source.source.is_empty() { &source.function } else { &source.source };
     if source.line == 0 { position(source) } else { format!("{}  {}", position(source), cut(words)) }
 }

@@ -3,7 +3,7 @@
 use std::cell::LazyCell;
 use std::time::Instant;
 
-use super::plan::{self, Circumstances, Class, Shape};
+use super::plan::{self, Circumstances, CopyClass, Shape};
 use super::query;
 use super::sync::{self, Pair, Rest};
 use crate::call::Call;
@@ -18,7 +18,7 @@ use crate::observe::Wait;
 use crate::printing::Printing;
 use crate::role::{Direction, Opaque};
 use crate::thread::Thread;
-use crate::unfinished::Work;
+use crate::unfinished::StreamWork;
 use crate::unseen::{self, Power};
 use crate::{captures, pair, pools, printing, pytorch, settings};
 
@@ -75,34 +75,34 @@ pub fn run(call: &Call, thread: &Thread, context: Option<Context>, direction: Di
         (Memory::Device, Memory::Device) => Ends::OnDevice,
         (Memory::Pinned, _) | (_, Memory::Pinned) => Ends::Shared(Opaque::PinnedMemory),
         (Memory::Managed, _) | (_, Memory::Managed) => Ends::Shared(Opaque::ManagedMemory),
-        _ if matches!(class, Class::Download { .. }) => Ends::Download,
+        _ if matches!(class, CopyClass::Download { .. }) => Ends::Download,
         _ => Ends::Other,
     };
     let ends = if lazy::is_on() { ends() } else { Ends::Other };
 
     let is_staged = || bytes <= MOST_NOWAIT && *from == Memory::Pageable;
     match class {
-        Class::Enqueued => {
+        CopyClass::Enqueued => {
             if direction == Direction::Down && *to == Memory::Pinned {
                 thread.pinned_target.set(dst);
             }
             lazy::before_copy(call, thread, context, ends);
             copy.enqueue(ends)
         }
-        Class::Upload { .. } if copy.need_not_wait(is_staged) => copy.leave(call.forward(), Rest::NoWait),
-        Class::Upload { waits_for_its_stream } => {
+        CopyClass::Upload { .. } if copy.need_not_wait(is_staged) => copy.leave(call.forward(), Rest::NoWait),
+        CopyClass::Upload { waits_for_its_stream } => {
             let wait = Wait::begin(call, Kind::Upload);
             lazy::before_copy(call, thread, context, ends);
             // A pair's own sync is the call that waits.
             let is_eased = waits_for_its_stream && paired_sync.is_none();
             copy.finish(wait, if is_eased { copy.eased(|| copy.enqueue(ends)) } else { copy.enqueue(ends) }, Rest::Wait)
         }
-        Class::OddDownload => {
+        CopyClass::OddDownload => {
             let wait = Wait::begin(call, Kind::Download);
             lazy::before_copy(call, thread, context, ends);
             copy.finish(wait, copy.enqueue(ends), Rest::Wait)
         }
-        Class::Download { fits_a_read } => {
+        CopyClass::Download { fits_a_read } => {
             let wait = Wait::begin(call, Kind::Download);
             lazy::before_copy(call, thread, context, ends);
             copy.download(wait, fits_a_read, *to)
@@ -113,7 +113,8 @@ pub fn run(call: &Call, thread: &Thread, context: Option<Context>, direction: Di
 impl Copy<'_> {
     /// Passes the call on as one that may leave work on its stream.
     fn enqueue(&self, ends: Ends) -> Code {
-        let work = if self.call.is_async() && ends != Ends::OnDevice { Work::HOST_MEMORY } else { Work::PLAIN };
+        let work =
+            if self.call.is_async() && ends != Ends::OnDevice { StreamWork::HOST_MEMORY } else { StreamWork::PLAIN };
         ledger::add(self.thread, self.context, Some(self.stream), work);
         let code = self.call.forward();
         if code != SUCCESS {

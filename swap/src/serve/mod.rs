@@ -18,7 +18,7 @@ use crate::lazy::{self, Reason};
 use crate::libfvm::Libfvm;
 use crate::role::{Opaque, Role};
 use crate::thread::Thread;
-use crate::unfinished::Work;
+use crate::unfinished::StreamWork;
 use crate::unseen::{self, Power};
 use crate::{captures, company, events, ledger, pools, printing, process, pytorch, report};
 
@@ -42,7 +42,7 @@ pub fn run_plain(call: &Call, thread: &Thread) -> Option<Code> {
             thread,
             context,
             call.stream(),
-            if call.role() == Role::Launch { Work::KERNEL } else { Work::PLAIN },
+            if call.role() == Role::Launch { StreamWork::KERNEL } else { StreamWork::PLAIN },
         );
     }
     // While syncs may be put off, or a report rehearses that, the thread stays inside the swap. A signal handler's clock
@@ -112,16 +112,16 @@ fn pass_on(call: &Call, thread: &Thread, context: Option<Context>) -> Code {
         call.forward()
     };
     let code = match call.role() {
-        Role::GraphLaunch => enqueue(Work::KERNEL),
-        Role::Allocate => match enqueue(Work::PLAIN) {
+        Role::GraphLaunch => enqueue(StreamWork::KERNEL),
+        Role::Allocate => match enqueue(StreamWork::PLAIN) {
             // The sync that was put off might have given memory back.
             code if code != SUCCESS && lazy::pay(thread) => call.forward(),
             code => code,
         },
-        Role::OtherCopy => enqueue(if call.is_async() { Work::HOST_MEMORY } else { Work::PLAIN }),
+        Role::OtherCopy => enqueue(if call.is_async() { StreamWork::HOST_MEMORY } else { StreamWork::PLAIN }),
         Role::PoolFree => {
             stream.into_iter().for_each(pools::note_free);
-            enqueue(Work::POOL_FREE)
+            enqueue(StreamWork::POOL_FREE)
         }
         Role::StreamQuery => query::run(call, context),
         Role::Capture => match context.zip(stream) {
@@ -179,7 +179,7 @@ fn before_opaque(call: &Call, thread: &Thread, opaque: Opaque) {
     match opaque {
         Opaque::Launch => unseen::note_everything(),
         Opaque::HostFunction => company::note(),
-        Opaque::Unknown => ledger::add(thread, context, None, Work::PLAIN),
+        Opaque::Unknown => ledger::add(thread, context, None, StreamWork::PLAIN),
         Opaque::PinnedMemory | Opaque::ManagedMemory | Opaque::SharedMemory => {}
     }
 }

@@ -21,7 +21,7 @@ pub struct Shape {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Class {
+pub enum CopyClass {
     /// The call does not wait, or the swap cannot tell what it does. It must never start to wait.
     Enqueued,
     /// A plain copy from the device to the host, which waits for its stream.
@@ -36,28 +36,28 @@ pub enum Class {
 }
 
 /// Asking the driver where an address is takes a tenth of a microsecond, so `to` and `from` are called only if needed.
-pub fn classify(shape: Shape, to: impl Fn() -> Memory, from: impl Fn() -> Memory) -> Class {
+pub fn classify(shape: Shape, to: impl Fn() -> Memory, from: impl Fn() -> Memory) -> CopyClass {
     let Shape { direction, bytes, is_async, stages_pageable } = shape;
     let is_hosts = |memory| matches!(memory, Memory::Pageable | Memory::Pinned);
     let direction = match direction {
-        _ if bytes == 0 || (is_async && !stages_pageable) => return Class::Enqueued,
+        _ if bytes == 0 || (is_async && !stages_pageable) => return CopyClass::Enqueued,
         Direction::Any if is_hosts(to()) && !is_hosts(from()) => Direction::Down,
         Direction::Any if !is_hosts(to()) && is_hosts(from()) => Direction::Up,
         other => other,
     };
     match direction {
         // Serving it by a kernel could deadlock, since the program could fill the device before that kernel has run.
-        Direction::Down if is_async && to() != Memory::Pageable => Class::Enqueued,
+        Direction::Down if is_async && to() != Memory::Pageable => CopyClass::Enqueued,
         Direction::Down if is_hosts(to()) && from() == Memory::Device => {
-            Class::Download { fits_a_read: bytes <= MOST_READ }
+            CopyClass::Download { fits_a_read: bytes <= MOST_READ }
         }
-        Direction::Down => Class::OddDownload,
-        Direction::Up if is_async && (bytes <= MOST_STAGED || from() != Memory::Pageable) => Class::Enqueued,
+        Direction::Down => CopyClass::OddDownload,
+        Direction::Up if is_async && (bytes <= MOST_STAGED || from() != Memory::Pageable) => CopyClass::Enqueued,
         Direction::Up => {
             let is_unstaged = || from() == Memory::Pinned || (bytes > MOST_STAGED && from() == Memory::Pageable);
-            Class::Upload { waits_for_its_stream: !is_async && is_unstaged() && to() == Memory::Device }
+            CopyClass::Upload { waits_for_its_stream: !is_async && is_unstaged() && to() == Memory::Device }
         }
-        Direction::Across | Direction::Any | Direction::ByKind => Class::Enqueued,
+        Direction::Across | Direction::Any | Direction::ByKind => CopyClass::Enqueued,
     }
 }
 
@@ -92,7 +92,7 @@ mod tests {
 
     #[test]
     fn only_a_plain_copy_that_blocks_anyway_is_a_download() {
-        use {Class::*, Direction::*, Memory::*};
+        use {CopyClass::*, Direction::*, Memory::*};
         const BLOCKING: bool = false;
         const ASYNC: bool = true;
         let (small, large) = (Download { fits_a_read: true }, Download { fits_a_read: false });

@@ -9,7 +9,7 @@ use crate::driver::{Code, SUCCESS};
 use crate::ease::{self, Target};
 use crate::kind::{Kind, Service};
 use crate::observe::{self, Wait};
-use crate::role::Scope;
+use crate::role::SyncScope;
 use crate::thread::Thread;
 use crate::{lazy, ledger};
 
@@ -59,12 +59,12 @@ pub fn finish(thread: &Thread, wait: &Wait, waited: Duration, code: Code) -> Cod
     code
 }
 
-pub fn run(call: &Call, thread: &Thread, context: Option<Context>, scope: Scope, pair: Option<Pair>) -> Code {
+pub fn run(call: &Call, thread: &Thread, context: Option<Context>, scope: SyncScope, pair: Option<Pair>) -> Code {
     let first = call.arguments[0];
-    let context = context.filter(|context| scope != Scope::NamedContext || [0, context.handle].contains(&first));
+    let context = context.filter(|context| scope != SyncScope::NamedContext || [0, context.handle].contains(&first));
     let (kind, target) = match call.stream() {
         Some(stream) => (Kind::Stream, Target::Stream(stream)),
-        None if scope == Scope::Event => (Kind::Event, Target::Event(first)),
+        None if scope == SyncScope::Event => (Kind::Event, Target::Event(first)),
         None => (Kind::Device, Target::Device),
     };
     let end = |wait: Wait, code| finish(thread, &wait, wait.start.elapsed(), code);
@@ -85,7 +85,7 @@ pub fn run(call: &Call, thread: &Thread, context: Option<Context>, scope: Scope,
     let wait = begun.unwrap_or_else(|| Wait::begin(call, kind));
     let code = ease::wait(thread, context, target, || call.forward());
     let waited = wait.start.elapsed();
-    if scope != Scope::Event {
+    if scope != SyncScope::Event {
         lazy::after_sync(call, thread, code, waited);
         if let Some(context) = context.filter(|_| code == SUCCESS) {
             ledger::finish(thread, context, target.stream(), true);

@@ -1,20 +1,20 @@
-use super::Step::*;
+use super::Verdict::*;
 use super::*;
 use crate::role::{Function, On};
 
-type Change = fn(&mut Facts);
+type Change = fn(&mut CallFacts);
 
-const LAZY: History = History { short_syncs: RUN, put_off_in_a_row: 0 };
+const LAZY: SyncHistory = SyncHistory { short_syncs: RUN, put_off_in_a_row: 0 };
 
 /// The step for the driver's function `symbol`, when nothing else stands in the way but what `change` adds.
-fn step(symbol: &str, history: History, change: Change) -> Step {
+fn step(symbol: &str, history: SyncHistory, change: Change) -> Verdict {
     let Function { role, on, .. } = Function::exported_as(symbol);
-    let mut facts = Facts { has_stream: on != On::Nothing, can_be_marked: true, ..Facts::default() };
+    let mut facts = CallFacts { has_stream: on != On::Nothing, can_be_marked: true, ..CallFacts::default() };
     change(&mut facts);
     decide(role, &facts, history)
 }
 
-fn check(table: &[(&str, Change, Step)]) {
+fn check(table: &[(&str, Change, Verdict)]) {
     for (row, &(symbols, change, expected)) in table.iter().enumerate() {
         for symbol in symbols.split_whitespace() {
             assert_eq!(step(symbol, LAZY, change), expected, "row {row}, {symbol}");
@@ -84,7 +84,7 @@ fn a_sync_is_put_off_only_if_an_event_can_stand_for_it() {
 
 /// Which of these syncs, each of so many microseconds, are put off.
 fn put_off(syncs: impl IntoIterator<Item = u64>) -> Vec<bool> {
-    let mut history = History::NEW;
+    let mut history = SyncHistory::NEW;
     let sync = |waited| {
         let is_put_off = step("cuCtxSynchronize", history, |_| {}) == PutOff;
         history =
