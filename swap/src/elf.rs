@@ -1,6 +1,7 @@
 //! The objects that the dynamic loader has mapped, and the slots through which one of them calls the others.
 
 use std::ffi::{CStr, CString, OsStr, c_int, c_void};
+use std::iter::successors;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -9,6 +10,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::{io, slice};
 
 use libc::{Elf64_Phdr, Elf64_Rela, Elf64_Sym, PT_DYNAMIC, PT_GNU_RELRO, PT_LOAD, dl_phdr_info};
+use object::NativeEndian;
 use object::elf::{self, DT_JMPREL, DT_PLTRELSZ, DT_RELA, DT_RELASZ, DT_STRTAB, DT_SYMTAB, DynamicTag, SHN_UNDEF};
 
 use crate::{loader, lock};
@@ -51,6 +53,8 @@ pub struct Import {
     pub kind: SlotKind,
     /// False if the name may be that of a variable in another object.
     pub is_a_function: bool,
+    /// The version that it asks for, such as `GLIBC_2.2.5`.
+    pub version: Option<&'static CStr>,
 }
 
 /// Calls `visit` for each loaded object until it returns false. It gets the loader's counts of loads and unloads, and
@@ -83,6 +87,25 @@ pub fn own_file() -> Option<PathBuf> {
     unsafe { libc::dlinfo(loader::loaded(&own.path)?, libc::RTLD_DI_ORIGIN, folder.as_mut_ptr().cast()) };
     let path = |text: &CStr| PathBuf::from(OsStr::from_bytes(text.to_bytes()));
     path(CStr::from_bytes_until_nul(&folder).ok()?).join(path(&own.path).file_name()?).canonicalize().ok()
+}
+
+/// Where the string table has the name of the needed version with this number.
+///
+/// # Safety
+/// `needs` is a loaded object's `DT_VERNEED`: a chain of libraries, each with a chain of versions.
+unsafe fn version_name(needs: usize, number: u16) -> Option<u32> {
+    // SAFETY: the loader has walked the same chains.
+    let library = |at: usize| unsafe { &*(at as *const elf::Verneed<NativeEndian>) };
+    // SAFETY: as above.
+    let version = |at: usize| unsafe { &*(at as *const elf::Vernaux<NativeEndian>) };
+    let next = |at: usize, bytes: u32| (bytes != 0).then_some(at + bytes as usize);
+    successors(Some(needs), |&at| next(at, library(at).vn_next.get(NativeEndian)))
+        .flat_map(|at| {
+            let first = next(at, library(at).vn_aux.get(NativeEndian));
+            successors(first, |&at| next(at, version(at).vna_next.get(NativeEndian)))
+        })
+        .find(|&at| version(at).vna_other.get(NativeEndian).0 == number)
+        .map(|at| version(at).vna_name.get(NativeEndian))
 }
 
 impl Object {
@@ -177,17 +200,23 @@ impl Object {
             Some(unsafe { slice::from_raw_parts(address(start)? as *const Elf64_Rela, count) })
         });
         let names = address(DT_SYMTAB).zip(address(DT_STRTAB));
+        let versions = address(elf::DT_VERSYM).zip(address(elf::DT_VERNEED));
         tables.into_iter().flatten().flatten().filter_map(move |relocation| {
             let (kind, (symbols, strings)) = (SlotKind::of(relocation)?, names?);
             // SAFETY: the loader has read the same symbol, and written the same slot.
             unsafe {
-                let symbol = &*(symbols as *const Elf64_Sym).add((relocation.r_info >> 32) as usize);
+                let index = (relocation.r_info >> 32) as usize;
+                let symbol = &*(symbols as *const Elf64_Sym).add(index);
+                let text = |offset: u32| CStr::from_ptr((strings + offset as usize) as *const _);
                 let slot = (self.base + relocation.r_offset as usize) as *mut usize;
                 (symbol.st_shndx == SHN_UNDEF.0 && slot.is_aligned()).then(|| Import {
-                    name: CStr::from_ptr((strings + symbol.st_name as usize) as *const _),
+                    name: text(symbol.st_name),
                     slot: AtomicUsize::from_ptr(slot),
                     kind,
                     is_a_function: kind == SlotKind::BoundLate || symbol.st_info & 0xf == elf::STT_FUNC.0,
+                    version: versions
+                        .and_then(|(numbers, needs)| version_name(needs, *(numbers as *const u16).add(index)))
+                        .map(text),
                 })
             }
         })

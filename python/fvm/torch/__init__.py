@@ -40,7 +40,7 @@ def report(*, what_if: bool = False, file: "str | os.PathLike[str] | None" = Non
     """``with report() as r:`` prints the lines that waited for a GPU meanwhile, and keeps them in ``r.lines``.
 
     With `what_if` it also measures what each would gain by not waiting. With `file` it also writes JSON, and raises
-    OSError now if it could not. If fvm is not installed, it is for the block.
+    OSError now if it could not. The block installs fvm into PyTorch until it ends, if that is not done yet.
     """
     from fvm._report import Report
 

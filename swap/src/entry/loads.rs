@@ -7,7 +7,7 @@
 //!   program has saved or looked up.
 //! - A library's start files call `__gmon_start__` before its constructors. That misses a library without start files.
 //!
-//! The clocks `times` and `ftime` are turned to stubs in the same way. A library may have a variable with such a name,
+//! The clocks `times` and `ftime` are turned to stubs like `dlopen`. A library may have a variable with such a name,
 //! which an exported function would displace.
 //!
 //! Lazy syncs end if an object's imports pass the swap by, since its clocks, loads and exits would not pay.
@@ -85,18 +85,25 @@ fn turn_imports(object: &Object, swap: &Object) -> Option<()> {
     let is_its_own = |address| object.segment_at(address).is_some();
     // SAFETY: the object stays loaded for now.
     let imports = unsafe { object.imports() }.filter(|import| import.kind != SlotKind::Variable);
-    for Import { name, slot, kind, is_a_function } in imports {
+    for Import { name, slot, kind, is_a_function, version } in imports {
         lazy::note_an_import(name);
         // The start files import both. A program for `gprof` has the first itself, and `RTLD_DEEPBIND` finds libc's second.
         let is_of_the_start_files =
             kind == SlotKind::BoundAtLoad && [c"__gmon_start__", c"__cxa_finalize"].contains(&name);
-        // The obsolete `sigset` changes the signal mask. It is not exported, since variables have that name too.
-        if (is_of_the_start_files && swap.segment_at(slot.load(SeqCst)).is_none()) || name == c"sigset" {
+        if is_of_the_start_files && swap.segment_at(slot.load(SeqCst)).is_none() {
+            return None;
+        }
+        if !is_a_function || version.is_some_and(|version| !version.to_bytes().starts_with(b"GLIBC_")) {
+            continue;
+        }
+        // The obsolete `sigset` changes the signal mask. It is not exported, since variables have that name too. And code
+        // may have kept a clock's address in a register, if its import was bound at load.
+        if name == c"sigset" || (kind == SlotKind::BoundAtLoad && [c"times", c"ftime"].contains(&name)) {
             return None;
         }
         // A report only rehearses lazy syncs.
         let turned = TURNED.iter().find(|turned| turned.name.as_bytes() == name.to_bytes());
-        let Some(turned) = turned.filter(|_| is_a_function && settings::get().lazy_syncs) else { continue };
+        let Some(turned) = turned.filter(|_| settings::get().lazy_syncs) else { continue };
         let (name, global) = (turned.name, turned.global as usize);
         let original = match slot.load(SeqCst) {
             bound if bound == 0 || entry_at(bound).is_some() => continue,

@@ -206,7 +206,9 @@ fn explain(reason: Reason, cause: Option<&Entry>) -> String {
             let culprit = unseen::culprit().unwrap_or("some code".into());
             return format!("{} can call the driver directly, where fvm cannot see it", culprit.escape_debug());
         }
-        Reason::LibcUnseen => "fvm cannot see all calls of libc, as with RTLD_DEEPBIND, sigset() or a build for gprof",
+        Reason::LibcUnseen => {
+            "fvm cannot see all calls of libc, as with RTLD_DEEPBIND, gprof, sigset(), or times() under -fno-plt"
+        }
         Reason::HiddenHandler if !CANNOT_JUMP.load(Relaxed) => {
             "the program uses setjmp or getcontext and can handle signals, so fvm cannot tell when a handler runs"
         }

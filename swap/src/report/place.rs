@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::stack::{Stack, StackFrame};
+use crate::elf::Object;
 
 /// A static runtime's own frames, which may have no names, lie between the swap and the function that was called.
 const MOST_RUNTIME_FRAMES: usize = 8;
@@ -121,6 +122,10 @@ fn functions(frame: &StackFrame) -> Vec<FrameFunction> {
             is_a_librarys,
         }
     };
+    // Its library may have been unloaded since, and another loaded in its place.
+    if Object::at(frame.return_address - 1).is_none_or(|object| object.file_name() != frame.file) {
+        return vec![function("", None, None)];
+    }
     let mut found = Vec::new();
     backtrace::resolve(frame.return_address as *mut _, |symbol| {
         let path = symbol.filename().map(|path| path.to_string_lossy().into_owned());

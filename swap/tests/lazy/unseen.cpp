@@ -116,3 +116,16 @@ LAZY_TEST(the_clock_of_a_plugin_that_is_bound_deeply_includes_the_kernel) {
   read_a_clock();
   CHECK(program.may_have_ended());
 }
+
+LAZY_TEST(a_plugin_that_could_keep_the_address_of_times_ends_lazy_syncs) {
+  check_that_it_ends_lazy_syncs([] { load_mock("libno_plt_plugin.so"); });
+}
+
+LAZY_TEST(a_librarys_own_function_named_times_is_still_the_one_that_is_called) {
+  if (test_is_sanitized()) test_skip("a sanitizer has a function of that name too");
+  Program program;
+  void *plugin = dlopen(path_of_mock("libown_times_plugin.so").c_str(), RTLD_LAZY);
+  const auto read_ticks = reinterpret_cast<long (*)(void *)>(dlsym(plugin, "read_ticks"));
+  program.produce_lazily();
+  CHECK_EQ(read_ticks(nullptr), -42);
+}
