@@ -15,8 +15,12 @@ def counted(names, function, *arguments):
 """
 
 READS = """
+from concurrent.futures import ThreadPoolExecutor
+
+# A new thread, since the swap goes by a thread's earlier waits, which are long on a busy machine.
 def reads_in(function):
-    return counted(["reads_polled", "reads_synced"], function, tensor)
+    with ThreadPoolExecutor(1, initializer=torch.cuda.set_device, initargs=[0]) as pool:
+        return pool.submit(counted, ["reads_polled", "reads_synced"], function, tensor).result()
 
 tensor = torch.tensor([2.5]).cuda()
 tensor.item(), tensor.tolist()

@@ -152,19 +152,24 @@ LAZY_TEST(a_timer_around_a_sync_includes_the_kernel) {
 LAZY_TEST(every_clock_is_read_after_the_kernel) {
   static timespec spec;
   static timeval value;
-  static tms ticks;
   static rusage usage;
-  static timeb milliseconds;
   const std::pair<const char *, void (*)()> clocks[] = {{"clock_gettime", [] { clock_gettime(CLOCK_REALTIME, &spec); }},
                                                         {"gettimeofday", [] { gettimeofday(&value, nullptr); }},
                                                         {"clock", [] { clock(); }},
                                                         {"time", [] { time(nullptr); }},
-                                                        {"times", [] { times(&ticks); }},
                                                         {"timespec_get", [] { timespec_get(&spec, TIME_UTC); }},
-                                                        {"ftime", [] { old_clock(&milliseconds); }},
                                                         {"getrusage", [] { getrusage(RUSAGE_SELF, &usage); }}};
   Program program;
   for (const auto &[name, read_clock] : clocks) check_that_it_waits(program, name, read_clock);
+}
+
+LAZY_TEST(so_are_the_two_clocks_that_the_swap_does_not_export) {
+  if (test_is_sanitized()) test_skip("a sanitizer calls them through pointers that it has looked up");
+  static tms ticks;
+  static timeb milliseconds;
+  Program program;
+  check_that_it_waits(program, "times", [] { times(&ticks); });
+  check_that_it_waits(program, "ftime", [] { old_clock(&milliseconds); });
 }
 
 LAZY_TEST(timing_events_are_complete_after_the_sync) {
