@@ -18,8 +18,9 @@ READS = """
 from concurrent.futures import ThreadPoolExecutor
 
 # A new thread, since the swap goes by a thread's earlier waits, which are long on a busy machine.
+# The query makes its context current.
 def reads_in(function):
-    with ThreadPoolExecutor(1, initializer=torch.cuda.set_device, initargs=[0]) as pool:
+    with ThreadPoolExecutor(1, initializer=torch.cuda.current_stream().query) as pool:
         return pool.submit(counted, ["reads_polled", "reads_synced"], function, tensor).result()
 
 tensor = torch.tensor([2.5]).cuda()
