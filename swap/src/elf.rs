@@ -53,8 +53,8 @@ pub struct Import {
     pub kind: SlotKind,
     /// False if the name may be that of a variable in another object.
     pub is_a_function: bool,
-    /// The version that it asks for, such as `GLIBC_2.2.5`.
-    pub version: Option<&'static CStr>,
+    /// Its place in the object's symbol table.
+    symbol: usize,
 }
 
 /// Calls `visit` for each loaded object until it returns false. It gets the loader's counts of loads and unloads, and
@@ -182,41 +182,65 @@ impl Object {
         })
     }
 
+    /// The value of a tag in the dynamic section.
+    ///
+    /// # Safety
+    /// The object is loaded.
+    unsafe fn value(&self, tag: DynamicTag) -> Option<usize> {
+        let dynamic = self.segments(PT_DYNAMIC).next()?;
+        // SAFETY: the dynamic section is pairs of a tag and a value.
+        let tags = unsafe {
+            slice::from_raw_parts(dynamic.start as *const [usize; 2], dynamic.len() / size_of::<[usize; 2]>())
+        };
+        tags.iter().take_while(|entry| entry[0] != 0).find(|e| e[0] == tag.0 as usize).map(|e| e[1])
+    }
+
+    /// The same for a tag that is an address. glibc adds the base to those in place, unless the section is read-only.
+    ///
+    /// # Safety
+    /// The object is loaded.
+    unsafe fn address(&self, tag: DynamicTag) -> Option<usize> {
+        // SAFETY: by the contract above.
+        unsafe { self.value(tag) }.map(|value| if value < self.base { self.base + value } else { value })
+    }
+
+    /// The version that `import` asks for, such as `GLIBC_2.2.5`.
+    ///
+    /// # Safety
+    /// The import is this object's, and the object stays loaded for as long as the result is used.
+    pub unsafe fn version_of(&self, import: &Import) -> Option<&'static CStr> {
+        // SAFETY: the loader has read the same tables.
+        unsafe {
+            let number = *(self.address(elf::DT_VERSYM)? as *const u16).add(import.symbol);
+            let name = version_name(self.address(elf::DT_VERNEED)?, number)?;
+            Some(CStr::from_ptr((self.address(DT_STRTAB)? + name as usize) as *const _))
+        }
+    }
+
     /// # Safety
     /// The object stays loaded for as long as the result is used.
     pub unsafe fn imports(&self) -> impl Iterator<Item = Import> {
-        // SAFETY: the dynamic section is pairs of a tag and a value.
-        let tags = self.segments(PT_DYNAMIC).next().map_or(&[][..], |dynamic| unsafe {
-            slice::from_raw_parts(dynamic.start as *const [usize; 2], dynamic.len() / size_of::<[usize; 2]>())
-        });
-        let value = move |tag: DynamicTag| {
-            tags.iter().take_while(|entry| entry[0] != 0).find(|e| e[0] == tag.0 as usize).map(|e| e[1])
-        };
-        // glibc adds the base to these in place, unless the section is read-only.
-        let address = move |tag| value(tag).map(|value| if value < self.base { self.base + value } else { value });
+        // SAFETY: by the contract above.
+        let (value, address) = unsafe { (|tag| self.value(tag), |tag| self.address(tag)) };
         let tables = [(DT_JMPREL, DT_PLTRELSZ), (DT_RELA, DT_RELASZ)].map(|(start, bytes)| {
             let count = value(bytes)? / size_of::<Elf64_Rela>();
             // SAFETY: the loader has walked the same table.
             Some(unsafe { slice::from_raw_parts(address(start)? as *const Elf64_Rela, count) })
         });
         let names = address(DT_SYMTAB).zip(address(DT_STRTAB));
-        let versions = address(elf::DT_VERSYM).zip(address(elf::DT_VERNEED));
         tables.into_iter().flatten().flatten().filter_map(move |relocation| {
             let (kind, (symbols, strings)) = (SlotKind::of(relocation)?, names?);
             // SAFETY: the loader has read the same symbol, and written the same slot.
             unsafe {
                 let index = (relocation.r_info >> 32) as usize;
                 let symbol = &*(symbols as *const Elf64_Sym).add(index);
-                let text = |offset: u32| CStr::from_ptr((strings + offset as usize) as *const _);
                 let slot = (self.base + relocation.r_offset as usize) as *mut usize;
                 (symbol.st_shndx == SHN_UNDEF.0 && slot.is_aligned()).then(|| Import {
-                    name: text(symbol.st_name),
+                    name: CStr::from_ptr((strings + symbol.st_name as usize) as *const _),
                     slot: AtomicUsize::from_ptr(slot),
                     kind,
                     is_a_function: kind == SlotKind::BoundLate || symbol.st_info & 0xf == elf::STT_FUNC.0,
-                    version: versions
-                        .and_then(|(numbers, needs)| version_name(needs, *(numbers as *const u16).add(index)))
-                        .map(text),
+                    symbol: index,
                 })
             }
         })

@@ -85,7 +85,8 @@ fn turn_imports(object: &Object, swap: &Object) -> Option<()> {
     let is_its_own = |address| object.segment_at(address).is_some();
     // SAFETY: the object stays loaded for now.
     let imports = unsafe { object.imports() }.filter(|import| import.kind != SlotKind::Variable);
-    for Import { name, slot, kind, is_a_function, version } in imports {
+    for import in imports {
+        let Import { name, slot, kind, is_a_function, .. } = import;
         lazy::note_an_import(name);
         // The start files import both. A program for `gprof` has the first itself, and `RTLD_DEEPBIND` finds libc's second.
         let is_of_the_start_files =
@@ -93,7 +94,11 @@ fn turn_imports(object: &Object, swap: &Object) -> Option<()> {
         if is_of_the_start_files && swap.segment_at(slot.load(SeqCst)).is_none() {
             return None;
         }
-        if !is_a_function || version.is_some_and(|version| !version.to_bytes().starts_with(b"GLIBC_")) {
+        let turned = TURNED.iter().find(|turned| turned.name.as_bytes() == name.to_bytes());
+        // SAFETY: the object stays loaded for now.
+        let version = || unsafe { object.version_of(&import) };
+        let is_libcs = || is_a_function && version().is_none_or(|version| version.to_bytes().starts_with(b"GLIBC_"));
+        if (turned.is_none() && name != c"sigset") || !is_libcs() {
             continue;
         }
         // The obsolete `sigset` changes the signal mask. It is not exported, since variables have that name too. And code
@@ -102,7 +107,6 @@ fn turn_imports(object: &Object, swap: &Object) -> Option<()> {
             return None;
         }
         // A report only rehearses lazy syncs.
-        let turned = TURNED.iter().find(|turned| turned.name.as_bytes() == name.to_bytes());
         let Some(turned) = turned.filter(|_| settings::get().lazy_syncs) else { continue };
         let (name, global) = (turned.name, turned.global as usize);
         let original = match slot.load(SeqCst) {

@@ -55,8 +55,8 @@ struct FrameFunction {
 
 /// Names each stack. This reads symbol tables, which is slow.
 pub fn name_all(stacks: &[Arc<Stack>]) -> Vec<Place> {
-    let mut cache = BTreeMap::new();
-    let named: Vec<_> = stacks.iter().map(|stack| name(stack, &mut cache)).collect();
+    let (objects, mut cache) = (Object::all(), BTreeMap::new());
+    let named: Vec<_> = stacks.iter().map(|stack| name(stack, &objects, &mut cache)).collect();
     // A small helper waits at one or two lines, and is called from several.
     let mut uses = BTreeMap::<_, (BTreeSet<_>, BTreeSet<_>)>::new();
     for (place, caller) in &named {
@@ -77,9 +77,9 @@ pub fn name_all(stacks: &[Arc<Stack>]) -> Vec<Place> {
 }
 
 /// The user's innermost place, and the one that called it.
-fn name(stack: &Stack, cache: &mut BTreeMap<usize, Vec<FrameFunction>>) -> (Place, Option<Place>) {
+fn name(stack: &Stack, objects: &[Object], cache: &mut BTreeMap<usize, Vec<FrameFunction>>) -> (Place, Option<Place>) {
     let mut resolved =
-        |frame: &StackFrame| cache.entry(frame.return_address).or_insert_with(|| functions(frame)).clone();
+        |frame: &StackFrame| cache.entry(frame.return_address).or_insert_with(|| functions(frame, objects)).clone();
     // The symbols of CUDA's libraries are many, and only the outermost frame's is needed.
     let frames = &stack.frames[stack.frames.iter().take_while(|frame| is_in_a_library(frame)).count().max(1) - 1..];
     let is_runtimes = |frame| resolved(frame).last().is_some_and(|it| is_runtime_call(&it.source.function));
@@ -109,7 +109,7 @@ fn name(stack: &Stack, cache: &mut BTreeMap<usize, Vec<FrameFunction>>) -> (Plac
 }
 
 /// Innermost first.
-fn functions(frame: &StackFrame) -> Vec<FrameFunction> {
+fn functions(frame: &StackFrame, objects: &[Object]) -> Vec<FrameFunction> {
     let address = format!("{}+{:#x}", frame.file, frame.offset);
     let function = |symbol: &str, path: Option<String>, line: Option<u32>| {
         let (name, is_in_a_namespace) = short_name(symbol);
@@ -123,7 +123,8 @@ fn functions(frame: &StackFrame) -> Vec<FrameFunction> {
         }
     };
     // Its library may have been unloaded since, and another loaded in its place.
-    if Object::at(frame.return_address - 1).is_none_or(|object| object.file_name() != frame.file) {
+    let object = objects.iter().find(|object| object.segment_at(frame.return_address - 1).is_some());
+    if object.is_none_or(|object| object.file_name() != frame.file) {
         return vec![function("", None, None)];
     }
     let mut found = Vec::new();
