@@ -7,14 +7,14 @@ add_executable(
   main.cpp section.cpp scalars.cpp ways.cpp machine.cpp table.cpp json.cpp
   # The groups.
   load.cpp loops.cpp large.cpp behind.cpp
-  read.cpp item.cpp submit.cpp threads.cpp ladder.cpp waits.cpp batch.cpp later.cpp cpu.cpp)
+  read.cpp item.cpp submit.cpp ladder.cpp waits.cpp batch.cpp later.cpp cpu.cpp)
 target_compile_features(fvm-bench PRIVATE cxx_std_17)
 target_link_libraries(fvm-bench PRIVATE fvm_solver Threads::Threads)
 # Optimised in every build type, since a slow baseline would flatter fvm.
 target_compile_options(fvm-bench PRIVATE -O2)
 set_target_properties(fvm-bench PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
-set(gpu_groups load read loops large item submit threads ladder waits batch later behind)
+set(gpu_groups load read loops large item submit ladder waits batch later behind)
 add_test(NAME bench.cpu COMMAND fvm-bench --quick --json quick.json cpu cpu-waits)
 add_test(NAME bench.gpu COMMAND fvm-bench --quick ${gpu_groups} solver)
 set_tests_properties(bench.gpu PROPERTIES SKIP_RETURN_CODE 77 LABELS gpu)

@@ -17,7 +17,6 @@ void read_group(const Runner &runner);
 void item_group(const Runner &runner);
 void submit_group(const Runner &runner);
 void cpu_group(const Runner &runner);
-void threads_group(const Runner &runner);
 void ladder_group(const Runner &runner);
 void batch_group(const Runner &runner);
 void later_group(const Runner &runner);

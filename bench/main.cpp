@@ -29,7 +29,6 @@ constexpr Group groups[] = {
     {"loops", "whole loops of uneven kernels, after idling, and an unlucky value", true, loops_group},
     {"large", "513 bytes to 256 MiB, into pinned and pageable memory", true, large_group},
     {"submit", "the caller's cost of an op, and ops a second", true, submit_group},
-    {"threads", "eight threads that read at once", true, threads_group},
     {"ladder", "from a callback on a sleeping worker to fvm's read, step by step", true, ladder_group},
     {"waits", "CPU share and lateness behind kernels of up to 1 s (slow)", true, waits_group},
     {"batch", "many values with one wait, by copies and then by one kernel", true, batch_group},

@@ -44,9 +44,10 @@ Way item_call(TensorScalars &scalars, const std::string &kind, Setting setting);
 
 // fvm's three ways to read from a GPU, with default settings, and the usual one.
 struct GpuWays {
-  explicit GpuWays(size_t count = 1, const Vm &vm = make_vm())
+  explicit GpuWays(size_t count = 1)
       : plain(count), on_inline(cuda, count, FVM_STREAM_INLINE, vm), on_worker(cuda, count, 0, vm) {}
 
+  const Vm vm = make_vm();
   DeviceScalars plain;
   TensorScalars on_inline, on_worker;
   Way pinned = pinned_sync(plain), read = read_call(plain);

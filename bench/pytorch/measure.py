@@ -26,7 +26,6 @@ class Row:
     case: str
     against: str
     target: float | None
-    rounds: int
     stock_us: float
     fvm_us: float
     # Of the ratios within each round: their median, their quartiles, and a 95% confidence interval of the median.
@@ -38,7 +37,6 @@ class Row:
 @dataclass
 class Bench:
     scale: float
-    batches: list[int]
 
     def compare(
         self,
@@ -82,7 +80,7 @@ class Bench:
         rank = max(0, math.floor(rounds / 2 - 0.98 * math.sqrt(rounds)) - 1)
         stock_us, fvm_us = map(statistics.median, times)
         interval = ratios[rank], ratios[-1 - rank]
-        return Row(case, against, target, rounds, stock_us, fvm_us, median, (lower, upper), interval)
+        return Row(case, against, target, stock_us, fvm_us, median, (lower, upper), interval)
 
     def compare_with_noise(self, case: str, work: Work, rounds: int) -> Iterator[Row]:
         """For a whole program, which fvm.torch should not slow by more than stock differs from itself."""

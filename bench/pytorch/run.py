@@ -5,26 +5,22 @@ A group that fails stops no other.
 """
 
 import argparse
-import dataclasses
-import json
 import os
 import sys
 import traceback
-from pathlib import Path
 
 import reads
 import torch
 from measure import Bench, Row
 from models import models
 from programs import programs
-from training import ddp, training
 
 # What these two do to the process stays: kernel reads, and JAX's threads.
 LAST = (reads.kernel_reads, reads.jax)
 # The groups before `asserts` are for a process in which no kernel that can assert has run yet.
 FIRST = (reads.pytorch, reads.spaced, reads.copies, reads.asserts)
 READS = (reads.later, reads.batch, reads.uneven, reads.waits, reads.cupy)
-GROUPS = {group.__name__: group for group in (*FIRST, *READS, programs, models, training, ddp, *LAST)}
+GROUPS = {group.__name__: group for group in (*FIRST, *READS, programs, models, *LAST)}
 
 
 def table_line(row: Row) -> str:
@@ -39,8 +35,6 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", help=f"any of {', '.join(GROUPS)} (default: all)")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the number of rounds")
-    parser.add_argument("--batches", type=int, nargs="+", default=[1, 2, 4, 8, 16], help="batch sizes for training")
-    parser.add_argument("--json", type=Path, help="also write the rows to this file")
     options = parser.parse_args()
     if unknown := set(options.groups) - set(GROUPS):
         parser.error(f"there is no group {unknown.pop()!r}")
@@ -50,14 +44,11 @@ def main() -> int:
     machine = f"{torch.cuda.get_device_name()}, {len(os.sched_getaffinity(0))} cores, PyTorch {torch.__version__}"
     print(f"{machine}\n\n| case | against | its µs | fvm's µs | ratio | quartiles | 95% interval | target |")
     print("|---" * 8 + "|")
-    bench, rows, failed = Bench(options.scale, options.batches), [], []
+    bench, failed = Bench(options.scale), []
     for name in (name for name in GROUPS if name in (options.groups or GROUPS)):
         try:
             for row in GROUPS[name](bench):
                 print(table_line(row), flush=True)
-                rows.append(dataclasses.asdict(row))
-                if options.json and os.environ.get("RANK", "0") == "0":
-                    options.json.write_text(json.dumps({"machine": machine, "rows": rows}, indent=1))
         except Exception:
             traceback.print_exc()
             failed.append(name)
