@@ -33,8 +33,9 @@ TEST_WITH(ON_CUDA | ISOLATED, reads_behind_running_work_go_by_kernel_and_then_a_
   CUstream stream = new_stream(), full = new_stream();
   uint32_t *word = new_word(0);
   CHECK_OK(fvm_prepare_with(test_device, FVM_PREPARE_KERNEL_READS));
-  // A busy machine can hold the stand-in's kernel back, and so send its thread to copies.
-  CHECK_GE(read_behind_running_work(stream, word, 20), standin() ? 1 : 18);
+  const uint64_t by_kernel = read_behind_running_work(stream, word, 20);
+  // A busy machine can hold the stand-in's kernel back. fvm then counts that kernel as starved, and copies for a while.
+  CHECK_GE(by_kernel, standin() && counters().kernels_starved ? 1 : 18);
   gate closed = fill_device(full);
   CHECK_EQ(read_word(stream, word, OPTIONS(.timeout_ns = 10 * SECOND)), 20);
   open_gate(closed);
