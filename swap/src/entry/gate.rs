@@ -9,14 +9,14 @@ use crate::call::{Call, Redirect};
 use crate::driver::Code;
 use crate::role::Role;
 use crate::thread::{self, Thread};
-use crate::{company, lazy, observe, process, serve};
+use crate::{lazy, observe, process, serve};
 
 /// Takes a call of one of the driver's functions.
 pub fn driver_call(call: Call) -> Option<Code> {
     enter(|thread| match call.role() {
         // These are most of a program's calls, and the swap adds no cancellation point to them.
         Role::Question | Role::Launch | Role::DeviceWork | Role::Record => serve::run_plain(&call, thread),
-        Role::Sync(_) if lazy::is_on() && company::is_alone() => {
+        Role::Sync(_) if lazy::is_possible() => {
             loads::watch(thread);
             run(&call, thread)
         }

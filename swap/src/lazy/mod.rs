@@ -49,6 +49,12 @@ pub fn is_on() -> bool {
     (settings.lazy_syncs || (settings.swap && report::is_wanted())) && !HAS_ENDED.load(SeqCst)
 }
 
+/// Whether lazy syncs are on, and the program still has the single thread that they need.
+#[inline]
+pub fn is_possible() -> bool {
+    is_on() && company::is_alone()
+}
+
 pub fn is_owed() -> bool {
     IS_OWED.load(SeqCst)
 }

@@ -27,7 +27,7 @@ use crate::{captures, company, events, ledger, pools, printing, process, pytorch
 pub fn has_no_more_use_for(role: Role) -> bool {
     match role {
         Role::Question => !lazy::is_on(),
-        Role::Launch | Role::DeviceWork | Role::Record => ledger::is_closed() && !lazy::is_on(),
+        Role::Launch | Role::DeviceWork | Role::Record => short::is_nothing_tracked(),
         _ => false,
     }
 }
@@ -47,7 +47,7 @@ pub fn run_plain(call: &Call, thread: &Thread) -> Option<Code> {
     }
     // While syncs may be put off, or a report rehearses that, the thread stays inside the swap. A signal handler's clock
     // then cannot pay from within the driver, and the driver's own `setjmp` does not count as the program's.
-    (lazy::is_owed() || (lazy::is_on() && company::is_alone())).then(|| checked(thread, call.forward()))
+    (lazy::is_owed() || lazy::is_possible()).then(|| checked(thread, call.forward()))
 }
 
 /// Takes any other call. Returns its code, or `None` if the caller must still pass it on.

@@ -14,10 +14,16 @@ use crate::role::{Direction, Role};
 use crate::thread::Thread;
 use crate::{lazy, ledger, observe};
 
+/// Whether neither reads by a kernel nor lazy syncs need to know of the program's work any more.
+#[inline]
+pub fn is_nothing_tracked() -> bool {
+    ledger::is_closed() && !lazy::is_on()
+}
+
 /// Makes a call of the driver's and returns its code, or returns `None` if it must take the usual way.
 #[inline]
 pub fn driver_call(call: &Call, thread: &Thread) -> Option<Code> {
-    if ledger::is_closed() && !lazy::is_on() { run(call, thread, false, true) } else { None }
+    if is_nothing_tracked() { run(call, thread, false, true) } else { None }
 }
 
 /// The same for a redirected library's call. A redirect has ended lazy syncs, and has stopped all reads by a kernel.
