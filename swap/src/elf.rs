@@ -51,8 +51,8 @@ pub struct Import {
     pub name: &'static CStr,
     pub slot: &'static AtomicUsize,
     pub kind: SlotKind,
-    /// False if the name may be that of a variable in another object.
-    pub is_a_function: bool,
+    /// Whether the linker knew the name for that of a variable in another object.
+    pub is_a_variable: bool,
     /// Its place in the object's symbol table.
     symbol: usize,
 }
@@ -77,6 +77,18 @@ pub fn each_object<F: FnMut((u64, u64), &dyn Fn() -> Object) -> bool>(mut visit:
     }
     // SAFETY: the callback takes this closure.
     unsafe { libc::dl_iterate_phdr(Some(next::<F>), (&raw mut visit).cast()) };
+}
+
+/// Whether `dlmopen` or `LD_AUDIT` has loaded objects into another namespace, which has a libc of its own.
+///
+/// [`each_object`] does not list such objects, but the loader's counts include them.
+pub fn has_another_namespace() -> bool {
+    let (mut listed, mut loaded) = (0, 0);
+    each_object(|(loads, unloads), _| {
+        (listed, loaded) = (listed + 1, loads.wrapping_sub(unloads));
+        true
+    });
+    loaded > listed
 }
 
 /// The swap's own file, with symbolic links followed. The program may have changed its folder since it was loaded.
@@ -201,7 +213,8 @@ impl Object {
     /// The object is loaded.
     unsafe fn address(&self, tag: DynamicTag) -> Option<usize> {
         // SAFETY: by the contract above.
-        unsafe { self.value(tag) }.map(|value| if value < self.base { self.base + value } else { value })
+        let value = unsafe { self.value(tag) }?;
+        Some(if self.segment_at(value).is_some() { value } else { self.base.wrapping_add(value) })
     }
 
     /// The version that `import` asks for, such as `GLIBC_2.2.5`.
@@ -212,7 +225,8 @@ impl Object {
         // SAFETY: the loader has read the same tables.
         unsafe {
             let number = *(self.address(elf::DT_VERSYM)? as *const u16).add(import.symbol);
-            let name = version_name(self.address(elf::DT_VERNEED)?, number)?;
+            // glibc never adds the base to this tag.
+            let name = version_name(self.base.wrapping_add(self.value(elf::DT_VERNEED)?), number)?;
             Some(CStr::from_ptr((self.address(DT_STRTAB)? + name as usize) as *const _))
         }
     }
@@ -239,7 +253,7 @@ impl Object {
                     name: CStr::from_ptr((strings + symbol.st_name as usize) as *const _),
                     slot: AtomicUsize::from_ptr(slot),
                     kind,
-                    is_a_function: kind == SlotKind::BoundLate || symbol.st_info & 0xf == elf::STT_FUNC.0,
+                    is_a_variable: symbol.st_info & 0xf == elf::STT_OBJECT.0,
                     symbol: index,
                 })
             }

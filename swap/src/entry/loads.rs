@@ -10,7 +10,8 @@
 //! The clocks `times` and `ftime` are turned to stubs like `dlopen`. A library may have a variable with such a name,
 //! which an exported function would displace.
 //!
-//! Lazy syncs end if an object's imports pass the swap by, since its clocks, loads and exits would not pay.
+//! Lazy syncs end if an object's imports pass the swap by, or if it lies in another of the loader's namespaces, since its
+//! clocks, loads and exits would not pay.
 
 use std::mem::MaybeUninit;
 use std::sync::Mutex;
@@ -68,7 +69,7 @@ pub fn watch(thread: &Thread) {
             sees_all = !is_settled || swap.as_ref().and_then(|swap| turn_imports(&object(), swap)).is_some();
             is_settled && sees_all
         });
-        if !sees_all {
+        if !sees_all || elf::has_another_namespace() {
             return lazy::end(thread, Reason::LibcUnseen, None);
         }
         if is_settled {
@@ -86,7 +87,7 @@ fn turn_imports(object: &Object, swap: &Object) -> Option<()> {
     // SAFETY: the object stays loaded for now.
     let imports = unsafe { object.imports() }.filter(|import| import.kind != SlotKind::Variable);
     for import in imports {
-        let Import { name, slot, kind, is_a_function, .. } = import;
+        let Import { name, slot, kind, is_a_variable, .. } = import;
         lazy::note_an_import(name);
         // The start files import both. A program for `gprof` has the first itself, and `RTLD_DEEPBIND` finds libc's second.
         let is_of_the_start_files =
@@ -97,7 +98,7 @@ fn turn_imports(object: &Object, swap: &Object) -> Option<()> {
         let turned = TURNED.iter().find(|turned| turned.name.as_bytes() == name.to_bytes());
         // SAFETY: the object stays loaded for now.
         let version = || unsafe { object.version_of(&import) };
-        let is_libcs = || is_a_function && version().is_none_or(|version| version.to_bytes().starts_with(b"GLIBC_"));
+        let is_libcs = || !is_a_variable && version().is_none_or(|version| version.to_bytes().starts_with(b"GLIBC_"));
         if (turned.is_none() && name != c"sigset") || !is_libcs() {
             continue;
         }

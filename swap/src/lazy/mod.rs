@@ -213,7 +213,8 @@ fn explain(reason: Reason, cause: Option<&Entry>) -> String {
             return format!("{} can call the driver directly, where fvm cannot see it", culprit.escape_debug());
         }
         Reason::LibcUnseen => {
-            "fvm cannot see all calls of libc, as with RTLD_DEEPBIND, gprof, sigset(), or times() under -fno-plt"
+            "fvm cannot see all calls of libc, as with RTLD_DEEPBIND, dlmopen(), LD_AUDIT, gprof, sigset(), \
+             or times() under -fno-plt or through a pointer"
         }
         Reason::HiddenHandler if !CANNOT_JUMP.load(Relaxed) => {
             "the program uses setjmp or getcontext and can handle signals, so fvm cannot tell when a handler runs"

@@ -1,5 +1,6 @@
 // Code that links the driver, so that the swap does not see its calls.
 #include <dlfcn.h>
+#include <sys/mman.h>
 
 #include <functional>
 #include <string>
@@ -119,6 +120,26 @@ LAZY_TEST(the_clock_of_a_plugin_that_is_bound_deeply_includes_the_kernel) {
 
 LAZY_TEST(a_plugin_that_could_keep_the_address_of_times_ends_lazy_syncs) {
   check_that_it_ends_lazy_syncs([] { load_mock("libno_plt_plugin.so"); });
+}
+
+LAZY_TEST(so_does_such_a_plugin_that_was_linked_without_libc) {
+  check_that_it_ends_lazy_syncs([] { load_mock("libuntyped_plugin.so"); });
+}
+
+LAZY_TEST(a_plugin_in_a_namespace_of_its_own_ends_lazy_syncs) {
+  if (test_is_sanitized()) test_skip("the plugin would bring a second copy of the sanitizer");
+  check_that_it_ends_lazy_syncs([] {
+    if (!dlmopen(LM_ID_NEWLM, path_of_mock("libplain_plugin.so").c_str(), RTLD_NOW)) FAIL("%s", dlerror());
+  });
+}
+
+// The addresses in its file are then higher than the amount that the loader adds to them.
+LAZY_TEST(a_plugins_clock_waits_though_the_plugin_could_not_be_loaded_at_its_own_address) {
+  if (test_is_sanitized()) test_skip("a sanitizer may call times through a pointer that it has looked up");
+  CHECK(mmap(reinterpret_cast<void *>(0x400000000000), 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED);
+  const auto read_ticks = reinterpret_cast<long (*)(void *)>(dlsym(load_mock("libprelinked_plugin.so"), "read_ticks"));
+  Program program;
+  check_that_it_waits(program, "times", [&] { read_ticks(nullptr); });
 }
 
 LAZY_TEST(a_librarys_own_function_named_times_is_still_the_one_that_is_called) {
