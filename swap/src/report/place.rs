@@ -77,9 +77,12 @@ pub fn name_all(stacks: &[Arc<Stack>]) -> Vec<Place> {
 }
 
 /// The user's innermost place, and the one that called it.
-fn name(stack: &Stack, objects: &[Object], cache: &mut BTreeMap<usize, Vec<FrameFunction>>) -> (Place, Option<Place>) {
-    let mut resolved =
-        |frame: &StackFrame| cache.entry(frame.return_address).or_insert_with(|| functions(frame, objects)).clone();
+fn name<'a>(
+    stack: &'a Stack,
+    objects: &[Object],
+    cache: &mut BTreeMap<&'a StackFrame, Vec<FrameFunction>>,
+) -> (Place, Option<Place>) {
+    let mut resolved = |frame: &'a StackFrame| cache.entry(frame).or_insert_with(|| functions(frame, objects)).clone();
     // The symbols of CUDA's libraries are many, and only the outermost frame's is needed.
     let frames = &stack.frames[stack.frames.iter().take_while(|frame| is_in_a_library(frame)).count().max(1) - 1..];
     let is_runtimes = |frame| resolved(frame).last().is_some_and(|it| is_runtime_call(&it.source.function));
@@ -122,9 +125,7 @@ fn functions(frame: &StackFrame, objects: &[Object]) -> Vec<FrameFunction> {
             is_a_librarys,
         }
     };
-    // Its library may have been unloaded since, and another loaded in its place.
-    let object = objects.iter().find(|object| object.segment_at(frame.return_address - 1).is_some());
-    if object.is_none_or(|object| object.file_name() != frame.file) {
+    if !frame.is_still_in(objects) {
         return vec![function("", None, None)];
     }
     let mut found = Vec::new();

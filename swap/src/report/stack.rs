@@ -6,6 +6,7 @@
 use std::arch::asm;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::ffi::CString;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
@@ -27,11 +28,16 @@ pub struct Stack {
 }
 
 /// Its file is noted at once, while that is sure to be loaded.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct StackFrame {
     pub return_address: usize,
     pub file: String,
     pub offset: usize,
+    code: Option<LoadedCode>,
 }
+
+/// An object's path, and the start and the end of one of its segments.
+type LoadedCode = (CString, usize, usize);
 
 /// A stack's entry and return addresses.
 type Key = (&'static str, Vec<usize>);
@@ -121,15 +127,25 @@ fn frames(addresses: &[usize]) -> Vec<StackFrame> {
     let frame = |&return_address: &usize| {
         // One byte back is inside the call itself, and so on its line.
         let address = return_address - 1;
-        match objects.iter().find(|object| object.segment_at(address).is_some()) {
-            Some(object) if object.is_fvms() => None,
-            Some(object) => {
-                Some(StackFrame { return_address, file: object.file_name(), offset: address - object.base })
-            }
-            None => Some(StackFrame { return_address, file: String::new(), offset: address }),
-        }
+        let (file, base, code) = match code_at(address, &objects) {
+            Some((object, _)) if object.is_fvms() => return None,
+            Some((object, code)) => (object.file_name(), object.base, Some(code)),
+            None => (String::new(), 0, None),
+        };
+        Some(StackFrame { return_address, file, offset: address - base, code })
     };
     addresses.iter().filter_map(frame).collect()
+}
+
+fn code_at(address: usize, objects: &[Object]) -> Option<(&Object, LoadedCode)> {
+    objects.iter().find_map(|it| it.segment_at(address).map(|code| (it, (it.path.clone(), code.start, code.end))))
+}
+
+impl StackFrame {
+    /// False if its library has been unloaded since, even if another has been loaded in its place.
+    pub fn is_still_in(&self, objects: &[Object]) -> bool {
+        code_at(self.return_address - 1, objects).is_some_and(|(_, code)| Some(code) == self.code)
+    }
 }
 
 impl Stack {

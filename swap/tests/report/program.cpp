@@ -60,6 +60,14 @@ static void ask_for_managed_memory_early() {
   reinterpret_cast<Allocate>(dlsym(driver, "cuMemAllocManaged"))(&managed, 8, 1);
 }
 
+// The plugin's function calls the sync that it is given.
+static void *sync_in_a_plugin(const char *path) {
+  void *plugin = dlopen(path, RTLD_NOW);
+  const auto sync = reinterpret_cast<int (*)(cudaError_t (*)())>(dlsym(plugin, "call"));
+  for (int index = 0; index < 50; index++) CHECKED(sync(cudaDeviceSynchronize));
+  return plugin;
+}
+
 int main(int, char **arguments) {
   const std::string mode = arguments[1];
   int value = 0;
@@ -77,6 +85,12 @@ int main(int, char **arguments) {
   } else if (mode == "until") {
     while (access(arguments[2], F_OK) != 0) step();
     for (int index = 0; index < 10; index++) step();
+  } else if (mode == "rename") {
+    for (int index = 0; index < 50; index++) step();
+    CHECKED(std::rename(arguments[0], arguments[2]));
+  } else if (mode == "plugin") {
+    void *plugin = sync_in_a_plugin(arguments[2]);
+    if (arguments[3]) CHECKED(dlclose(plugin) || !dlopen(arguments[3], RTLD_NOW));
   } else if (mode == "memory") {
     recurse(13);
     const long before = resident_pages();

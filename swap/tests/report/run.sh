@@ -49,6 +49,23 @@ says "% +50 +0  thrust::transform +step "
 says "build the program with -g"
 says "^--what-if measures gains only in PyTorch"
 
+# A program keeps its lines if it is renamed while it runs, as by a new build.
+cp "$program" first
+run 0 --report ./first rename second
+says "cudaMemcpy +$(line read) "
+
+# A plugin's wait gets no line of another plugin that has been loaded in its place, even under the same name.
+for function in call never_called; do
+  mkdir $function
+  echo "int $function(int (*sync)(void)) { return sync(); }" >$function.c
+  cc -g -shared -fPIC -o $function/plugin.so $function.c
+done
+run 0 --report "$program" plugin call/plugin.so
+says "call\.c:1  call "
+run 0 --report "$program" plugin call/plugin.so never_called/plugin.so
+says "plugin\.so\+0x"
+omits never_called
+
 # It says what lazy syncs could do, or why they could not, and puts none off.
 run 0 --report "$program" syncs
 says "lazy-syncs. could put off \d+ syncs, which took \d+% of the loop"
