@@ -212,9 +212,9 @@ impl Object {
     /// # Safety
     /// The object is loaded.
     unsafe fn address(&self, tag: DynamicTag) -> Option<usize> {
+        let has_the_base = self.headers.iter().any(|it| it.p_type == PT_DYNAMIC && it.p_flags & libc::PF_W != 0);
         // SAFETY: by the contract above.
-        let value = unsafe { self.value(tag) }?;
-        Some(if self.segment_at(value).is_some() { value } else { self.base.wrapping_add(value) })
+        unsafe { self.value(tag) }.map(|value| if has_the_base { value } else { self.base.wrapping_add(value) })
     }
 
     /// The version that `import` asks for, such as `GLIBC_2.2.5`.

@@ -142,7 +142,7 @@ fn code_at(address: usize, objects: &[Object]) -> Option<(&Object, LoadedCode)> 
 }
 
 impl StackFrame {
-    /// False if its library has been unloaded since, even if another has been loaded in its place.
+    /// False if its library has been unloaded since, unless a file with the same path and layout has taken its place.
     pub fn is_still_in(&self, objects: &[Object]) -> bool {
         code_at(self.return_address - 1, objects).is_some_and(|(_, code)| Some(code) == self.code)
     }

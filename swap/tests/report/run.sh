@@ -49,7 +49,7 @@ says "% +50 +0  thrust::transform +step "
 says "build the program with -g"
 says "^--what-if measures gains only in PyTorch"
 
-# A program keeps its lines if it is renamed while it runs, as by a new build.
+# A program keeps its lines if it is renamed while it runs.
 cp "$program" first
 run 0 --report ./first rename second
 says "cudaMemcpy +$(line read) "
