@@ -137,6 +137,10 @@ def _is_number(value: Any) -> bool:
     return type(value) is LazyNumber or type(value) in _PLAIN or isinstance(value, numbers.Complex)
 
 
+def _is_open(value: Any) -> bool:
+    return type(value) is LazyNumber and value._work is not None
+
+
 def _real(value: Any) -> Any:
     return value.item() if type(value) is LazyNumber else value
 
@@ -170,6 +174,10 @@ def _work_out(root: LazyNumber, *, wait: bool) -> None:
         work = number._work
         if isinstance(work, tuple):
             function, first, second = work
+            if wait and _is_open(first) and _is_open(second):
+                # In a running sum the shallower operand is the newer read. One wait for that one covers the others.
+                stack.append(first if first._depth < second._depth else second)
+                continue
             depth = 0
             if type(first) is LazyNumber:
                 if first._work is None:

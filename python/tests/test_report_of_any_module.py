@@ -48,6 +48,23 @@ def test_a_module_of_the_programs_own_is_not_shadowed(driver, site_python, repor
     report(site_python, PROGRAM + "import multiprocessing; assert multiprocessing.is_mine")
 
 
+@pytest.mark.parametrize("addition", ["total + new", "new * 1 + total"])
+def test_a_lazy_sum_behind_a_backlog_is_one_wait(driver, site_python, report, tmp_path, addition):
+    program = f"""{PROGRAM}import fakes, fvm, numpy
+sys.modules["cupy"], total = fakes.MODULES["cupy"], 0
+loss = fakes.Cupy(device, numpy.int32(0))
+with device.gate(loss.stream, synchronize=False):
+    for _ in range(20):
+        device.store(loss.stream, loss.address, 1, after=0.005)
+        new = fvm.lazy_item(loss)
+        total = {addition}
+assert total == 20
+"""
+    report(site_python, program)
+    rows = json.loads((tmp_path / "out.json").read_text())["lines"]
+    assert [row["calls"] for row in rows if row["source"] == "assert total == 20"] == [1]
+
+
 def test_waits_in_cupy_and_cublas_have_their_lines(cupy, site_python, report):
     program = """import cupy, cupy.cublas, numpy
 x, out = cupy.ones(1 << 20), numpy.zeros(())
