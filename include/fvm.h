@@ -1,7 +1,7 @@
 // fvm gets a value from a GPU to the host. It is faster than a copy and a synchronise, it does not use a whole core
 // through long waits, it never returns a stale value, and its waits have a timeout.
 //
-// There are two ways to use it:
+// Its C API has two parts:
 //
 // Direct reads  Call fvm_read in place of cudaMemcpyAsync to the host and cudaStreamSynchronize. It works on your own
 //               memory and streams, needs no set-up and starts no thread. fvm_read_scalar also converts the value, as
