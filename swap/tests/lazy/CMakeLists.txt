@@ -30,7 +30,7 @@ endforeach()
 target_compile_options(no_plt_plugin PRIVATE -fno-plt)
 # Without libc, the linker does not know that its import of times is a function.
 target_compile_options(untyped_plugin PRIVATE -fno-plt)
-target_link_options(untyped_plugin PRIVATE -nostdlib)
+target_link_options(untyped_plugin PRIVATE -nodefaultlibs)
 target_link_options(prelinked_plugin PRIVATE LINKER:-Ttext-segment=0x400000000000)
 target_link_libraries(own_times_plugin PRIVATE own_times)
 target_link_options(own_times_plugin PRIVATE LINKER:-z,lazy)
