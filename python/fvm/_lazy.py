@@ -153,9 +153,9 @@ def _call_with_real_numbers(function: Any, arguments: Any, options: Any) -> Any:
 
 def _apply(function: Callable[[Any, Any], Any], first: Any, second: Any) -> LazyNumber:
     depth, limit = 0, _FIRST_LIMIT
-    if type(first) is LazyNumber and first._work is not None:
+    if _is_open(first):
         depth, limit = first._depth, first._limit
-    if type(second) is LazyNumber and second._work is not None and second._depth >= depth:
+    if _is_open(second) and second._depth >= depth:
         depth, limit = second._depth, second._limit
     result = LazyNumber((function, first, second), depth + 1, limit)
     if depth >= limit:
