@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// Waiting with fvm first costs a few microseconds. It is done once for each `LONG` that the thread has waited.
-const LONG: Duration = Duration::from_millis(2);
+pub const LONG: Duration = Duration::from_millis(2);
 /// So at most this many short waits pay for the long ones before them.
 const MOST_SAVED: i32 = 8;
 /// After fvm's waiter has lost some time, the thread waits as stock does for this many times as long.

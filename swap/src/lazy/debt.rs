@@ -66,16 +66,18 @@ impl Debt {
         IS_OWED.store(false, Release);
     }
 
-    /// Waits for the debt, on any thread. It does not return if the device has faulted, since the program may have
-    /// checked only the sync that was put off.
-    pub fn pay(&mut self, thread: &Thread) {
-        let Some((event, context)) = owed() else { return };
+    /// Waits for the debt, on any thread, and says how long that took. It does not return if the device has faulted, since
+    /// the program may have checked only the sync that was put off.
+    pub fn pay(&mut self, thread: &Thread) -> Duration {
+        let Some((event, context)) = owed() else { return Duration::ZERO };
         let (start, current) = (Instant::now(), Some(context).filter(Context::seems_current));
         let wait = || ease::wait(thread, current, Target::Event(event), || context.driver.synchronize_event(event));
         let code = without_cancellation(wait);
         self.cancel();
         fail_if_faulted(context, code);
-        thread.note_a_wait(start, start.elapsed());
+        let waited = start.elapsed();
+        thread.note_a_wait(start, waited);
+        waited
     }
 }
 

@@ -11,7 +11,7 @@ mod watch;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, MutexGuard};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use self::debt::Debt;
 pub use self::debt::IS_OWED;
@@ -136,11 +136,11 @@ fn obstacle(context: Context) -> Option<Reason> {
     }
 }
 
-/// Call this after a download that followed the debt has delivered its bytes.
-pub fn after_download() {
+/// Call this after a download that followed the debt has delivered its bytes. It began at `start`.
+pub fn after_download(start: Instant) {
     if let Some(mut state) = state() {
         state.debt.cancel();
-        state.history = state.history.after_paying();
+        state.history = state.history.after_paying(start.elapsed());
     }
 }
 
@@ -173,8 +173,7 @@ pub fn end(thread: &Thread, reason: Reason, cause: Option<&'static Entry>) {
 
 impl Laziness {
     fn pay(&mut self, thread: &Thread) {
-        self.debt.pay(thread);
-        self.history = self.history.after_paying();
+        self.history = self.history.after_paying(self.debt.pay(thread));
     }
 
     fn stop(&mut self, thread: &Thread) {

@@ -16,9 +16,12 @@
 
 use std::time::Duration;
 
+use crate::pace::LONG;
 use crate::role::{Opaque, Role, SyncScope};
 
 /// Laziness starts after this many syncs in a row have each been shorter than [`SHORT`]. Long ones have nothing to gain.
+/// It pauses once the [`LONG`] syncs outnumber the others by as many, and can then start again. The swap frees the core
+/// only in waits of a steady length, and payments for several long syncs at a time are not steady.
 const RUN: u32 = 64;
 const SHORT: Duration = Duration::from_micros(100);
 /// The host never gets further ahead of the device than this many syncs.
@@ -81,6 +84,8 @@ pub struct CallFacts {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct SyncHistory {
     short_syncs: u32,
+    /// Since laziness started, a long sync has added one to this, and any other has taken one off.
+    long_syncs: u32,
     put_off_in_a_row: u32,
 }
 
@@ -137,7 +142,7 @@ pub fn enqueues(role: Role, facts: &CallFacts) -> bool {
 }
 
 impl SyncHistory {
-    pub const NEW: Self = Self { short_syncs: 0, put_off_in_a_row: 0 };
+    pub const NEW: Self = Self { short_syncs: 0, long_syncs: 0, put_off_in_a_row: 0 };
 
     pub fn has_started(self) -> bool {
         self.short_syncs >= RUN
@@ -147,14 +152,22 @@ impl SyncHistory {
         Self { put_off_in_a_row: self.put_off_in_a_row + 1, ..self }
     }
 
-    pub fn after_paying(self) -> Self {
-        Self { put_off_in_a_row: 0, ..self }
+    pub fn after_paying(self, waited: Duration) -> Self {
+        self.after_waiting_for(self.put_off_in_a_row, waited)
     }
 
     /// After a stream or device sync that the driver has made.
     pub fn after_a_sync(self, waited: Duration) -> Self {
-        let short_syncs = if self.has_started() || waited < SHORT { RUN.min(self.short_syncs + 1) } else { 0 };
-        Self { short_syncs, put_off_in_a_row: 0 }
+        if self.has_started() {
+            return self.after_waiting_for(1, waited);
+        }
+        Self { short_syncs: if waited < SHORT { self.short_syncs + 1 } else { 0 }, ..self }
+    }
+
+    fn after_waiting_for(self, syncs: u32, waited: Duration) -> Self {
+        let long_syncs =
+            if waited >= LONG * syncs { self.long_syncs + syncs } else { self.long_syncs.saturating_sub(syncs) };
+        if long_syncs < RUN { Self { long_syncs, put_off_in_a_row: 0, ..self } } else { Self::NEW }
     }
 }
 

@@ -129,8 +129,9 @@ impl Copy<'_> {
 
     fn download(&self, mut wait: Wait, fits_a_read: bool, to: Memory) -> Code {
         let Some(context) = self.context else { return self.call.forward() };
+        let start = wait.start;
         let has_arrived = || {
-            lazy::after_download();
+            lazy::after_download(start);
             ledger::finish(self.thread, context, Some(self.stream), false);
         };
         // A read that is slower than the copy can still sleep through a long wait.

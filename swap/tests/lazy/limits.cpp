@@ -36,6 +36,22 @@ LAZY_TEST(long_syncs_are_never_put_off) {
   check_that_syncs_are_real(program);
 }
 
+// Several long syncs that are paid together make a wait of uneven length, through which the swap cannot sleep.
+LAZY_TEST(syncs_are_real_while_the_kernels_have_grown_long) {
+  for (const bool downloads : {false, true}) {
+    Program program;
+    for (int i = 1; i <= 130; ++i) {
+      MUST(store(program.first, program.other, 0, 5 * MILLISECOND));
+      program.sync(Sync::stream);
+      uint32_t value;
+      if (downloads && i % 10 == 0) MUST(cudaMemcpy(&value, program.other, sizeof value, cudaMemcpyDeviceToHost));
+    }
+    check_that_syncs_are_real(program);
+    program.needless_syncs(100);
+    program.produce_lazily();
+  }
+}
+
 LAZY_TEST(the_host_gets_at_most_sixteen_syncs_ahead) {
   Program program;
   program.produce_lazily();

@@ -4,7 +4,7 @@ use crate::role::{Function, On};
 
 type Change = fn(&mut CallFacts);
 
-const LAZY: SyncHistory = SyncHistory { short_syncs: RUN, put_off_in_a_row: 0 };
+const LAZY: SyncHistory = SyncHistory { short_syncs: RUN, ..SyncHistory::NEW };
 
 /// The step for the driver's function `symbol`, when nothing else stands in the way but what `change` adds.
 fn step(symbol: &str, history: SyncHistory, change: Change) -> Verdict {
@@ -84,11 +84,15 @@ fn a_sync_is_put_off_only_if_an_event_can_stand_for_it() {
 
 /// Which of these syncs, each of so many microseconds, are put off.
 fn put_off(syncs: impl IntoIterator<Item = u64>) -> Vec<bool> {
-    let mut history = SyncHistory::NEW;
-    let sync = |waited| {
+    let (mut history, mut owed) = (SyncHistory::NEW, Duration::ZERO);
+    let sync = |micros| {
+        let waited = Duration::from_micros(micros);
         let is_put_off = step("cuCtxSynchronize", history, |_| {}) == PutOff;
-        history =
-            if is_put_off { history.after_putting_off() } else { history.after_a_sync(Duration::from_micros(waited)) };
+        (history, owed) = if is_put_off {
+            (history.after_putting_off(), owed + waited)
+        } else {
+            (history.after_paying(owed).after_a_sync(waited), Duration::ZERO)
+        };
         is_put_off
     };
     syncs.into_iter().map(sync).collect()
@@ -103,4 +107,19 @@ fn laziness_starts_after_a_run_of_short_syncs_and_every_17th_is_made() {
 #[test]
 fn long_syncs_keep_it_from_starting() {
     assert!(!put_off((0..1000).map(|index| if index % 64 == 63 { 100 } else { 5 })).contains(&true));
+}
+
+#[test]
+fn it_pauses_while_syncs_are_long_and_starts_again_after_a_run_of_short_ones() {
+    let phases = put_off([[5; 200], [2000; 200], [5; 200]].concat());
+    assert_eq!(phases[300..464], [false; 164]);
+    assert_eq!(phases[464..480], [true; 16]);
+}
+
+#[test]
+fn neither_syncs_too_short_to_sleep_in_nor_a_few_long_ones_pause_it() {
+    let is_never_paused =
+        |syncs: Vec<u64>| put_off([vec![5; 64], syncs].concat())[64..].windows(2).all(|pair| pair.contains(&true));
+    assert!(is_never_paused(vec![1999; 1000]));
+    assert!(is_never_paused([vec![1_000_000; 34], vec![5; 68]].concat().repeat(10)));
 }
