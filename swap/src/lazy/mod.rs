@@ -140,7 +140,7 @@ fn obstacle(context: Context) -> Option<Reason> {
 pub fn after_download(start: Instant) {
     if let Some(mut state) = state() {
         state.debt.cancel();
-        state.history = state.history.after_paying(start.elapsed());
+        state.note_a_wait(|history| history.after_paying(start.elapsed()));
     }
 }
 
@@ -152,7 +152,7 @@ pub fn after_sync(call: &Call, thread: &Thread, code: Code, waited: Duration) {
     }
     // Without `libfvm`, the user has been told that every call goes to the driver.
     if [0, thread.id()].contains(&DEBTOR.load(Relaxed)) && Libfvm::get().is_some() {
-        state.history = state.history.after_a_sync(waited);
+        state.note_a_wait(|history| history.after_a_sync(waited));
     }
 }
 
@@ -172,8 +172,17 @@ pub fn end(thread: &Thread, reason: Reason, cause: Option<&'static Entry>) {
 }
 
 impl Laziness {
+    fn note_a_wait(&mut self, after: impl FnOnce(SyncHistory) -> SyncHistory) {
+        let had_started = self.history.has_started();
+        self.history = after(self.history);
+        if had_started && !self.history.has_started() {
+            report::note_a_pause_of_laziness();
+        }
+    }
+
     fn pay(&mut self, thread: &Thread) {
-        self.history = self.history.after_paying(self.debt.pay(thread));
+        let waited = self.debt.pay(thread);
+        self.note_a_wait(|history| history.after_paying(waited));
     }
 
     fn stop(&mut self, thread: &Thread) {

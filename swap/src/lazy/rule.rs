@@ -20,8 +20,9 @@ use crate::pace::LONG;
 use crate::role::{Opaque, Role, SyncScope};
 
 /// Laziness starts after this many syncs in a row have each been shorter than [`SHORT`]. Long ones have nothing to gain.
-/// It pauses once the [`LONG`] syncs outnumber the others by as many, and can then start again. The swap frees the core
-/// only in waits of a steady length, and payments for several long syncs at a time are not steady.
+/// It pauses once the [`LONG`] syncs outnumber the others by as many, and can then start again. Syncs that are paid
+/// together share their wait equally. The swap frees the core only in waits of a steady length, and payments for several
+/// long syncs at a time are not steady.
 const RUN: u32 = 64;
 const SHORT: Duration = Duration::from_micros(100);
 /// The host never gets further ahead of the device than this many syncs.

@@ -1,6 +1,7 @@
 //! What lazy syncs did, or would do. Under a report they are rehearsed: each sync is judged, and then made after all.
 
 use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use fvm_common::settings::REPORT;
@@ -23,6 +24,12 @@ pub fn note_a_sync_that_could_be_put_off() {
 /// The service of the wait that this thread has just made.
 pub fn rehearsed(service: Service) -> Service {
     if COULD_BE_PUT_OFF.take() { Service::CouldBePutOff } else { service }
+}
+
+static HAS_PAUSED: AtomicBool = AtomicBool::new(false);
+
+pub fn note_a_pause_of_laziness() {
+    HAS_PAUSED.store(true, Relaxed);
 }
 
 /// Where lazy syncs came to end.
@@ -89,6 +96,7 @@ pub fn explain<'a>(
     let outcome = if put_off == 0 { "never started" } else { "ended" };
     let why = why.or((put_off == 0).then(|| "fvm saw no long run of short syncs.".into()));
     let mut lines = vec![format!("lazy syncs put off {put_off} of {syncs} syncs.")];
+    lines.extend(HAS_PAUSED.load(Relaxed).then(|| "lazy syncs paused while the program's waits were long.".into()));
     lines.extend(why.map(|why| format!("lazy syncs {outcome} because {why}")));
     lines
 }

@@ -20,7 +20,9 @@ mod words;
 
 use std::time::Duration;
 
-pub use self::laziness::{Cause, note_a_new_thread, note_a_sync_that_could_be_put_off, note_end_of_laziness};
+pub use self::laziness::{
+    Cause, note_a_new_thread, note_a_pause_of_laziness, note_a_sync_that_could_be_put_off, note_end_of_laziness,
+};
 use self::state::WaitOrigin;
 pub use self::state::{is_on, is_wanted};
 use self::tally::Waits;

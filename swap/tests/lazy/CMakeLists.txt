@@ -68,6 +68,13 @@ set_tests_properties(
   PROPERTIES ENVIRONMENT "FVM_REPORT=1;LD_LIBRARY_PATH=$<TARGET_FILE_DIR:fvm_standin>"
              LABELS standin
              PASS_REGULAR_EXPRESSION "allocated pinned memory[^\n]*pp:[0-9]+")
+add_test(NAME lazy.report_tells_of_a_pause COMMAND lazy_cases --standin syncs_are_real_while_the_kernels_have_grown_long)
+set_tests_properties(
+  lazy.report_tells_of_a_pause
+  PROPERTIES ENVIRONMENT "FVM_REPORT=1;FVM_LAZY_SYNCS=1;LD_LIBRARY_PATH=$<TARGET_FILE_DIR:fvm_standin>"
+             LABELS standin
+             PASS_REGULAR_EXPRESSION "lazy syncs paused")
+set_property(TEST lazy.report_says_why_and_where PROPERTY FAIL_REGULAR_EXPRESSION "paused")
 # They start programs that have no sanitizer's runtime, which an instrumented swap needs.
 set_property(TEST lazy.random.lazy lazy.random.slow lazy.random_ended.lazy lazy.report_says_why_and_where
              APPEND PROPERTY LABELS nosanitize)
@@ -107,3 +114,5 @@ fvm_nvcc_test(lazy.random_ended real_random "${same}" "${fvm_command}" 0 "${buil
 fvm_nvcc_test(lazy.managed real_managed "${same}" "${fvm_command}" 0 "${built}/real_managed")
 fvm_nvcc_test(lazy.libraries real_libraries "${same}" "${fvm_command}" 50 "${built}/real_libraries" cublas cusparse
               cusolver cufft)
+# On a GPU that other tests share, syncs grow long and lazy syncs pause.
+set_tests_properties(lazy.random.gpu lazy.libraries.gpu PROPERTIES RUN_SERIAL ON)

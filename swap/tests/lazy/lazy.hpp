@@ -85,6 +85,7 @@ class Program {
       MUST(add(first, counter_, counter_, 1));
       MUST(i % 2 ? cudaStreamSynchronize(first) : cudaDeviceSynchronize());
     }
+    make_a_run_of_short_syncs();  // Other processes can make those syncs so long that lazy syncs pause.
   }
 
   // Launches the slow kernel, which stores kNew as it ends.
